@@ -1,0 +1,31 @@
+"""Regression for Polars. Importing this package adds `.regr` to frames and expressions."""
+
+from polars_regr.errors import FitError, FitWarning
+from polars_regr.namespace.bases import (
+    categorical,
+    fourier,
+    interact,
+    poly,
+    scale,
+    spline,
+    wavelet,
+)
+from polars_regr.namespace.registration import on
+from polars_regr.results.expr_fit import ExprFit
+from polars_regr.results.fit import Fit, LazyFit
+
+__all__ = [
+    "ExprFit",
+    "Fit",
+    "FitError",
+    "FitWarning",
+    "LazyFit",
+    "categorical",
+    "fourier",
+    "interact",
+    "on",
+    "poly",
+    "scale",
+    "spline",
+    "wavelet",
+]

@@ -1,0 +1,1 @@
+"""Between Polars columns and NumPy arrays: finding, checking, converting and grouping them."""

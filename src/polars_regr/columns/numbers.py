@@ -1,0 +1,153 @@
+"""Polars columns as NumPy numbers, and back."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input
+from polars_regr.core.arrays import EPS, Array
+
+UNITS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+_NATIVE = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
+_NATIVE |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
+_EPS = {pl.Float32: float(np.finfo(np.float32).eps), pl.Float16: float(np.finfo(np.float16).eps)}
+
+_NULL_WORDS = "for missing values, read the file with `null_values=`"
+_DECIMAL_COMMAS = "for decimal commas, read the file with `decimal_comma=True`"
+_SEPARATORS = (
+    "to drop thousands separators, units or spaces, use "
+    '`.str.replace_all(r"[^0-9.eE+-]", "").cast(pl.Float64)`'
+)
+_BOTH_MARKS = (
+    "for thousands separators with decimal commas, use "
+    '`.str.replace_all(r"[^0-9,-]", "").str.replace(",", ".").cast(pl.Float64)`'
+)
+
+
+class TextColumnError(TypeError):
+    """A String column stands where numbers are needed."""
+
+    source: Input
+
+    @classmethod
+    def of(cls, source: Input, values: pl.Series | None = None) -> "TextColumnError":
+        """The error for `source`, quoting the first of `values` that is not a number."""
+        problem, hints = "", [_DECIMAL_COMMAS, _NULL_WORDS, _SEPARATORS]
+        if values is not None:
+            values = values.drop_nulls()
+            bad = values.filter(values.cast(pl.Float64, strict=False).is_null())
+            hints = _hints(bad[0]) if len(bad) else []
+            problem = f" (it holds {bad[0][:60]!r})" if len(bad) else ""
+        advice = "; ".join(["If it holds numbers, cast it with `.cast(pl.Float64)`", *hints])
+        if source.argument == "features":
+            advice += f". If it holds labels, use `regr.categorical({source.name!r})`"
+        error = cls(f"{source} is String, not numbers{problem}. {advice}.")
+        error.source = source
+        return error
+
+
+def _hints(value: str) -> list[str]:
+    if not re.search(r"\d", value):
+        return [_NULL_WORDS.replace("=", f"={value[:60]!r}")]
+    if re.match(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}\b(?!,)", value):
+        return ["for dates, read the file with `try_parse_dates=True` or use `.str.to_date()`"]
+    if re.search(r"\d[.\s']\d{3},\d", value):
+        return [_BOTH_MARKS]
+    if re.fullmatch(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*", value):
+        return [_DECIMAL_COMMAS, *([_SEPARATORS] if re.search(r",\d{3}\s*$", value) else [])]
+    return [_SEPARATORS]
+
+
+def is_label(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Enum | pl.Categorical)
+
+
+def scale_of(dtype: pl.DataType) -> str | None:
+    """What a dtype measures, if it is a quantity. Like scales can stand in for each other."""
+    if dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Null):
+        return "numbers"
+    if isinstance(dtype, pl.Date | pl.Datetime):
+        return "dates"
+    return str(dtype.base_type()) if dtype.is_temporal() else None
+
+
+def require_numeric(source: Input) -> Input:
+    if scale_of(source.dtype) is not None:
+        return source
+    if source.dtype == pl.String:
+        raise TextColumnError.of(source)
+    way_out = "cast it to a numeric type"
+    if isinstance(source.dtype, pl.List):
+        way_out = "give it a fixed width with `.list.to_array(width)`"
+    raise TypeError(f"{source} is {source.dtype}, but numbers are needed there; {way_out}")
+
+
+def precision(dtype: pl.DataType) -> float:
+    """The relative rounding error that values of this dtype may carry."""
+    return _EPS.get(type(dtype), EPS)  # type: ignore[arg-type]
+
+
+def as_numbers(series: pl.Series) -> pl.Series:
+    """The series in a dtype that NumPy shares. Temporal values count in days."""
+    dtype = series.dtype
+    if type(dtype) in _NATIVE:
+        return series
+    if isinstance(dtype, pl.Date):
+        return series.to_physical()
+    if dtype.is_temporal():
+        return series.to_physical() / float(UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")])
+    return series.cast(pl.UInt8 if isinstance(dtype, pl.Boolean) else pl.Float64)
+
+
+def values(series: pl.Series) -> Array:
+    """The values of a numeric series, without copying if possible. Nulls hold anything."""
+    if not series.has_nulls():
+        return series.to_numpy()
+    series = series.rechunk()
+    # Polars unpacks the null mask along with the values, which takes longer than the fit. Its
+    # views of the two end rows show where the values lie, and keep them alive.
+    first, last = (end.to_numpy(masked=True).data for end in (series[:1], series[-1:]))
+    if last.ctypes.data - first.ctypes.data == (len(series) - 1) * first.itemsize > 4096:
+        return np.lib.stride_tricks.as_strided(
+            first, (len(series),), (first.itemsize,), writeable=False
+        )
+    return series.fill_null(0).to_numpy()
+
+
+def null_rows(columns: Sequence[pl.Series]) -> Array | None:
+    """Which rows have a null in any of the columns; None if there are none."""
+    masks = [series.is_null() for series in columns if series.has_nulls()]
+    if not masks:
+        return None
+    union = masks[0]
+    for mask in masks[1:]:
+        union = union | mask
+    rows = np.zeros(len(union), bool)
+    rows[union.arg_true().to_numpy()] = True
+    return rows
+
+
+def to_series(name: str, column: Array | pl.Series, dtype: pl.DataType) -> pl.Series:
+    """A result column. NaN becomes null."""
+    if isinstance(column, pl.Series):
+        return column.alias(name)
+    series = pl.Series(name, column, nan_to_null=column.dtype.kind == "f")
+    return series if type(series.dtype) is type(dtype) else series.cast(dtype)
+
+
+def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:
+    """Consecutive runs of `flat` as lists of the given sizes."""
+    if len(sizes) == 1:
+        return flat.implode()
+    owner = pl.Series("owner", np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes))
+    runs = pl.LazyFrame([owner.set_sorted(), flat.alias("values")])
+    grouped = runs.group_by("owner", maintain_order=True).agg("values")
+    lists = grouped.collect(engine="in-memory").get_column("values")
+    if len(lists) == len(sizes):
+        return lists
+    filled = sizes > 0
+    with_empty = pl.concat([lists, flat.clear().alias("values").implode()])
+    return with_empty.gather(np.where(filled, filled.cumsum() - 1, len(lists)))

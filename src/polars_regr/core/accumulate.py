@@ -1,0 +1,240 @@
+"""Rows to factors: cross-products where they are safe, Householder QR elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from polars_regr.core import stacks, threads
+from polars_regr.core.arrays import Array, ratio
+from polars_regr.core.factor import Counts, Factor
+from polars_regr.core.linalg import cholesky, diagonal, invert_upper, triangularize
+from polars_regr.core.partition import Slabs
+from polars_regr.core.rows import Block, Rows, rows_per_block
+
+# Changes a block's weights or data in place, before it is accumulated.
+Reweight: TypeAlias = Callable[[Block], None]
+
+MAX_FACTOR_BYTES = 8 << 30
+# Cross-products may magnify rounding by this much (a condition number of 100) before QR takes over.
+MAX_INFLATION = 1e4
+# These OpenBLAS kernels multiply small matrices without packing them first.
+_SMALL_MATRIX_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
+
+
+class _NotFinite(Exception):
+    """A block of unscreened rows held NaN or infinity."""
+
+
+def accumulate(rows: Rows, reweight: Reweight | None = None) -> Factor:
+    """The factor of every group of `rows`."""
+    _check_size(rows)
+    if rows.expand is None and reweight is None and not rows.screened:
+        # Most data is finite, and the products show when it is not, without a pass of their own.
+        try:
+            return _accumulate(rows, None)
+        except _NotFinite:
+            pass
+    return _accumulate(rows.screen(), reweight)
+
+
+def cross_products(data: Array) -> Array:
+    """The products `(S, k, k)` of the columns of `data` `(k, S, L)`, slab by slab."""
+    width, n_slabs, length = data.shape
+    slabs = data.transpose(1, 0, 2)
+    if length <= 24 and n_slabs > 8 * width:
+        grams = np.empty((width, width, n_slabs))
+        for j in range(width):
+            grams[j:, j] = grams[j, j:] = np.einsum("sl,ksl->ks", data[j], data[j:])
+        return grams.transpose(2, 0, 1)
+    if n_slabs == 1 or width == 1 or width > _widest_general_product():
+        return slabs @ slabs.mT
+    # Unequal operands make BLAS take its general product, which is faster on narrow slabs.
+    grams = np.empty((n_slabs, width, width))
+    grams[:, :, 1:] = slabs @ slabs[:, 1:].mT
+    grams[:, 1:, 0] = grams[:, 0, 1:]
+    grams[:, 0, 0] = np.vecdot(data[0], data[0])
+    return grams
+
+
+def _widest_general_product() -> int:
+    return 24 if threads.blas_kernel() in _SMALL_MATRIX_KERNELS else 8
+
+
+def _accumulate(rows: Rows, reweight: Reweight | None) -> Factor:
+    partition, width = rows.partition, rows.n_terms + 1
+    tall = np.flatnonzero(partition.sizes > width)
+    if len(tall) == 0:
+        factor = _by_reflections(rows, np.arange(partition.n_groups), reweight)
+    else:
+        factor, safe = _by_products(rows, tall, reweight)
+        if len(tall) < partition.n_groups or not safe.all():
+            rest = np.delete(np.arange(partition.n_groups), tall[safe])
+            factor = stacks.scatter(factor, tall, partition.n_groups)
+            factor = stacks.put(factor, rest, _by_reflections(rows, rest, reweight))
+
+    infinite, outside = (
+        np.zeros(partition.n_groups, np.int64) if mask is None else partition.count(mask)
+        for mask in (rows.infinite, rows.outside)
+    )
+    counts = Counts(partition.sizes.astype(np.int64), factor.counts.used, infinite, outside)
+    return replace(factor, counts=counts)
+
+
+def _by_products(rows: Rows, groups: Array, reweight: Reweight | None) -> tuple[Factor, Array]:
+    """Factors from Cholesky, and for which groups they can be trusted."""
+    width = rows.n_terms + 1
+    slabs = rows.partition.slabs(max(2048, 4 * width), groups)
+    n_slabs = len(slabs.sizes)
+    grams, shifts = np.empty((n_slabs, width + 1, width + 1)), np.empty((n_slabs, width))
+    used, log_weights = np.empty(n_slabs, np.int64), np.empty(n_slabs)
+
+    def multiply(chosen: Array) -> None:
+        block = _load(rows, slabs, chosen, reweight)
+        shifts[chosen], used[chosen], log_weights[chosen] = _shift_and_weigh(block, rows, reweight)
+        grams[chosen] = products = cross_products(block.data)
+        _require_finite(rows, products[:, 0])
+
+    threads.run(multiply, slabs.blocks(rows_per_block(width + 1), rows.partition.order))
+    if n_slabs > len(groups):
+        firsts = np.searchsorted(slabs.groups, groups)
+        with np.errstate(all="ignore"):
+            grams, shifts = _sum_slabs(grams, shifts, firsts)
+        used, log_weights = np.add.reduceat(used, firsts), np.add.reduceat(log_weights, firsts)
+    r, offset, safe = stacks.in_chunks(_root, grams, len(groups))
+    return _factor(used, grams[:, 0, 0].copy(), log_weights, shifts, offset, r), safe
+
+
+def _sum_slabs(grams: Array, shifts: Array, firsts: Array) -> tuple[Array, Array]:
+    """Move each slab's products to a shift common to its group, and add them up."""
+    owner = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(grams)))
+    weights, sums = grams[:, 0, :1], grams[:, 0, 1:]
+    total = np.add.reduceat(weights, firsts)
+    common = ratio(np.add.reduceat(weights * shifts + sums, firsts), total)
+    # A constant column must stay exactly zero once shifted.
+    alike = np.maximum.reduceat(shifts, firsts) == np.minimum.reduceat(shifts, firsts)
+    common = np.where(alike, shifts[firsts], common)
+    step = np.where(weights > 0, shifts - common[owner], 0)
+
+    # Σ w (z + d)(z + d)ᵀ = Σ w zzᵀ + d hᵀ + h dᵀ, where h = Σ w z + d Σ w / 2
+    half = sums + weights * step / 2
+    if len(firsts) == 1:
+        summed, cross = grams.sum(axis=0, keepdims=True), (step.T @ half)[None]
+    else:
+        summed = np.add.reduceat(grams, firsts)
+        cross = np.add.reduceat(step[:, :, None] * half[:, None], firsts)
+    # Shifts far from their slab's mean would cancel here unseen; such groups go to QR.
+    before = diagonal(summed)[:, 1:].copy()
+    summed[:, 1:, 1:] += cross + cross.mT
+    summed[:, 0, 1:] = summed[:, 1:, 0] = np.add.reduceat(sums + weights * step, firsts)
+    summed[(before > 30 * diagonal(summed)[:, 1:]).any(axis=1), -1, -1] = np.nan
+    return summed, common
+
+
+def _root(grams: Array) -> tuple[Array, Array, Array]:
+    """The centred triangle and mean of shifted products, and whether rounding left them intact."""
+    squares = diagonal(grams).copy()
+    constant = squares == 0
+    any_constant = constant.any()
+    if any_constant:
+        diagonal(grams := grams.copy())[constant] = 1
+    r = cholesky(grams)
+    inverse = invert_upper(r)
+    inflation = squares * np.einsum("gij,gij->gi", inverse, inverse)
+    if any_constant:
+        diagonal(r)[constant] = 0
+    offset = ratio(r[:, 0, 1:], r[:, 0, :1])
+    return r[:, 1:, 1:], offset, (inflation <= MAX_INFLATION).all(axis=1)
+
+
+def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Factor:
+    width = rows.n_terms + 1
+    slabs = rows.partition.slabs(max(1024, 4 * width), groups)
+
+    def reflect(chosen: Array) -> Factor:
+        block = _load(rows, slabs, chosen, reweight)
+        shift, used, log_weight = _shift_and_weigh(block, rows, reweight)
+        root, columns = block.data[0], block.data[1:]
+        weight = np.vecdot(root, root)
+        offset = ratio(np.vecdot(columns, root), weight)
+        _require_finite(rows, offset)
+        columns -= offset[:, :, None] * root
+        r = triangularize(columns.transpose(1, 2, 0))
+        return _factor(used, weight, log_weight, shift, offset.T, r)
+
+    blocks = slabs.blocks(rows_per_block(width + 1), rows.partition.order)
+    if not blocks:
+        shift, offset = np.zeros((2, len(groups), width))
+        return _factor(0, np.zeros(len(groups)), 0.0, shift, offset, shift[:, None].copy())
+    parts = stacks.concat(threads.run(reflect, blocks))
+    parts = stacks.take(parts, np.argsort(np.concatenate(blocks)))
+    return stacks.merge_runs(parts, np.searchsorted(groups, slabs.groups), len(groups))
+
+
+def _load(rows: Rows, slabs: Slabs, chosen: Array, reweight: Reweight | None) -> Block:
+    block = rows.load(slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen])
+    if reweight is not None:
+        reweight(block)
+    return block
+
+
+def _shift_and_weigh(
+    block: Block, rows: Rows, reweight: Reweight | None
+) -> tuple[Array, Array | int, Array | float]:
+    """Turn the block into `√w · [1, columns − shift]`; return the shift, count and Σ log w.
+
+    The shift is each slab's heaviest row, which cannot be far from its weighted mean.
+    """
+    root, columns, weights = block.data[0], block.data[1:], block.weights
+    if weights is None:
+        shift = columns[:, :, root.shape[1] // 2].copy()
+        columns -= shift[:, :, None]
+        root.fill(1)
+        return shift.T, root.shape[1], 0.0
+
+    shift = columns[:, np.arange(len(weights)), weights.argmax(axis=1)]
+    columns -= shift[:, :, None]
+    if rows.weights is None and reweight is None:  # the weights are 0 or 1
+        root[:] = weights
+        block.data.reshape(len(block.data), -1)[1:, np.flatnonzero(weights == 0)] = 0
+        return shift.T, np.einsum("sl->s", weights).astype(np.int64), 0.0
+    np.sqrt(weights, out=root)
+    columns *= root
+    unused = weights == 0
+    factors, used = root, np.full(len(root), root.shape[1])
+    if unused.any():
+        factors, used = root + unused, used - np.count_nonzero(unused, axis=1)
+    return shift.T, used, 0.0 if reweight is not None else 2 * _sum_of_logs(factors)
+
+
+def _sum_of_logs(values: Array) -> Array:
+    """Row sums of logarithms, taking one logarithm for four values."""
+    quarter = values.shape[1] // 4
+    a, b, c, d = (values[:, i * quarter : (i + 1) * quarter] for i in range(4))
+    total: Array = np.log(a * b * c * d).sum(axis=1) + np.log(values[:, 4 * quarter :]).sum(axis=1)
+    return total
+
+
+def _require_finite(rows: Rows, sums: Array) -> None:
+    if not rows.screened and not np.isfinite(sums).all():
+        raise _NotFinite
+
+
+def _factor(used: Array | int, weight: Array, log_weight: Array | float, *moments: Array) -> Factor:
+    """A factor whose only count so far is that of the usable rows."""
+    used, log_weight = np.full(len(weight), used), np.full(len(weight), log_weight)
+    none: Array = None  # type: ignore[assignment]
+    shift, offset, r = moments
+    return Factor(Counts(none, used, none, none), weight, log_weight, shift, offset, r)
+
+
+def _check_size(rows: Rows) -> None:
+    partition, width = rows.partition, rows.n_terms + 1
+    needed = 8 * partition.n_groups * width * min(width, int(partition.sizes.max(initial=0)))
+    if needed > MAX_FACTOR_BYTES:
+        raise ValueError(
+            f"{rows.n_terms:,} terms in {partition.n_groups:,} groups need "
+            f"{needed / 2**30:,.0f} GiB, and the limit is {MAX_FACTOR_BYTES >> 30} GiB; "
+            "use fewer `features`, or fit some of the groups at a time"
+        )

@@ -1,0 +1,164 @@
+"""Which rows belong to which group, and how to cut them into rectangular blocks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_regr.core import threads
+from polars_regr.core.arrays import Array
+
+# Padding a block by this many rows costs less than starting another.
+_FREE_PADDING = 4096
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """Runs of rows, each within one group. `starts` counts along the partition's `order`."""
+
+    groups: Array
+    starts: Array
+    sizes: Array
+
+    def blocks(self, rows_per_block: int, order: Array | None) -> list[Array]:
+        """Sets of slabs of similar size, as positions in this table, longest first."""
+        if len(self.sizes) < 2:
+            return [np.arange(1)] if len(self.sizes) else []
+        if order is None:
+            ranked = np.argsort(-self.sizes, kind="stable")
+        else:  # slabs that start near each other read the same cache lines
+            ranked = np.argsort(order[self.starts] - self.sizes * len(order))
+        shortness = -self.sizes[ranked]
+        blocks, start = [], 0
+        while start < len(ranked):
+            length = int(-shortness[start])
+            similar = int(np.searchsorted(shortness, -(length - length // 5), side="right"))
+            stop = max(similar, start + _FREE_PADDING // length)
+            stop = min(stop, start + max(rows_per_block // length, 1))
+            blocks.append(ranked[start:stop])
+            start = stop
+        return blocks
+
+
+class Partition:
+    """The rows of each group, in their original order.
+
+    `order` lists the rows group by group; None means that they already lie that way.
+    """
+
+    def __init__(self, sizes: Array, order: Array | None = None) -> None:
+        self.sizes = sizes
+        self.order = order
+        self.n_groups = len(sizes)
+        self.starts: Array = sizes.cumsum() - sizes
+        self.n_rows = int(self.starts[-1] + sizes[-1]) if len(sizes) else 0
+
+    @classmethod
+    def whole(cls, n_rows: int) -> "Partition":
+        return cls(np.array([n_rows]))
+
+    @classmethod
+    def from_codes(cls, codes: Array, n_groups: int, sizes: Array | None = None) -> "Partition":
+        """Group rows by integer codes in `range(n_groups)`. They are sorted only on demand."""
+        partition = cls(np.bincount(codes, minlength=n_groups) if sizes is None else sizes)
+        partition.codes = codes
+        del partition.order
+        return partition
+
+    @cached_property
+    def order(self) -> Array | None:
+        return _stable_order(self.codes, self.n_groups)
+
+    @cached_property
+    def codes(self) -> Array:
+        """The group of each row."""
+        ascending = np.repeat(np.arange(self.n_groups, dtype=np.int32), self.sizes)
+        if self.order is None:
+            return ascending
+        codes, order = np.empty_like(ascending), self.order
+        threads.run(
+            lambda span: codes.put(order[span], ascending[span], mode="wrap"),
+            threads.spans(self.n_rows, 1 << 18),
+        )
+        return codes
+
+    def sum(self, values: Array) -> Array:
+        """Per-group sums of a value per row."""
+        if self.n_groups > 1 and ("codes" in vars(self) or self.order is not None):
+            return np.bincount(self.codes, values, self.n_groups)
+        return self.reduce(np.add, values.astype(np.float64, copy=False), 0.0)
+
+    def count(self, mask: Array) -> Array:
+        """Per-group counts of the marked rows."""
+        if self.n_groups == 1:
+            return np.array([np.count_nonzero(mask)])
+        return np.bincount(self.codes[mask], minlength=self.n_groups)
+
+    def reduce(self, function: np.ufunc, values: Array, empty: float) -> Array:
+        """Per-group reductions of a value per row; `empty` for a group without rows."""
+        result = np.full(self.n_groups, empty, dtype=values.dtype)
+        filled = self.sizes > 0
+        if self.n_rows:
+            grouped = values if self.order is None else values.take(self.order)
+            result[filled] = function.reduceat(grouped, self.starts[filled])
+        return result
+
+    def slabs(self, longest: int, groups: Array | None = None) -> Slabs:
+        """Cut the chosen groups (ascending; by default all) into slabs, in group order."""
+        groups = np.arange(self.n_groups) if groups is None else groups
+        starts, sizes = self.starts[groups], self.sizes[groups]
+        pieces = (sizes + (longest - 1)) // longest
+        if (pieces == 1).all():
+            return Slabs(groups, starts, sizes)
+        owner = np.repeat(np.arange(len(groups)), pieces)
+        skipped = (np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]) * longest
+        return Slabs(
+            groups[owner], starts[owner] + skipped, np.minimum(sizes[owner] - skipped, longest)
+        )
+
+    def locate(self, starts: Array, sizes: Array) -> tuple[Array | slice, Array | None]:
+        """The rows `(S, L)` of some slabs, longest first, and which of them are not padding.
+
+        Padding repeats a slab's last row. Rows that lie side by side come as a slice.
+        """
+        length, first = int(sizes[0]), int(starts[0])
+        stop = first + length * len(starts)
+        even = sizes[-1] == length
+        if even and self.order is None and starts[-1] + length == stop:
+            return slice(first, stop), None
+        steps = np.arange(length)
+        if even:
+            index, real = starts[:, None] + steps, None
+        else:
+            index, real = np.minimum(steps, sizes[:, None] - 1), steps < sizes[:, None]
+            index += starts[:, None]
+        if self.order is not None:
+            index = self.order.take(index).astype(np.intp, copy=False)
+        return index, real
+
+
+def _stable_order(codes: Array, n_groups: int) -> Array | None:
+    """A stable argsort. Sorting `code, row` packed in one integer is several times faster."""
+    n_rows = len(codes)
+    if all((part[:-1] <= part[1:]).all() for part in (codes[:64], codes)):
+        return None
+    row_bits = (n_rows - 1).bit_length()
+    kind = np.uint32 if row_bits + (n_groups - 1).bit_length() <= 32 else np.uint64
+    packed: Array = np.empty(n_rows, kind)
+
+    def pack(span: slice) -> None:
+        part = packed[span]
+        part[:] = codes[span]
+        part <<= row_bits
+        part |= np.arange(span.start, span.stop, dtype=kind)
+
+    def sort(span: slice) -> None:
+        packed[span].sort()
+        packed[span] &= (1 << row_bits) - 1
+
+    threads.run(pack, threads.spans(n_rows, 1 << 17))
+    pieces = threads.spans(n_rows, max(-(-n_rows // min(threads.thread_count(), 4)), 1 << 17))
+    for piece in pieces[:-1]:
+        packed[piece.start :].partition(piece.stop - piece.start)
+    threads.run(sort, pieces)
+    return packed.view(np.int64) if kind is np.uint64 else packed

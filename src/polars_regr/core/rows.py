@@ -1,0 +1,187 @@
+"""A batch of rows as arrays, and the blocks in which the core reads it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from polars_regr.core import threads
+from polars_regr.core.arrays import Array, Index
+from polars_regr.core.partition import Partition
+
+# Fills `out` (terms first) from the inputs. The groups broadcast against each input.
+Expand: TypeAlias = Callable[[Sequence[Array], Array, Array], None]
+
+_CELLS_PER_BLOCK = 400_000
+_ROWS_PER_BLOCK = 32_768
+
+
+def rows_per_block(width: int) -> int:
+    """How many rows of `width` columns to work on at a time, so that they stay in cache."""
+    return max(min(_ROWS_PER_BLOCK, _CELLS_PER_BLOCK // max(width, 1)), 16)
+
+
+@dataclass
+class Block:
+    """`S` slabs of `L` rows, each slab from one group. It is valid until the next is loaded.
+
+    `data` `(1 + p + 1, S, L)` holds a spare row for the constant, the terms and the target.
+    `weights` `(S, L)` is zero for padding and unusable rows; None means all ones.
+    """
+
+    data: Array
+    weights: Array | None
+    groups: Array
+    index: Index
+
+    @property
+    def terms(self) -> Array:
+        return self.data[1:-1]
+
+    @property
+    def target(self) -> Array:
+        return self.data[-1]  # type: ignore[no-any-return]
+
+    def positions(self) -> Array:
+        """Where this block's rows `(S, L)` lie in the batch."""
+        if isinstance(self.index, slice):
+            return np.arange(self.index.start, self.index.stop).reshape(self.data.shape[1:])
+        return self.index
+
+    def gather(self, column: Array) -> Array:
+        """This block's values `(S, L)` of a column of the batch."""
+        if isinstance(self.index, slice):
+            return column[self.index].reshape(self.data.shape[1:])
+        return column.take(self.index, mode="wrap")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The numeric columns of one batch, for one target. Columns may have any numeric dtype.
+
+    `dropped` marks rows to leave out, whose values are arbitrary. Until `screened`, other rows
+    may hold NaN or infinity. Without `expand`, the inputs are the terms.
+    """
+
+    partition: Partition
+    inputs: Sequence[Array]
+    target: Array
+    weights: Array | None = None
+    dropped: Array | None = None
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    expand: Expand | None = None
+    n_expanded: int = 0
+    screened: bool = False
+    infinite: Array | None = None  # rows dropped only for an infinite value
+    outside: Array | None = None  # rows dropped only because a basis does not cover them
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.inputs) if self.expand is None else self.n_expanded
+
+    def screen(self) -> "Rows":
+        """Also drop the rows with NaN, infinity or zero weight."""
+        if self.screened:
+            return self
+        columns = [*self.inputs, self.target, *self.extras.values()]
+        columns += [] if self.weights is None else [self.weights]
+        columns = [column for column in columns if column.dtype.kind == "f"]
+        usable = np.ones(len(self.target), bool) if self.dropped is None else ~self.dropped
+        infinite = np.zeros(len(usable), bool)
+
+        def check(span: slice) -> None:
+            if self.weights is not None:
+                usable[span] &= self.weights[span] != 0
+            finite = np.ones(span.stop - span.start, bool)
+            for column in columns:
+                finite &= np.isfinite(column[span])
+            if not finite.all():
+                bad = np.flatnonzero(~finite & usable[span]) + span.start
+                usable[bad] = False
+                for column in columns:
+                    bad = bad[~np.isnan(column[bad])]
+                infinite[bad] = True
+
+        threads.run(check, threads.spans(len(usable), 1 << 17))
+        return replace(
+            self,
+            dropped=None if usable.all() else ~usable,
+            infinite=infinite if infinite.any() else None,
+            screened=True,
+        )
+
+    def usable_order(self) -> tuple[Partition, Array | None]:
+        """The usable rows group by group: their partition, and their positions unless all stay."""
+        rows, order, sizes = self.screen(), self.partition.order, self.partition.sizes
+        if rows.dropped is not None:
+            order = np.flatnonzero(~rows.dropped) if order is None else order[~rows.dropped[order]]
+            sizes = sizes - self.partition.count(rows.dropped)
+        return Partition(sizes), order
+
+    def compact(self) -> "Rows":
+        """Only the usable rows, lying group by group, as Float64."""
+        partition, order = self.usable_order()
+        index = None if order is None else order.astype(np.intp, copy=False)
+
+        def pick(column: Array) -> Array:
+            return column if index is None else column.take(index, mode="wrap")
+
+        numbers = [*self.inputs, self.target, *([] if self.weights is None else [self.weights])]
+        picked = threads.run(lambda column: pick(column).astype(np.float64, copy=False), numbers)
+        count = len(self.inputs)
+        return Rows(
+            partition,
+            inputs=picked[:count],
+            target=picked[count],
+            weights=None if self.weights is None else picked[-1],
+            extras={name: pick(column) for name, column in self.extras.items()},
+            expand=self.expand,
+            n_expanded=self.n_expanded,
+            screened=True,
+        )
+
+    def terms(self, index: Index = slice(None)) -> Sequence[Array]:
+        """The terms of the chosen rows, one Float64 array each."""
+        inputs = [column[index].astype(np.float64, copy=False) for column in self.inputs]
+        if self.expand is None:
+            return inputs
+        out = np.empty((self.n_expanded, len(self.target[index])))
+        single = self.partition.n_groups == 1
+        self.expand(inputs, np.zeros(1, np.intp) if single else self.partition.codes[index], out)
+        return list(out)
+
+    def load(self, groups: Array, starts: Array, sizes: Array) -> Block:
+        """Copy some slabs, longest first, into this thread's buffer."""
+        index, real = self.partition.locate(starts, sizes)
+        shape = (self.n_terms + 2, len(groups), int(sizes[0]))
+        cells = shape[1] * shape[2]
+        # A stride that is a power of two would map every column to the same cache sets.
+        data = threads.scratch(shape[0] * (cells + 8)).reshape(shape[0], -1)[:, :cells]
+        block = Block(data.reshape(shape), None, groups, index)
+
+        direct = [*self.inputs, self.target] if self.expand is None else [self.target]
+        for column, out in zip(direct, data[-len(direct) :], strict=True):
+            if isinstance(index, slice):
+                out[:] = column[index]
+            elif column.dtype == np.float64:
+                column.take(index.ravel(), out=out, mode="wrap")
+            else:
+                out[:] = column.take(index.ravel(), mode="wrap")
+        if self.expand is not None:
+            inputs = [block.gather(column).astype(np.float64, copy=False) for column in self.inputs]
+            self.expand(inputs, groups[:, None], block.terms)
+
+        if self.weights is not None:
+            block.weights = block.gather(self.weights).astype(np.float64)
+        if self.dropped is not None:
+            dropped = block.gather(self.dropped)
+            real = ~dropped if real is None else real & ~dropped
+            if self.screened:
+                data[1:, np.flatnonzero(dropped)] = 0
+        if real is not None:
+            weights = block.weights
+            block.weights = (
+                real.astype(np.float64) if weights is None else np.where(real, weights, 0)
+            )
+        return block

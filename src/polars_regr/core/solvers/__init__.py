@@ -1,0 +1,1 @@
+"""One solver a file. Each works on all groups at once."""

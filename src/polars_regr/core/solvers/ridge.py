@@ -1,0 +1,38 @@
+"""Ridge: minimise `‖y − x·β‖² + ‖damping · β‖²`, for `x` `(G, m, p)` and `damping` `(G, p)`."""
+
+import numpy as np
+
+from polars_regr.core.arrays import Array, times
+from polars_regr.core.linalg import diagonal, invert_upper, join_triangles, solve_upper
+
+
+def ridge(x: Array, y: Array, damping: Array) -> tuple[Array, Array]:
+    """The coefficients, and their effective number. `x` is upper-trapezoidal."""
+    width = x.shape[2]
+    if is_wide(x):
+        return wide_ridge(x, y, damping)
+    joined = damped_triangle(x, y, damping)
+    square = joined[:, :width, :width]
+    shrinkage = damping[:, :, None] * invert_upper(square)
+    dof = width - np.einsum("gij,gij->g", shrinkage, shrinkage)
+    return solve_upper(square, joined[:, :width, width:])[:, :, 0], np.maximum(dof, 0)
+
+
+def is_wide(x: Array) -> bool:
+    """Whether a square matrix over the terms would be much larger than `x`."""
+    return bool(x.shape[2] > max(2 * x.shape[1], 64))
+
+
+def damped_triangle(x: Array, y: Array, damping: Array) -> Array:
+    """The triangle of `[x y; diag(damping) 0]`. Unlike an SVD, QR does not mind column scales."""
+    n_groups, _, width = x.shape
+    penalty = np.zeros((n_groups, width + 1, width + 1))
+    diagonal(penalty)[:, :-1] = damping
+    return join_triangles(penalty, np.concatenate([x, y[:, :, None]], axis=2))
+
+
+def wide_ridge(x: Array, y: Array, damping: Array) -> tuple[Array, Array]:
+    """The same for many more terms than rows, never forming a `p × p` matrix."""
+    right, values, left = np.linalg.svd((x / damping[:, None]).mT, full_matrices=False)
+    gains = values / (values**2 + 1)
+    return times(right, gains * times(left, y)) / damping, (gains * values).sum(axis=1)

@@ -1,0 +1,139 @@
+"""Per-group state, handled generically.
+
+A *stack* is an array with one entry per group on its first axis, or a `Stack` dataclass, tuple or
+dict of stacks. Anything else inside one (None, a number, an option) is common to all groups.
+Other axes may differ in length between stacks that are combined; they are padded with zeros.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from polars_regr.core import threads
+from polars_regr.core.arrays import Array, Index
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+_CELLS_PER_CHUNK = 1 << 18
+
+
+class Stack:
+    """Base of frozen dataclasses whose arrays have one entry per group."""
+
+    __dataclass_fields__: dict[str, Any]
+
+    def merge(self, other: Self) -> Self:
+        """Summarise the rows of both, group by group. By default, field by field."""
+        names = self.__dataclass_fields__
+        return type(self)(*(merge(getattr(self, name), getattr(other, name)) for name in names))
+
+
+def merge(left: S, right: S) -> S:
+    """Merge two summaries of the same groups. Bare arrays are sums."""
+    merged: Any = left
+    if isinstance(left, Stack):
+        merged = left.merge(right)  # type: ignore[arg-type]
+    elif isinstance(left, tuple):
+        merged = tuple(map(merge, left, right))  # type: ignore[call-overload]
+    elif isinstance(left, np.ndarray):
+        merged = left + right
+    return merged  # type: ignore[no-any-return]
+
+
+def transform(function: Callable[..., Array], *stacks: S) -> S:
+    """Apply `function` to the matching arrays of several stacks."""
+    first: Any = stacks[0]
+    result: Any = first
+    if isinstance(first, np.ndarray):
+        result = function(*stacks)
+    elif isinstance(first, Stack):
+        fields = ([getattr(stack, name) for stack in stacks] for name in first.__dataclass_fields__)
+        result = type(first)(*[transform(function, *parts) for parts in fields])
+    elif isinstance(first, tuple):
+        result = tuple(transform(function, *parts) for parts in zip(*stacks, strict=True))
+    elif isinstance(first, dict):
+        result = {key: transform(function, *(s[key] for s in stacks)) for key in first}  # type: ignore[index]
+    return result  # type: ignore[no-any-return]
+
+
+def take(stack: S, index: Index) -> S:
+    """The chosen groups of a stack."""
+    if isinstance(index, np.ndarray) and index.dtype != bool:
+        return transform(lambda array: array.take(index, axis=0), stack)
+    return transform(lambda array: array[index], stack)
+
+
+def concat(stacks: Sequence[S]) -> S:
+    """The groups of several stacks, one after another."""
+    if len(stacks) == 1:
+        return stacks[0]
+    return transform(lambda *arrays: np.concatenate(_padded(*arrays)), *stacks)
+
+
+def put(stack: S, index: Index, values: S) -> S:
+    """Overwrite the chosen groups, in place unless the stack has to grow."""
+
+    def write(target: Array, source: Array) -> Array:
+        target, source = _padded(target, source)
+        target[index] = source
+        return target
+
+    return transform(write, stack, values)
+
+
+def scatter(stack: S, index: Array, n_groups: int) -> S:
+    """A stack of `n_groups` that is zero except at `index`, which ascends."""
+    if len(index) == n_groups:
+        return stack
+    blank = transform(lambda array: np.zeros((n_groups, *array.shape[1:]), array.dtype), stack)
+    return put(blank, index, stack)
+
+
+def extent(stack: object) -> tuple[int, int]:
+    """How many groups a stack has, and how many numbers for each."""
+    shapes: list[tuple[int, ...]] = []
+    transform(lambda array: shapes.append(array.shape) or array, stack)  # type: ignore[func-returns-value]
+    if not shapes:
+        return 0, 0
+    return shapes[0][0], sum(int(np.prod(shape[1:])) for shape in shapes)
+
+
+def in_chunks(function: Callable[[S], T], stack: S, n_groups: int) -> T:
+    """Apply `function` to a cache-sized run of groups at a time, in parallel."""
+    step = 1 if n_groups < 2 else _CELLS_PER_CHUNK // max(extent(stack)[1], 1)
+    chunks = threads.spans(n_groups, step)
+    if len(chunks) == 1:
+        return threads.run(function, [stack])[0]
+    return concat(threads.run(lambda chunk: function(take(stack, chunk)), chunks))
+
+
+def merge_into(total: S, index: Array, part: S) -> S:
+    """Merge `part` into the groups `index` of `total`, in place where it fits."""
+    merged = in_chunks(lambda pair: merge(take(total, pair[0]), pair[1]), (index, part), len(index))
+    return put(total, index, merged)
+
+
+def merge_runs(stack: S, groups: Array, n_groups: int) -> S:
+    """Merge the entries that share a group, pairwise. `groups` ascends."""
+    while len(repeats := np.flatnonzero(groups[1:] == groups[:-1]) + 1):
+        place = repeats - np.searchsorted(groups, groups[repeats])
+        right = repeats[place % 2 == 1]
+        stack = merge_into(stack, right - 1, take(stack, right))
+        kept = np.delete(np.arange(len(groups)), right)
+        stack, groups = take(stack, kept), groups[kept]
+    return scatter(stack, groups, n_groups)
+
+
+def _padded(*arrays: Array) -> Sequence[Array]:
+    shapes = {array.shape[1:] for array in arrays}
+    if len(shapes) == 1:
+        return arrays
+    widest = np.max(list(shapes), axis=0)
+    return [
+        array
+        if array.shape[1:] == tuple(widest)
+        else np.pad(array, [(0, 0), *((0, gap) for gap in widest - array.shape[1:])])
+        for array in arrays
+    ]

@@ -1,0 +1,131 @@
+"""A thread pool for NumPy work.
+
+Tasks must not call Polars: Polars may be waiting on them from one of its own threads.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from polars_regr.core.arrays import Array
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SCRATCH_LIMIT = 1 << 21
+_local = threading.local()
+_lock = threading.Lock()
+_blas_users = 0
+_blas_limit: Any = None
+_count: Callable[[], int] = lambda: 1  # noqa: E731
+
+
+def follow(count: Callable[[], int]) -> None:
+    """Take the number of threads from `count`, which is first called when threads are needed."""
+    global _count
+    _count = count
+
+
+def thread_count() -> int:
+    return _count()
+
+
+def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply `task` to every item, in parallel. Floating-point errors give NaN in silence."""
+    if len(items) < 2 or getattr(_local, "busy", False):
+        with np.errstate(all="ignore"):
+            return [task(item) for item in items]
+
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items)))[::-1]
+
+    def work() -> None:
+        _local.busy = True
+        try:
+            with np.errstate(all="ignore"):
+                while True:
+                    try:
+                        position = waiting.pop()
+                    except IndexError:
+                        return
+                    results[position] = task(items[position])
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the other threads stop too
+            _local.busy = False
+
+    with single_threaded_blas():
+        helpers = [_pool().submit(work) for _ in range(min(_count(), len(items)) - 1)]
+        try:
+            work()
+        finally:
+            # A helper still queued behind another caller's work has nothing left to do.
+            errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in errors:
+        if error is not None:
+            raise error
+    return results
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut `range(length)` into even slices of at most `step`. There is always at least one."""
+    pieces = max(1, -(-length // max(step, 1)))
+    return [slice(length * i // pieces, length * (i + 1) // pieces) for i in range(pieces)]
+
+
+def scratch(size: int) -> Array:
+    """This thread's reusable buffer, valid until its next call. Fresh pages are slow to touch."""
+    if size > _SCRATCH_LIMIT:
+        return np.empty(size)
+    if len(getattr(_local, "buffer", ())) < size or not size:
+        _local.buffer = np.empty(size)
+    buffer: Array = _local.buffer[:size]
+    return buffer
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS from fighting our threads. The limit is process-wide, so users are counted."""
+    global _blas_users, _blas_limit
+    with _lock:
+        if not _blas_users:
+            _blas_limit = _blas().limit(limits=1)
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.restore_original_limits()
+
+
+@cache
+def blas_kernel() -> str:
+    """The name of the processor kernel that BLAS runs."""
+    return next((str(info.get("architecture")) for info in _blas().info()), "unknown")
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(_count() - 1, 1), thread_name_prefix="polars-regr")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -1,0 +1,1 @@
+"""Getting rows to the core: batches, sources and the passes of a fit."""

@@ -1,0 +1,134 @@
+"""Some rows of a frame, and their conversion to the core's arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input, Reader
+from polars_regr.columns.keys import NO_KEYS, group_rows, key_table, look_up
+from polars_regr.columns.numbers import as_numbers, null_rows, values
+from polars_regr.core import stacks
+from polars_regr.core.arrays import Array
+from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
+from polars_regr.engine.layout import Layout
+from polars_regr.features.design import Learned
+
+
+class Batch:
+    """A frame that holds a layout's columns, grouped by `by` when first asked."""
+
+    def __init__(self, frame: pl.DataFrame, by: Sequence[Input]) -> None:
+        self.frame, self.by, self.read = frame, by, Reader(frame)
+
+    @classmethod
+    def of_runs(cls, frame: pl.DataFrame, sizes: Array) -> "Batch":
+        """A batch whose groups are consecutive runs of rows, and have no keys."""
+        batch = cls(frame, ())
+        batch.grouping = pl.DataFrame(height=len(sizes)), Partition(sizes)
+        return batch
+
+    @cached_property
+    def grouping(self) -> tuple[pl.DataFrame, Partition]:
+        """The sorted keys of this batch's groups, and their rows."""
+        if not self.by:
+            return NO_KEYS, Partition.whole(self.frame.height)
+        return group_rows(key_table([self.read(key) for key in self.by]))
+
+    def locate(self, keys: pl.DataFrame) -> tuple[Partition, Array]:
+        """This batch's groups, and the position of each in `keys`, or -1."""
+        if "grouping" in vars(self) or not self.by or self.frame.height < keys.height:
+            own, partition = self.grouping
+            return partition, look_up(keys, own)
+        codes = look_up(keys, key_table([self.read(key) for key in self.by]))
+        groups = np.arange(keys.height)
+        if codes.min(initial=0) < 0:
+            codes, groups = codes + 1, np.arange(-1, keys.height)
+        return Partition.from_codes(codes, len(groups)), groups
+
+    def rows(
+        self, layout: Layout, target: Input | None, partition: Partition | None = None
+    ) -> Rows:
+        """The inputs, before any expansion. Without a target, only what a prediction needs."""
+        inputs = layout.design.encode(self.read)
+        extras = {role: as_numbers(self.read(source)) for role, source in layout.numbers.items()}
+        used, weights = [*inputs, *extras.values()], None
+        if target is None:
+            goal = np.broadcast_to(0.0, self.frame.height)
+        else:
+            used.append(as_numbers(self.read(target)))
+            goal = values(used[-1])
+            used += map(self.read, layout.labels.values())
+            if layout.weights is not None:
+                used.append(self.weights(layout.weights))
+                weights = values(used[-1])
+        arrays = [values(series) for series in inputs]
+        dropped = null_rows(used)
+        outside = None if layout.design.plain else layout.design.outside(arrays)
+        if outside is not None and target is not None and outside.any():
+            outside = outside if dropped is None else outside & ~dropped
+            dropped = outside if dropped is None else outside | dropped
+        return Rows(
+            partition or self.grouping[1],
+            arrays,
+            goal,
+            weights,
+            dropped,
+            {role: values(series) for role, series in extras.items()},
+            outside=outside,
+        )
+
+    def floats(self, source: Input) -> Array:
+        """A numeric input as Float64, with NaN for null."""
+        return as_numbers(self.read(source)).cast(pl.Float64).to_numpy()
+
+    def weights(self, source: Input) -> pl.Series:
+        weights = as_numbers(self.read(source))
+        lowest = weights.min()
+        if isinstance(lowest, int | float) and lowest < 0:
+            raise ValueError(
+                f"{source} holds {lowest}, and weights cannot be negative; "
+                "use zero or null to leave a row out"
+            )
+        return weights
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A batch as one target's fit sees it. `groups` gives the fit's position of each group."""
+
+    batch: Batch
+    rows: Rows
+    groups: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Lens:
+    """All that it takes to read any batch in one target's terms."""
+
+    layout: Layout
+    target: Input
+    keys: pl.DataFrame
+    learned: Learned
+
+    def training_view(self, batch: Batch) -> View:
+        """The rows as they were fitted."""
+        own, _ = batch.grouping
+        groups = look_up(self.keys, own)
+        if groups.min(initial=0) < 0:
+            raise RuntimeError("the data changed between two passes of the fit; collect it first")
+        return View(batch, self.expanded(batch.rows(self.layout, self.target), groups), groups)
+
+    def predictor_view(self, batch: Batch, partition: Partition, groups: Array) -> View:
+        """The features alone, for groups at the given positions."""
+        return View(batch, self.expanded(batch.rows(self.layout, None, partition), groups), groups)
+
+    def expanded(self, rows: Rows, groups: Array) -> Rows:
+        design = self.layout.design
+        if design.plain:
+            return rows
+        expand = design.expander(stacks.take(self.learned, groups))
+        return replace(rows, expand=expand, n_expanded=len(design.terms))

@@ -1,0 +1,97 @@
+"""Running on many groups at once inside a Polars expression."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Catalog, Column, Input, Schema, exact
+from polars_regr.columns.numbers import to_lists
+from polars_regr.core.arrays import Array
+from polars_regr.engine.batch import Batch
+
+_PLACEHOLDER = "__regr_none"
+
+
+def when_typed(columns: Sequence[Column], plan: Callable[[Catalog], pl.Expr]) -> pl.Expr:
+    """The expression that `plan` builds, once Polars knows what the columns expand to."""
+    filler = pl.lit(None).alias(_PLACEHOLDER)  # a selector may match nothing
+    structs = [pl.struct(exact(c) if isinstance(c, str) else c, filler) for c in columns]
+    return pl.pipe_with_dtype(structs, partial(_plan, columns, plan))
+
+
+def _plan(
+    columns: Sequence[Column],
+    plan: Callable[[Catalog], pl.Expr],
+    typed: list[tuple[pl.Expr, pl.DataType]],
+) -> pl.Expr:
+    def describe(column: Column, argument: str) -> Schema:
+        dtype = next(dtype for c, (_, dtype) in zip(columns, typed, strict=True) if c is column)
+        assert isinstance(dtype, pl.Struct)
+        return {field.name: field.dtype for field in dtype.fields[:-1]}  # type: ignore[misc]
+
+    return plan(Catalog(describe))
+
+
+@dataclass(frozen=True, eq=False)
+class Operands:
+    """The columns that a function of some inputs is called with."""
+
+    names: list[str]
+    expressions: list[pl.Expr]
+    plain: bool
+
+    @classmethod
+    def of(cls, inputs: Sequence[Input], computed: dict[str, pl.Expr]) -> "Operands":
+        names = list(dict.fromkeys(source.column for source in inputs))
+        expressions = [computed[name] if name in computed else exact(name) for name in names]
+        plain = all(e.meta.is_column() for e in expressions)
+        return cls(names, expressions, plain)
+
+    def per_row(self, function: Callable[[Batch], pl.Series], dtype: pl.DataType) -> pl.Expr:
+        """`function` of any rows, without regard to groups."""
+
+        def call(columns: Sequence[pl.Series]) -> pl.Series:
+            return function(Batch(self._frame(columns), ()))
+
+        return pl.map_batches(self._aligned(), call, dtype, is_elementwise=True)
+
+    def per_group(self, function: Callable[[Batch], pl.Series], dtype: pl.DataType) -> pl.Expr:
+        """`function` gives one value for each group of its batch."""
+        return self._on_lists(lambda batch, _: function(batch), dtype).first()
+
+    def per_row_of_group(
+        self, function: Callable[[Batch], pl.Series], dtype: pl.DataType
+    ) -> pl.Expr:
+        """`function` gives one value for each row of its batch, which holds whole groups."""
+        lists = self._on_lists(
+            lambda batch, sizes: to_lists(function(batch), sizes), pl.List(dtype)
+        )
+        return lists.explode(empty_as_null=False)
+
+    def _on_lists(
+        self, function: Callable[[Batch, Array], pl.Series], dtype: pl.DataType
+    ) -> pl.Expr:
+        # An elementwise function of imploded columns is called with many groups at a time.
+        def call(lists: Sequence[pl.Series]) -> pl.Series:
+            if not len(lists[0]):
+                return pl.Series(dtype=dtype)
+            sizes = lists[0].list.len().fill_null(0).to_numpy().astype(np.int64)
+            flat = [series.explode(empty_as_null=False, keep_nulls=False) for series in lists]
+            return function(Batch.of_runs(self._frame(flat), sizes), sizes)
+
+        imploded = [expression.implode() for expression in self._aligned()]
+        return pl.map_batches(imploded, call, dtype, is_elementwise=True)
+
+    def _aligned(self) -> list[pl.Expr]:
+        """The expressions, with literals and aggregates repeated to the length of the rest."""
+        if self.plain:
+            return self.expressions
+        return [pl.struct([e.alias(str(i)) for i, e in enumerate(self.expressions)])]
+
+    def _frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        if not self.plain:
+            columns = columns[0].struct.unnest().get_columns()
+        return pl.DataFrame([s.alias(name) for s, name in zip(columns, self.names, strict=True)])

@@ -1,0 +1,172 @@
+"""Where rows come from. Every pass of a fit is "map over batches, then merge"."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input, exact
+from polars_regr.columns.keys import look_up, sorted_order
+from polars_regr.core import stacks, threads
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.layout import Layout
+from polars_regr.engine.streaming import read_batches
+
+T = TypeVar("T")
+
+threads.follow(pl.thread_pool_size)
+
+# Batch sizes, in cells of the design matrix. A batch is large enough to repay its fixed costs,
+# which grow with the groups, and otherwise as small as keeps memory bounded.
+_LEAST_CELLS = 1 << 19
+_GROUPED_CELLS = 1 << 22
+_MANY_GROUPS_CELLS = 1 << 24
+_MOST_CELLS = 1 << 27
+_ROWS_PER_GROUP = 100
+
+
+class Source:
+    """Batches of rows that hold the columns of a layout."""
+
+    in_memory = False
+
+    def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
+        """The result of `task` for each batch, of which there is at least one.
+
+        `width` is how many columns the task makes of each row. Tasks can be pickled.
+        """
+        raise NotImplementedError
+
+    def whole(self) -> Batch:
+        """All the rows at once, in order."""
+        raise NotImplementedError
+
+    def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
+        """Merge the stacks that `task` makes of each batch's groups, sorted by key."""
+        results = self.map(partial(_with_keys, task), width)
+        keys, total = next(results)
+        first = keys
+        for more_keys, more in results:
+            keys, total = absorb(keys, total, more_keys, more)
+        if keys is not first:
+            order = sorted_order(keys)
+            keys, total = keys[order], stacks.take(total, order)
+        return keys, total
+
+
+def absorb(
+    keys: pl.DataFrame, total: T, more_keys: pl.DataFrame, more: T
+) -> tuple[pl.DataFrame, T]:
+    """Merge `more` into `total`, in place where it fits. New keys go at the end."""
+    positions = look_up(keys, more_keys)
+    new = positions < 0
+    if not new.any():
+        return keys, stacks.merge_into(total, positions, more)
+    if not new.all():
+        total = stacks.merge_into(total, positions[~new], stacks.take(more, ~new))
+    keys = pl.concat([keys, more_keys.filter(new)], rechunk=True)
+    return keys, stacks.concat([total, stacks.take(more, new)])
+
+
+def _with_keys(task: Callable[[Batch], T], batch: Batch) -> tuple[pl.DataFrame, T]:
+    with np.errstate(all="ignore"):
+        return batch.grouping[0], task(batch)
+
+
+class MemorySource(Source):
+    """A frame in memory. It keeps its grouping from one pass to the next."""
+
+    in_memory = True
+
+    def __init__(self, batch: Batch, chunks: Sequence[int] = ()) -> None:
+        self._batch, self._chunks = batch, chunks
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, layout: Layout) -> "MemorySource":
+        frame = layout.attach(frame, layout.inputs)
+        chunks = frame.get_column(layout.inputs[-1].column).chunk_lengths()
+        return cls(Batch(frame, layout.by), chunks)
+
+    def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
+        frame, by = self._batch.frame, self._batch.by
+        if not self._chunks or (
+            frame.height * width <= _MOST_CELLS and (by or len(self._chunks) == 1)
+        ):
+            return iter([task(self._batch)])
+        # Following the frame's own chunks spares a copy of it.
+        chunks = [frame.height] if by else self._chunks
+        pieces = map(frame.slice, accumulate(chunks, initial=0), chunks)
+        frames = _resized(pieces, lambda: _LEAST_CELLS // width, width)
+        return (task(Batch(piece, by)) for piece in frames)
+
+    def whole(self) -> Batch:
+        return self._batch
+
+
+class ScanSource(Source):
+    """A lazy frame, read anew in every pass."""
+
+    def __init__(self, frame: pl.LazyFrame, by: Sequence[Input]) -> None:
+        self.frame, self._by, self._n_groups = frame, by, 0
+
+    @classmethod
+    def of(cls, frame: pl.LazyFrame, layout: Layout) -> "ScanSource":
+        return cls(needed_columns(frame, layout, layout.inputs), layout.by)
+
+    def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
+        empty = True
+        for frame in _resized(read_batches(self.frame), partial(self._batch_rows, width), width):
+            batch, empty = Batch(frame, self._by), False
+            result = task(batch)
+            if "grouping" in vars(batch):
+                self._n_groups = max(self._n_groups, batch.grouping[0].height)
+            del batch, frame
+            yield result
+        if empty:
+            yield task(Batch(pl.DataFrame(schema=self.frame.collect_schema()), self._by))
+
+    def stream(self, task: Callable[[Batch], T], width: int, n_groups: int) -> Iterator[T]:
+        """Like `map`, for a task that looks rows up among `n_groups` rather than grouping them."""
+        least = max(_LEAST_CELLS // width, 2 * n_groups)
+        for frame in _resized(read_batches(self.frame), lambda: least, width):
+            yield task(Batch(frame, self._by))
+
+    def whole(self) -> Batch:
+        return Batch(self.frame.collect(), self._by)
+
+    def _batch_rows(self, width: int) -> int:
+        if not self._by:
+            return _LEAST_CELLS // width
+        wanted = min(_ROWS_PER_GROUP * self._n_groups, _MANY_GROUPS_CELLS // width)
+        return max(_GROUPED_CELLS // width, wanted, self._n_groups)
+
+
+def needed_columns(frame: pl.LazyFrame, layout: Layout, inputs: Sequence[Input]) -> pl.LazyFrame:
+    names = dict.fromkeys(source.column for source in inputs)
+    return layout.attach(frame, inputs).select(map(exact, names))
+
+
+def _resized(
+    frames: Iterable[pl.DataFrame], least: Callable[[], int], width: int
+) -> Iterator[pl.DataFrame]:
+    """Join frames until they have `least()` rows, and cut those that are too large."""
+    waiting: list[pl.DataFrame] = []
+    height = 0
+
+    def release() -> Iterator[pl.DataFrame]:
+        joined = pl.concat(waiting)
+        waiting.clear()
+        for span in threads.spans(joined.height, max(_MOST_CELLS // width, 4 * width)):
+            yield joined[span]
+
+    for frame in frames:
+        waiting.append(frame)
+        height += frame.height
+        if height >= max(least(), 4 * width):
+            yield from release()
+            height = 0
+    if waiting:
+        yield from release()

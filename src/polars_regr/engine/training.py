@@ -1,0 +1,183 @@
+"""The passes that every fit makes, and what they leave for a model to work with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input
+from polars_regr.columns.keys import look_up
+from polars_regr.core import stacks
+from polars_regr.core.accumulate import accumulate
+from polars_regr.core.arrays import Array
+from polars_regr.core.factor import Factor
+from polars_regr.core.rows import Rows
+from polars_regr.core.status import status_of_rows
+from polars_regr.core.system import System, Terms
+from polars_regr.engine.batch import Batch, Lens, View
+from polars_regr.engine.layout import Layout
+from polars_regr.engine.source import Source
+from polars_regr.features.categorical import labels_of, require_few_levels
+from polars_regr.features.design import Learned
+
+T = TypeVar("T")
+
+# Makes a stack of a batch's groups, in place of the plain factor. It has a `factor` attribute.
+Summarise: TypeAlias = Callable[[View], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """One target's data after the first pass. Arrays have an entry for each of `lens.keys`.
+
+    `source` is None where the rows are no longer at hand.
+    """
+
+    lens: Lens
+    summary: Any
+    min_samples: int
+    source: Source | None
+
+    @property
+    def factor(self) -> Factor:
+        return self.summary if isinstance(self.summary, Factor) else self.summary.factor
+
+    @property
+    def intercept(self) -> bool:
+        return self.lens.layout.design.intercept
+
+    @cached_property
+    def terms(self) -> Terms:
+        return self.lens.layout.design.describe(self.factor, self.lens.learned)
+
+    @cached_property
+    def status(self) -> Array:
+        return status_of_rows(self.factor.counts, self.min_samples)
+
+    def solve(self, solver: Callable[[System, Array], T]) -> T:
+        """Call `solver(system, status)` on a run of groups at a time, and join the stacks."""
+        return stacks.in_chunks(
+            lambda part: solver(System(part[0], part[1], self.intercept), part[2]),
+            (self.factor, self.terms, self.status),
+            self.factor.n_groups,
+        )
+
+    def reduce(self, task: Callable[[View], T]) -> T:
+        """One more pass: merge the stacks that `task` makes of each batch's groups."""
+        task_of_batch = partial(_through, self.lens, task)
+        keys, total = self.rows_source().reduce(task_of_batch, _width(self.lens.layout))
+        if keys.height != self.lens.keys.height:
+            raise RuntimeError("the data changed between two passes of the fit; collect it first")
+        return total
+
+    def whole(self) -> View:
+        """All the rows in memory, grouped like `lens.keys`."""
+        return self.lens.training_view(self.rows_source().whole())
+
+    def rows_source(self) -> Source:
+        if self.source is None:
+            raise ValueError("this needs the fitted rows, which this fit no longer has")
+        return self.source
+
+
+def train(
+    layout: Layout, source: Source, min_samples: int, summarise: Summarise | None = None
+) -> list[Training]:
+    """Let the bases learn, if they need to, and summarise the rows for every target."""
+    layout, keys, learned = learn(layout, source)
+    return accumulate_all(layout, source, keys, learned, min_samples, summarise)
+
+
+def learn(layout: Layout, source: Source) -> tuple[Layout, pl.DataFrame | None, list[Learned]]:
+    """The layout with all levels known, and for each target what the bases learn of each key."""
+    if layout.design.plain or not layout.design.learns:
+        return layout, None, [Learned()] * len(layout.targets)
+    if labels := layout.design.open_labels():
+        layout = layout.with_levels(find_levels(layout, source, labels))
+    keys, summaries = source.reduce(partial(_summarise_bases, layout), len(layout.inputs))
+    return layout, keys, [Learned(layout.design.settle(summary)) for summary in summaries]
+
+
+def accumulate_all(
+    layout: Layout,
+    source: Source,
+    known: pl.DataFrame | None,
+    learned: Sequence[Learned],
+    min_samples: int,
+    summarise: Summarise | None = None,
+) -> list[Training]:
+    """The main pass. `learned` belongs to the keys `known`, if the bases learn."""
+    task = partial(_summarise_rows, layout, known, learned, summarise)
+    keys, summaries = source.reduce(task, _width(layout))
+    trainings = []
+    for target, own, summary in zip(layout.targets, learned, summaries, strict=True):
+        own = own if known is None else stacks.take(own, look_up(known, keys))
+        own = replace(own, centres=summary.centres) if isinstance(summary, Factor) else own
+        trainings.append(Training(Lens(layout, target, keys, own), summary, min_samples, source))
+    return trainings
+
+
+def find_levels(layout: Layout, source: Source, labels: Sequence[Input]) -> dict[Input, pl.Series]:
+    """The sorted labels of the usable rows. Too many are refused as soon as they show."""
+    levels: dict[Input, pl.Series] = {}
+    for found in source.map(partial(_labels_in, layout, labels), len(layout.inputs)):
+        for label, more in zip(labels, found, strict=True):
+            levels[label] = pl.concat([levels.get(label, more), more]).unique()
+            require_few_levels(label, len(levels[label]))
+    return {label: series.sort() for label, series in levels.items()}
+
+
+def _labels_in(layout: Layout, labels: Sequence[Input], batch: Batch) -> list[pl.Series]:
+    ungrouped = Batch(batch.frame, ())
+    masks = [ungrouped.rows(layout, target).screen().dropped for target in layout.targets]
+    columns = [labels_of(batch.read(label)) for label in labels]
+    if all(mask is not None for mask in masks):
+        usable = ~np.logical_and.reduce(masks)  # type: ignore[arg-type]
+        columns = [series.filter(usable) for series in columns]
+    return [series.unique().drop_nulls() for series in columns]
+
+
+def _summarise_bases(layout: Layout, batch: Batch) -> tuple[Any, ...]:
+    usable = (batch.rows(layout, target).compact() for target in layout.targets)
+    return tuple(layout.design.summarise(r.inputs, r.weights, r.partition) for r in usable)
+
+
+def _summarise_rows(
+    layout: Layout,
+    known: pl.DataFrame | None,
+    learned: Sequence[Learned],
+    summarise: Summarise | None,
+    batch: Batch,
+) -> tuple[Any, ...]:
+    keys = batch.grouping[0] if known is None else known
+    views = [
+        Lens(layout, target, keys, own).training_view(batch)
+        for target, own in zip(layout.targets, learned, strict=True)
+    ]
+    if summarise is not None:
+        return tuple(map(summarise, views))
+    return tuple(
+        _factor(layout, view.rows, stacks.take(own, view.groups))
+        for view, own in zip(views, learned, strict=True)
+    )
+
+
+def _factor(layout: Layout, rows: Rows, learned: Learned) -> Factor:
+    """The factor of some rows, with polynomials about their own centres."""
+    if layout.design.plain:
+        return accumulate(rows)
+    rows = rows.screen()
+    centres = layout.design.centres(rows)
+    expand = layout.design.expander(replace(learned, centres=centres))
+    return replace(accumulate(replace(rows, expand=expand)), centres=centres)
+
+
+def _through(lens: Lens, task: Callable[[View], T], batch: Batch) -> T:
+    return task(lens.training_view(batch))
+
+
+def _width(layout: Layout) -> int:
+    return len(layout.design.terms) + 2

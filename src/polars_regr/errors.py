@@ -1,0 +1,25 @@
+"""The package's own exception and warning."""
+
+import sys
+import warnings
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class FitError(ValueError):
+    """An ungrouped fit has no result at all."""
+
+
+class FitWarning(UserWarning):
+    """Some groups or rows have null results."""
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` that points at the caller's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)

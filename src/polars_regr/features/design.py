@@ -1,0 +1,134 @@
+"""All the terms of a model, and what they have learned about each group."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polars_regr.columns.numbers import precision
+from polars_regr.core.arrays import Array, ratio
+from polars_regr.core.centres import Centres
+from polars_regr.core.factor import Factor
+from polars_regr.core.rows import Expand, Rows
+from polars_regr.core.stacks import Stack
+from polars_regr.core.system import Terms
+from polars_regr.features.basis import Composite, Number
+from polars_regr.features.poly import Poly
+
+
+@dataclass(frozen=True)
+class Learned(Stack):
+    """The bases' state, and the centres of the polynomials."""
+
+    state: Any = None
+    centres: Centres | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Design(Composite):
+    """With `centre`, polynomials are read about each group's mean and only reported as powers.
+
+    That leaves the model as it is only if it has an intercept and no penalty or constraint.
+    """
+
+    intercept: bool
+    centre: bool
+
+    def __post_init__(self) -> None:
+        if len(set(names := self.coefficient_names)) < len(names):
+            repeated = next(name for name, count in Counter(names).items() if count > 1)
+            raise ValueError(
+                f"two terms are named {repeated!r}; remove one from `features`, or rename it "
+                "with `.alias(...)` (for regr.fourier, `name=`)"
+            )
+
+    @property
+    def coefficient_names(self) -> list[str]:
+        return ["intercept"] * self.intercept + list(self.terms)
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether the terms are the inputs as they are."""
+        return all(type(part) is Number for part in self.parts)
+
+    def require_known_terms(self, what: str) -> None:
+        if labels := self.open_labels():
+            raise ValueError(
+                f"{what} has a column per level of {labels[0]}, so the levels must be known "
+                f"before the data is read; cast it to `pl.Enum`, or use "
+                f"`regr.categorical({labels[0].name!r}, levels=[...])`"
+            )
+
+    def expander(self, learned: Learned) -> Expand | None:
+        if self.plain:
+            return None
+
+        def expand(inputs: Sequence[Array], groups: Array, out: Array) -> None:
+            if learned.centres is not None:
+                inputs = list(inputs)
+                for position, centre in zip(self._centred, learned.centres.values.T, strict=True):
+                    inputs[position] = inputs[position] - centre[groups]
+            self.expand(inputs, learned.state, groups, out)
+
+        return expand
+
+    def centres(self, rows: Rows) -> Centres | None:
+        """The weighted means of the polynomials' variables in these screened rows."""
+        if not self._centred:
+            return None
+        weights, usable = rows.weights, None if rows.dropped is None else ~rows.dropped
+
+        def total(values: Array) -> Array:
+            return rows.partition.sum(values if usable is None else np.where(usable, values, 0))
+
+        if weights is None:
+            weight = rows.partition.sizes if usable is None else rows.partition.count(usable)
+            sums = [total(rows.inputs[position]) for position in self._centred]
+        else:
+            weight = total(weights := weights.astype(np.float64, copy=False))
+            sums = [total(rows.inputs[position] * weights) for position in self._centred]
+        return Centres(ratio(np.stack(sums, axis=1), weight[:, None]), self._steps)
+
+    def describe(self, factor: Factor, learned: Learned) -> Terms:
+        """How precise each term is in each group, and whether it exists there."""
+        sizes = np.hypot(factor.spread, factor.mean)[:, :-1]
+        if self.plain:
+            return Terms(sizes * [precision(source.dtype) for source in self.inputs])
+        noise = sizes * self.relative_noise() + self.absolute_noise(sizes, learned.state)
+        if factor.centres is not None:
+            first = 0
+            for poly, _, terms in self._polynomials:
+                centres = factor.centres.values[:, first : first + len(poly.variables)]
+                noise[:, terms] = poly.centred_noise(sizes[:, terms], centres)
+                first += len(poly.variables)
+        return Terms(noise, self.active(learned.state))
+
+    @cached_property
+    def _polynomials(self) -> list[tuple[Poly, slice, slice]]:
+        if self.plain or not (self.centre and self.intercept):
+            return []
+        return [
+            (part, inputs, terms)
+            for part, inputs, terms in self.spans
+            if isinstance(part, Poly) and part.can_centre
+        ]
+
+    @cached_property
+    def _centred(self) -> list[int]:
+        """The inputs that are centred."""
+        return [i for _, own, _ in self._polynomials for i in range(own.start, own.stop)]
+
+    @cached_property
+    def _steps(self) -> tuple[tuple[int, int, int], ...]:
+        return tuple(
+            (
+                terms.start + term,
+                terms.start + lower if lower >= 0 else -1,
+                self._centred.index(inputs.start + variable),
+            )
+            for poly, inputs, terms in self._polynomials
+            for term, lower, variable in poly.shift_steps()
+        )

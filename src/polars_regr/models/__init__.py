@@ -1,0 +1,1 @@
+"""Models: frozen options, how to solve, and which verbs apply."""

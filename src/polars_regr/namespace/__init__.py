@@ -1,0 +1,1 @@
+"""The public doors. Arguments are checked here, before any data is read."""

@@ -1,0 +1,58 @@
+"""The step that every model's method ends with."""
+
+from typing import Generic, TypeVar
+
+from polars_regr.arguments import Columns, as_column, as_columns, flag, whole
+from polars_regr.columns.inputs import Column
+from polars_regr.engine.layout import Request
+from polars_regr.models.base import Model
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Door(Generic[Result]):
+    """Somewhere a model can be fitted: a frame, a lazy frame or an expression."""
+
+    def _open(self, model: Model, request: Request) -> Result:
+        raise NotImplementedError
+
+    def _fit(
+        self,
+        model: Model,
+        target: Columns,
+        features: Columns,
+        by: Columns | None,
+        weights: Column | None,
+        intercept: bool,
+    ) -> Result:
+        return self._open(model, request_for(model, target, features, by, weights, intercept))
+
+
+def request_for(
+    model: Model,
+    target: Columns,
+    features: Columns,
+    by: Columns | None,
+    weights: Column | None,
+    intercept: bool,
+) -> Request:
+    request = Request(
+        targets=as_columns("target", target),
+        features=as_columns("features", features),
+        by=() if by is None else as_columns("by", by),
+        weights=None if weights is None else as_column("weights", weights),
+        intercept=flag("intercept", intercept),
+        centre=model.shift_invariant,
+        several_targets=isinstance(target, list | tuple),
+        numbers=model.numbers(),
+        labels=model.labels(),
+    )
+    if not request.targets:
+        raise ValueError("`target` is empty; name the column to explain")
+    if not request.features and not intercept:
+        raise ValueError("`features` is empty and `intercept` is False, so there is nothing to fit")
+    return request
+
+
+def least_rows(min_samples: int | None) -> int:
+    return 1 if min_samples is None else whole("min_samples", min_samples)

@@ -1,0 +1,177 @@
+"""The least-squares models' signatures."""
+
+from collections.abc import Mapping, Sequence
+
+from polars_regr.arguments import Columns, flag, number, positive_number, whole
+from polars_regr.columns.inputs import Column
+from polars_regr.core.solvers.gradient_descent import Schedule
+from polars_regr.models.gradient_descent import GradientDescent
+from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL, Ols
+from polars_regr.models.penalised import ElasticNet, Lasso, Ridge
+from polars_regr.namespace.base import Door, Result, least_rows
+
+
+class LinearModels(Door[Result]):
+    def ols(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        positive: bool = False,
+    ) -> Result:
+        """Least squares: minimise `Σ w·r²`.
+
+        Args:
+            target: The column to explain, or a list of them.
+            features: Names, selectors, expressions or bases such as `regr.poly`.
+            by: Fit each group of these keys separately.
+            weights: Precision weights. Rows with zero weight are left out.
+            intercept: Whether to fit a constant term.
+            min_samples: Groups with fewer usable rows get no result.
+            positive: Keep every coefficient but the intercept at or above zero.
+        """
+        model = Ols(min_samples=least_rows(min_samples), positive=flag("positive", positive))
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def ridge(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        alpha: float,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        standardize: bool = False,
+        positive: bool = False,
+    ) -> Result:
+        """Ridge regression: minimise `Σ w·r² + alpha·‖β‖²`. Other arguments are as in `ols`.
+
+        Args:
+            alpha: The strength of the penalty, which spares the intercept.
+            standardize: Penalise each coefficient times its term's standard deviation.
+        """
+        model = Ridge(
+            alpha=number("alpha", alpha, 0),
+            min_samples=least_rows(min_samples),
+            standardize=flag("standardize", standardize),
+            positive=flag("positive", positive),
+        )
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def lasso(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        alpha: float,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        standardize: bool = False,
+        positive: bool = False,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+    ) -> Result:
+        """The lasso: minimise `Σ w·r² / (2 Σw) + alpha·‖β‖₁`. Other arguments are as in `ridge`.
+
+        Args:
+            tol: How far a scaled gradient may break the optimality conditions.
+            max_iter: The most changes to the set of non-zero terms.
+        """
+        model = Lasso(
+            alpha=number("alpha", alpha, 0),
+            min_samples=least_rows(min_samples),
+            standardize=flag("standardize", standardize),
+            positive=flag("positive", positive),
+            tol=number("tol", tol, 0),
+            max_iter=whole("max_iter", max_iter),
+        )
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def elastic_net(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        alpha: float,
+        l1_ratio: float = 0.5,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        standardize: bool = False,
+        positive: bool = False,
+        tol: float = DEFAULT_TOL,
+        max_iter: int = DEFAULT_MAX_ITER,
+    ) -> Result:
+        """Minimise `Σ w·r² / (2 Σw) + alpha·(l1_ratio·‖β‖₁ + (1 − l1_ratio)·‖β‖² / 2)`.
+
+        Other arguments are as in `lasso`.
+        """
+        model = ElasticNet(
+            alpha=number("alpha", alpha, 0),
+            l1_ratio=number("l1_ratio", l1_ratio, 0, 1),
+            min_samples=least_rows(min_samples),
+            standardize=flag("standardize", standardize),
+            positive=flag("positive", positive),
+            tol=number("tol", tol, 0),
+            max_iter=whole("max_iter", max_iter),
+        )
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def gradient_descent(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        step_size: float | None = None,
+        tol: float | None = 1e-10,
+        max_iter: int = DEFAULT_MAX_ITER,
+        initial: Sequence[float] | Mapping[str, float] | None = None,
+        batch_size: int | None = None,
+        seed: int = 0,
+    ) -> Result:
+        """Least squares by gradient descent. Other arguments are as in `ols`.
+
+        Args:
+            step_size: Gives the plain update `β ← β − step_size · XᵀW(Xβ − y) / Σw`. By default
+                each step and its momentum are chosen to lower the loss most.
+            tol: Stop at this gradient, relative to the spread of the terms and the target.
+                None takes exactly `max_iter` steps.
+            max_iter: The most steps.
+            initial: Starting coefficients, intercept first or by name. By default zero.
+            batch_size: Estimate each gradient from this many random rows.
+            seed: Seeds the choice of those rows.
+        """
+        schedule = Schedule(
+            step_size=None if step_size is None else positive_number("step_size", step_size),
+            tol=None if tol is None else number("tol", tol, 0),
+            max_iter=whole("max_iter", max_iter),
+            batch_size=None if batch_size is None else whole("batch_size", batch_size),
+            seed=whole("seed", seed, 0),
+        )
+        model = GradientDescent(
+            schedule=schedule, initial=_initial(initial), min_samples=least_rows(min_samples)
+        )
+        return self._fit(model, target, features, by, weights, intercept)
+
+
+def _initial(
+    initial: Sequence[float] | Mapping[str, float] | None,
+) -> tuple[float, ...] | dict[str, float] | None:
+    if isinstance(initial, Mapping):
+        return {name: number("initial", value) for name, value in initial.items()}
+    if initial is not None and not hasattr(initial, "__iter__"):
+        raise TypeError(f"`initial` must be a list or a dict of numbers, not {initial!r}")
+    return None if initial is None else tuple(number("initial", value) for value in initial)

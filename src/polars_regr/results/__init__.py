@@ -1,0 +1,1 @@
+"""Fits, and the verbs that turn them into columns."""

@@ -1,0 +1,59 @@
+"""A basis as an expression in its own right."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Catalog
+from polars_regr.columns.numbers import to_series
+from polars_regr.core import threads
+from polars_regr.core.rows import rows_per_block
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.expression import Operands, when_typed
+from polars_regr.engine.layout import Layout
+from polars_regr.features.design import Design, Learned
+from polars_regr.features.recipe import Recipe, Resolver, leaves
+from polars_regr.models.base import floats
+
+
+def basis_column(recipe: Recipe) -> pl.Expr:
+    """A struct of the terms. What the basis learns, it learns from each group of the context."""
+    column = when_typed(list(leaves(recipe.sources)), partial(_plan, recipe))
+    return column if recipe.output is None else column.alias(recipe.output)
+
+
+def _plan(recipe: Recipe, catalog: Catalog) -> pl.Expr:
+    bases = Resolver(catalog, hidden=(), intercept=True).build(recipe)
+    design = Design(tuple(bases), intercept=False, centre=False)
+    design.require_known_terms(f"regr.{recipe.kind} as an expression")
+    layout = Layout(design, (), False, (), None, {}, {}, catalog.computed)
+    operands = Operands.of(design.inputs, catalog.computed)
+    apply = operands.per_row_of_group if design.learns else operands.per_row
+    stem = recipe.stem or "_".join(dict.fromkeys(source.name for source in design.inputs))
+    column = apply(partial(_terms, layout), pl.Struct(floats(*design.terms)))
+    return column.alias(f"{stem}_{recipe.kind}")
+
+
+def _terms(layout: Layout, batch: Batch) -> pl.Series:
+    design, rows, learned = layout.design, batch.rows(layout, None).screen(), Learned()
+    if design.learns:
+        usable = rows.compact()
+        with np.errstate(all="ignore"):
+            learned = Learned(
+                design.settle(design.summarise(usable.inputs, None, usable.partition))
+            )
+    rows = replace(rows, expand=design.expander(learned), n_expanded=len(design.terms))
+    out = np.empty((len(design.terms), batch.frame.height))
+
+    def fill(span: slice) -> None:
+        out[:, span] = rows.terms(span)
+
+    threads.run(fill, threads.spans(batch.frame.height, rows_per_block(len(out))))
+    if rows.dropped is not None:
+        out[:, rows.dropped] = np.nan
+    fields = [
+        to_series(name, term, pl.Float64()) for name, term in zip(design.terms, out, strict=True)
+    ]
+    return pl.DataFrame(fields, height=batch.frame.height).to_struct()

@@ -1,0 +1,109 @@
+"""A model inside an expression."""
+
+from collections.abc import Callable
+from functools import partial
+
+import polars as pl
+
+from polars_regr.arguments import text
+from polars_regr.columns.inputs import Catalog
+from polars_regr.columns.numbers import to_lists
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.expression import Operands, when_typed
+from polars_regr.engine.layout import Request
+from polars_regr.engine.source import MemorySource
+from polars_regr.errors import warn
+from polars_regr.models.base import Model, floats
+from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.group_verbs import GroupVerb, require_verb
+from polars_regr.results.row_verbs import Augment, Misses, Predict, Residuals, RowVerb
+from polars_regr.results.score import Score
+from polars_regr.results.trouble import summary
+from polars_regr.results.verbs import GroupVerbs
+
+
+class ExprFit(GroupVerbs[pl.Expr]):
+    """A model of an expression, fitted in each group of `.over` or `group_by`.
+
+    Its verbs are expressions: Float64 for one column, a struct for several, and a list of
+    structs where a group has several rows.
+    """
+
+    def __init__(self, model: Model, request: Request) -> None:
+        self._model, self._request = model, request
+
+    def predict(self, *, name: str = "prediction") -> pl.Expr:
+        """Each row's prediction."""
+        return self._per_row(Predict(text("name", name)), name)
+
+    def residuals(self, *, name: str = "residual") -> pl.Expr:
+        """Each row's target minus its prediction."""
+        return self._per_row(Residuals(text("name", name)), name)
+
+    def augment(self, *, prefix: str = "") -> pl.Expr:
+        """A struct of each row's `prediction` and `residual`."""
+        return self._per_row(Augment(text("prefix", prefix)), "augment")
+
+    def score(self) -> pl.Expr:
+        """A struct of each group's unweighted prediction errors."""
+        return self._per_group(Score())
+
+    def _per_group(self, verb: GroupVerb) -> pl.Expr:
+        return self._expression(verb.name, partial(_group_expression, verb)).alias(verb.name)
+
+    def _per_row(self, verb: RowVerb, name: str) -> pl.Expr:
+        return self._expression(verb.name, partial(_row_expression, verb)).alias(name)
+
+    def _expression(self, verb: str, build: Callable[["_Run", Operands], pl.Expr]) -> pl.Expr:
+        require_verb(self._model, verb)
+
+        def plan(catalog: Catalog) -> pl.Expr:
+            layout = self._request.resolve(catalog)
+            return build(
+                _Run(Plan(self._model, layout)), Operands.of(layout.inputs, catalog.computed)
+            )
+
+        return when_typed(self._request.columns(), plan)
+
+    def __repr__(self) -> str:
+        return f"ExprFit: {self._model.name}; a verb such as `.residuals()` gives an expression"
+
+
+class _Run:
+    """Fits the batches of one query, and warns about the first that is in trouble."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self._warnings_left = plan, [True]
+
+    def fit(self, batch: Batch) -> Fitted:
+        fitted = self.plan.fit(MemorySource(batch))
+        # Polars also calls with an empty group, where the frame has none.
+        if self._warnings_left and batch.frame.height and (message := summary(fitted)):
+            left, self._warnings_left = self._warnings_left, []
+            if left:
+                warn(message)
+        return fitted
+
+
+def _group_expression(verb: GroupVerb, run: _Run, operands: Operands) -> pl.Expr:
+    dtype: pl.DataType = pl.Struct(verb.schema(run.plan, ()))
+    if verb.several_rows or run.plan.layout.several_targets:
+        dtype = pl.List(dtype)
+
+    def compute(batch: Batch) -> pl.Series:
+        frame, sizes = verb.evaluate(run.fit(batch))
+        return frame.to_struct() if sizes is None else to_lists(frame.to_struct(), sizes)
+
+    return operands.per_group(compute, dtype)
+
+
+def _row_expression(verb: RowVerb, run: _Run, operands: Operands) -> pl.Expr:
+    names = verb.names(run.plan)
+
+    def compute(batch: Batch) -> pl.Series:
+        columns = verb.evaluate(run.fit(batch), batch, Misses())
+        return columns[0] if len(names) == 1 else pl.DataFrame(columns).to_struct()
+
+    return operands.per_row_of_group(
+        compute, pl.Float64() if len(names) == 1 else pl.Struct(floats(*names))
+    )

@@ -1,0 +1,59 @@
+"""A model with its columns, before and after fitting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_regr.core.solution import Solution
+from polars_regr.engine.layout import Layout
+from polars_regr.engine.source import Source
+from polars_regr.engine.training import Training, train
+from polars_regr.models.base import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """All that is known without reading the data. It fixes every verb's schema."""
+
+    model: Model
+    layout: Layout
+
+    def __post_init__(self) -> None:
+        self.model.check(self.layout)
+
+    def fit(self, source: Source) -> "Fitted":
+        model, layout = self.model, self.layout
+        with np.errstate(all="ignore"):
+            return Fitted.of(
+                model, train(layout, source, model.min_samples, model.summariser(layout))
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class TargetFit:
+    """The fit of one target in every group."""
+
+    model: Model
+    training: Training
+    solution: Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The fits of all targets. The plan's layout now knows every level."""
+
+    plan: Plan
+    targets: tuple[TargetFit, ...]
+
+    @classmethod
+    def of(cls, model: Model, trainings: Sequence[Training]) -> "Fitted":
+        with np.errstate(all="ignore"):
+            targets = tuple(TargetFit(model, each, model.fit(each)) for each in trainings)
+        return cls(Plan(model, trainings[0].lens.layout), targets)
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        """The sorted keys of the groups, in columns named by position."""
+        return self.targets[0].training.lens.keys

@@ -1,0 +1,95 @@
+"""Errors of the predictions on some data, by group. Every row counts the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input
+from polars_regr.core.accumulate import accumulate
+from polars_regr.core.arrays import Array
+from polars_regr.core.factor import Factor
+from polars_regr.core.goodness import total_squares
+from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
+from polars_regr.core.stacks import Stack
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.source import Source
+from polars_regr.models.base import floats
+from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.group_verbs import GroupVerb, Table, assemble, finite
+from polars_regr.results.row_verbs import Misses, predict
+
+SCORE_SCHEMA = {
+    "n_obs": pl.Int64(),
+    "n_dropped": pl.Int64(),
+    **floats("mse", "rmse", "mae", "mape", "r2"),
+}
+
+
+@dataclass(frozen=True)
+class Errors(Stack):
+    """Sums of the errors in each group, and the factor of the target."""
+
+    target: Factor
+    squared: Array
+    absolute: Array
+    relative: Array
+
+    @classmethod
+    def of(cls, partition: Partition, target: Array, predictions: Array) -> "Errors":
+        error = np.abs(target - predictions)
+        dropped = ~np.isfinite(error)
+        relative = error / np.abs(target)
+        error[dropped] = relative[dropped] = 0
+        rows = Rows(
+            partition, [], target, dropped=dropped if dropped.any() else None, screened=True
+        )
+        return cls(accumulate(rows), *map(partition.sum, (error * error, error, relative)))
+
+    def table(self) -> Table:
+        counts = self.target.counts
+        mse, mae, mape = (
+            sums / counts.used for sums in (self.squared, self.absolute, self.relative)
+        )
+        r2 = 1 - self.squared / total_squares(self.target, centred=True)
+        figures = map(finite, (mse, np.sqrt(mse), mae, mape, r2))
+        return Table([counts.used, counts.rows - counts.used, *figures])
+
+
+class Score(GroupVerb):
+    name = "score"
+
+    def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
+        return list(SCORE_SCHEMA.items())
+
+    def evaluate(self, fitted: Fitted) -> tuple[pl.DataFrame, Array | None]:
+        return self.on(fitted, fitted.targets[0].training.rows_source(), fitted.plan.layout.by)
+
+    def on(
+        self, fitted: Fitted, source: Source, by: Sequence[Input]
+    ) -> tuple[pl.DataFrame, Array | None]:
+        """Score a source that is grouped by `by`."""
+        misses = Misses()
+        keys, errors = source.reduce(
+            partial(_errors, fitted, misses), len(fitted.plan.layout.inputs)
+        )
+        misses.warn()
+        with np.errstate(all="ignore"):
+            tables = [each.table() for each in errors]
+        return assemble(fitted.plan, keys, self.schema(fitted.plan, by), tables)
+
+
+def _errors(fitted: Fitted, misses: Misses, batch: Batch) -> tuple[Errors, ...]:
+    by = fitted.plan.layout.by
+    located = (batch if batch.by == by else Batch(batch.frame, by)).locate(fitted.keys)
+    errors = []
+    for fit in fitted.targets:
+        found, target = (
+            predict(fit, batch, *located, misses),
+            batch.floats(fit.training.lens.target),
+        )
+        errors.append(Errors.of(batch.grouping[1], target, found[1] if found else target * np.nan))
+    return tuple(errors)

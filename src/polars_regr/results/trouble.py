@@ -1,0 +1,108 @@
+"""Telling the user which groups have no result, and why."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from polars_regr.columns.inputs import Input
+from polars_regr.columns.numbers import scale_of
+from polars_regr.core.arrays import Array
+from polars_regr.core.solution import LinearSolution
+from polars_regr.core.status import Status, failed
+from polars_regr.engine.batch import Batch
+from polars_regr.errors import FitError, warn
+from polars_regr.results.fitted import Fitted, TargetFit
+
+_CAUSES = {
+    Status.RANK_DEFICIENT: "collinear or constant terms",
+    Status.NOT_CONVERGED: "the solver diverged or reached `max_iter`",
+    Status.SEPARATED: "the features separate the outcomes, so no finite coefficients fit best",
+    Status.TOO_FEW_ROWS: "too few usable rows",
+    Status.NON_FINITE: "infinite values",
+}
+
+
+def report(fitted: Fitted) -> None:
+    """Raise if an ungrouped fit has no result, and warn once about any other trouble."""
+    if not fitted.plan.layout.by and all(failed(t.solution.status)[0] for t in fitted.targets):
+        raise FitError(_failure(fitted.targets[0]))
+    if (message := summary(fitted)) is not None:
+        warn(message)
+
+
+def summary(fitted: Fitted) -> str | None:
+    """How many groups are in trouble, why, and which terms; None if all is well."""
+    sentences = []
+    for fit in fitted.targets:
+        if found := _findings(fit):
+            target = fit.training.lens.target.name
+            sentences.append(f"{fitted.plan.model.name} of {target!r}: {'; '.join(found)}.")
+    return " ".join([*sentences, "See `metrics()`."]) if sentences else None
+
+
+def _findings(fit: TargetFit) -> list[str]:
+    status, outside = fit.solution.status, fit.solution.counts.outside
+    found = []
+    for reason, cause in _CAUSES.items() if status.any() else ():
+        if count := np.count_nonzero(chosen := status == reason):
+            who = f"{count:,} of {len(status):,} groups" if len(status) > 1 else "the fit"
+            what = _null_terms(fit, chosen) if reason == Status.RANK_DEFICIENT else "null results"
+            found.append(f"{who} {'are' if count > 1 else 'is'} {reason.label} ({cause}; {what})")
+    if outside.any():
+        found.append(f"{outside.sum():,} rows outside the given `knots` or `levels` were left out")
+    return found
+
+
+def _null_terms(fit: TargetFit, groups: Array) -> str:
+    assert isinstance(fit.solution, LinearSolution)
+    names = fit.training.lens.layout.design.coefficient_names
+    null = np.flatnonzero(np.isnan(fit.solution.coefficients[groups]).any(axis=0))
+    more = f" and {len(null) - 8:,} more" if len(null) > 8 else ""
+    return f"null coefficients for {', '.join(repr(names[j]) for j in null[:8])}{more}"
+
+
+def _failure(fit: TargetFit) -> str:
+    reason, counts = Status(fit.solution.status[0]), fit.solution.counts
+    lead = f"{fit.model.name} of {fit.training.lens.target.name!r} has no result ({reason.label}): "
+    if reason == Status.NON_FINITE:
+        if not (columns := _blame(fit, infinite=True)):
+            return lead + "squares of its values overflow; rescale the columns to below 1e150"
+        return lead + f"{columns}. Filter those rows out, or make the values null"
+    if reason == Status.TOO_FEW_ROWS:
+        lead += f"{counts.used[0]:,} of {counts.rows[0]:,} rows are usable"
+        if fit.model.min_samples > 1:
+            lead += f", and `min_samples` is {fit.model.min_samples}"
+        if counts.outside[0]:
+            lead += f"; {counts.outside[0]:,} are outside the given `knots` or `levels`"
+        return f"{lead}; {columns}" if (columns := _blame(fit, infinite=False)) else lead
+    return f"{lead}{_CAUSES[reason]}. {fit.model.advice(reason)}"
+
+
+def _blame(fit: TargetFit, *, infinite: bool) -> str:
+    """Read the data once more, to name the columns with infinite or missing values."""
+    if (source := fit.training.source) is None:
+        return "some values are infinite" if infinite else ""
+    inputs = list(dict.fromkeys(fit.training.lens.layout.inputs))
+    totals = np.sum(list(source.map(partial(_count_bad, inputs, infinite), len(inputs))), axis=0)
+
+    def fault(source: Input) -> str:
+        zero = "zero, " if source.argument == "weights" else ""
+        return "infinite" if infinite else f"{zero}null or NaN"
+
+    return "; ".join(
+        f"{inputs[i]} is {fault(inputs[i])} in {totals[i]:,} {'rows' if totals[i] > 1 else 'row'}"
+        for i in np.argsort(-totals, kind="stable")[:5]
+        if totals[i]
+    )
+
+
+def _count_bad(inputs: Sequence[Input], infinite: bool, batch: Batch) -> list[int]:
+    def count(source: Input) -> int:
+        if scale_of(source.dtype) is None:
+            return 0 if infinite else batch.read(source).null_count()
+        values = batch.floats(source)
+        missing = ~(values > 0) if source.argument == "weights" else np.isnan(values)
+        return int(np.count_nonzero(np.isinf(values) if infinite else missing))
+
+    return [count(source) for source in inputs]

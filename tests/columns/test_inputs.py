@@ -1,0 +1,176 @@
+"""Columns as users have them."""
+
+import io
+from datetime import date, timedelta
+
+import polars as pl
+import polars.selectors as cs
+import pytest
+from numpy.testing import assert_allclose
+
+import polars_regr as regr
+from tests.support import assert_same, numbers, run, sample
+
+DTYPES = [pl.Int8, pl.Int16, pl.Int32, pl.Int128, pl.UInt8, pl.UInt32, pl.UInt64, pl.UInt128]
+DTYPES += [pl.Float16, pl.Float32, pl.Decimal(10, 2), pl.Boolean]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("by", [None, "g"])
+def test_numeric_dtypes(dtype, by, interface):
+    small = pl.when(pl.col("t") > 9)
+    frame = sample(9000).select("g", x=small.then(pl.col("t") % 50), y=pl.col("t") % 7, w=pl.col("t") % 3)
+    frame = frame.cast(dict.fromkeys("xyw", dtype))
+    call = ("ols", "y", "x", "augment")
+    expected = run("eager", frame.cast(dict.fromkeys("xyw", pl.Float64)), *call, weights="w", by=by)
+    assert_same(run(interface, frame, *call, weights="w", by=by)[:, -2:], expected[:, -2:])
+
+
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Datetime("ns", "UTC"), pl.Duration])
+def test_time_counts_in_days(dtype, interface):
+    start = timedelta() if dtype == pl.Duration else date(1970, 1, 1)
+    days = pl.Series([start + timedelta(days) for days in (100, 101, 105)]).cast(dtype)
+    frame = pl.DataFrame({"t": days, "y": [203, 205, 213]})
+    assert_allclose(numbers(run(interface, frame, "ols", "y", "t", "coefficients")), [3, 2])
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        pl.col("g").cast(pl.String),
+        pl.col("g").cast(pl.String).cast(pl.Categorical),
+        pl.col("g").cast(pl.String).cast(pl.Enum(list("0123456"))),
+        pl.col("g").cast(pl.Date),
+        pl.col("g").cast(pl.Datetime),
+        pl.col("g").cast(pl.Decimal(5, 1)),
+        pl.col("g").cast(pl.UInt64) + 2**63,
+        (pl.col("g") * 60 - 128).cast(pl.Int8),
+        pl.col("g") * 10**12,
+        pl.col("g") / 2,
+        pl.struct("g"),
+        pl.concat_list("g", "g"),
+        [pl.col("g") // 2, (pl.col("g") % 2 == 1).alias("odd")],
+    ],
+)
+@pytest.mark.parametrize("interface", ["eager", "lazy"])
+def test_keys_of_any_dtype(key, interface, small_batches):
+    frame = sample(150)
+    expected = frame.regr.ols("y", "a", by="g")
+    found = run(interface, frame, "ols", "y", "a", "coefficients", by=key)
+    assert_same(found[:, -2:], expected.coefficients()[:, -2:])
+    assert_same(found[:, :-2], frame.sort("g").select(key).unique(maintain_order=True))
+    assert_same(run(interface, frame, "ols", "y", "a", "predict", by=key), expected.predict())
+
+
+@pytest.mark.parametrize("name", ["unit price", "température", "^a.*$", "*", "status", "term", "0", ""])
+def test_any_name_is_just_a_name(name, interface):
+    frame = sample()
+    expected = frame.regr.ols("y", regr.poly("c", 2), by="g")
+    renamed = frame.rename({"c": name})
+    found = run(interface, renamed, "ols", "y", regr.poly(name, 2), "predict", by="g")
+    assert_allclose(found["prediction"], expected.predict()["prediction"])
+    found = run(interface, renamed, "ols", "y", name, "coefficients")
+    assert found.columns == ["intercept", name]
+    assert_allclose(found.row(0), frame.regr.ols("y", "c").coefficients().row(0))
+    if interface != "expression":
+        features = [pl.col("a").shift(), "b"]
+        found = run(interface, frame.rename({"g": name}), "ols", "y", features, "residuals", by=name)
+        assert_allclose(found["residual"], frame.regr.ols("y", features, by="g").residuals()["residual"])
+
+
+def test_clashing_names_are_refused():
+    frame = sample().with_columns(intercept=1.0, status="g", prediction=0.0)
+    with pytest.raises(ValueError, match=r"two terms are named 'intercept'.*alias"):
+        frame.regr.ols("y", "intercept")
+    with pytest.raises(ValueError, match="two terms are named 'a'"):
+        frame.regr.ols("y", ["a", pl.col("a") ** 2])
+    fit = frame.regr.ols("y", "a", by="status")
+    with pytest.raises(ValueError, match=r"'status'.*alias"):
+        fit.metrics()
+    with pytest.raises(ValueError, match="`name=`"):
+        fit.predict()
+    with pytest.raises(ValueError, match="`prefix=`"):
+        fit.augment()
+    assert fit.augment(prefix="m_").columns[-2:] == ["m_prediction", "m_residual"]
+    assert "status" in repr(fit)
+
+
+@pytest.mark.parametrize("features", [cs.numeric(), cs.numeric() * 2, pl.all()], ids=str)
+def test_selectors_skip_target_weights_and_keys(features, interface):
+    frame = sample().drop("label", "t")
+    found = run(interface, frame, "ols", pl.col("y") / 2, features, "coefficients", by="g", weights="w")
+    assert found.columns == ["g", "intercept", "a", "b", "c"]
+
+
+def test_expressions_stay_within_groups(interface):
+    frame = sample()
+    lagged = frame.with_columns(pl.col("a").shift().over("g"))
+    found = run(interface, frame, "ols", "y", pl.col("a").shift(), "coefficients", by="g")
+    assert_same(found, lagged.regr.ols("y", "a", by="g").coefficients())
+
+
+def test_literal_features_and_weights(interface):
+    frame, options = sample(), {"by": "g", "intercept": False, "weights": pl.lit(2)}
+    found = run(interface, frame, "ols", "y", [pl.lit(1).alias("intercept"), "a"], "coefficients", **options)
+    assert_same(found, frame.regr.ols("y", "a", by="g").coefficients())
+
+
+def test_bare_aggregates_are_refused_on_new_data():
+    frame, a = sample(), pl.col("a")
+    for feature in (a - a.mean(), (a / pl.len()).exp(), cs.by_name("a", "b") / pl.col("a", "b").max()):
+        fit = frame.regr.ols("y", feature)
+        assert fit.predict().height == frame.height
+        with pytest.raises(ValueError, match=r"regr\.scale"):
+            fit.predict(frame)
+    fit = frame.regr.ols("y", (a - a.mean().over("g")).clip(-1, pl.lit(1) + 1))
+    assert_same(fit.predict(frame), fit.predict())
+
+
+@pytest.mark.parametrize(
+    ("value", "way_out"),
+    [("1,5", "decimal_comma"), ("NA", "null_values='NA'"), ("1,234.5", "thousands"), ("1.234,5", "thousands")],
+)
+def test_numbers_read_as_text(value, way_out):
+    frame = pl.read_csv(io.StringIO(f"x;y\n1;2\n{value};3\n"), separator=";")
+    with pytest.raises(TypeError, match=f"'x'.*holds '{value}'.*{way_out}.*regr.categorical"):
+        frame.regr.ols("y", "x")
+
+
+def test_text_is_never_a_feature(interface):
+    with pytest.raises(TypeError, match=r"'label'.*String.*regr.categorical"):
+        run(interface, sample(), "ols", "y", "label", "metrics")
+
+
+def test_misspelt_column(interface):
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match=r"(?i)did you mean .label"):
+        run(interface, sample(), "ols", "y", "labell", "metrics")
+
+
+def test_new_data_is_checked_at_the_call():
+    frame = sample()
+    fit = frame.regr.ols("y", "a", by="g")
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="'g' in `by`"):
+        fit.predict(frame.drop("g").lazy())
+    with pytest.raises(TypeError, match="'g' in `by` is String, but was Int64"):
+        fit.predict(frame.cast({"g": pl.String}).lazy())
+    with pytest.raises(TypeError, match="'a' in `features` is Date"):
+        fit.predict(frame.with_columns(a=date(2020, 1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "error", "match"),
+    [
+        ("ols", {"weight": "w"}, TypeError, "weight"),
+        ("ols", {"intercept": "no"}, TypeError, "`intercept`"),
+        ("ols", {"min_samples": 0}, ValueError, "`min_samples`"),
+        ("ols", {"weights": pl.Series([1.0])}, TypeError, "`weights`"),
+        ("ridge", {}, TypeError, "alpha"),
+        ("ridge", {"alpha": -1}, ValueError, "`alpha`"),
+        ("lasso", {"alpha": float("nan")}, ValueError, "`alpha`"),
+        ("elastic_net", {"alpha": 1, "l1_ratio": 2}, ValueError, "`l1_ratio`"),
+        ("gradient_descent", {"step_size": 0}, ValueError, "`step_size`"),
+    ],
+)
+def test_bad_options(model, options, error, match):
+    with pytest.raises(error, match=match):
+        getattr(sample().lazy().regr, model)("y", "a", **options)

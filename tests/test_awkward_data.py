@@ -15,7 +15,9 @@ def ols(interface, frame, verb="coefficients", features="x", **options):
 
 def test_intercept_is_not_penalised(interface):
     frame = pl.DataFrame({"x": [-1, 0, 1], "y": [98, 100, 102]})
-    assert_allclose(numbers(run(interface, frame, "ridge", "y", "x", "coefficients", alpha=2)), [100, 1])
+    assert_allclose(
+        numbers(run(interface, frame, "ridge", "y", "x", "coefficients", alpha=2)), [100, 1]
+    )
 
 
 def test_r2_uses_the_weighted_mean(interface):
@@ -63,7 +65,9 @@ def test_new_rows_outside_what_is_identified():
 def test_poly_of_a_binary_column_identifies_the_intercept(interface):
     frame = {"x": [0, 1, 0, 1, 1], "y": [1, 5, 3, 6, 7]}
     with pytest.warns(regr.FitWarning):
-        assert ols(interface, frame, features=regr.poly("x", 3)).row(0) == pytest.approx((2, None, None, None))
+        assert ols(interface, frame, features=regr.poly("x", 3)).row(0) == pytest.approx(
+            (2, None, None, None)
+        )
 
 
 def test_fewer_rows_than_terms(interface):
@@ -83,7 +87,9 @@ def test_missing_values_are_left_out(interface, gap, n):
     assert_same(ols(interface, frame, **options), ols("eager", frame[4:], **options))
     metrics = ols(interface, frame, "metrics", **options)
     assert metrics.select("n_obs", "n_dropped").row(0) == (n - 4, 4)
-    assert_same(metrics.drop("n_dropped"), ols("eager", frame[4:], "metrics", **options).drop("n_dropped"))
+    assert_same(
+        metrics.drop("n_dropped"), ols("eager", frame[4:], "metrics", **options).drop("n_dropped")
+    )
     rows = ols(interface, frame, "augment", **options)
     assert rows["prediction"].is_null().arg_true().to_list() == [1]
     assert rows["residual"].is_null().arg_true().to_list() == [0, 1]
@@ -140,7 +146,10 @@ def test_integer_weights_repeat_rows(interface):
     frame = sample().with_columns(w=pl.col("t") % 3 + 1)
     repeated = frame[np.arange(frame.height).repeat(frame["w"])]
     call = ("lasso", "y", ["a", "b", "c"], "coefficients")
-    assert_same(run(interface, frame, *call, alpha=0.3, weights="w"), run("eager", repeated, *call, alpha=0.3))
+    assert_same(
+        run(interface, frame, *call, alpha=0.3, weights="w"),
+        run("eager", repeated, *call, alpha=0.3),
+    )
 
 
 @pytest.mark.parametrize("batches", [False, True])
@@ -165,7 +174,9 @@ def test_light_outlier_costs_no_digits(n):
 def test_units_do_not_change_the_fit(interface):
     frame, features = sample(), ["a", "b"]
     scaled = frame.with_columns(pl.col("a") * 1e-8, pl.col("b") * 1e12)
-    assert_same(ols(interface, scaled, "metrics", features), ols("eager", frame, "metrics", features))
+    assert_same(
+        ols(interface, scaled, "metrics", features), ols("eager", frame, "metrics", features)
+    )
 
 
 def test_rank_does_not_depend_on_the_rows():

@@ -40,7 +40,9 @@ def digits(found, certified):
 def beside_good_groups(frame):
     rng = np.random.default_rng(0)
     good = pl.DataFrame(rng.normal(size=(4000, frame.width)), schema=frame.columns)
-    return pl.concat([good.with_columns(g=1 + np.arange(4000) % 80), frame.with_columns(g=pl.lit(0, pl.Int64))])
+    return pl.concat(
+        [good.with_columns(g=1 + np.arange(4000) % 80), frame.with_columns(g=pl.lit(0, pl.Int64))]
+    )
 
 
 @pytest.mark.parametrize("name", DIGITS)

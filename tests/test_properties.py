@@ -34,13 +34,20 @@ def test_residuals_are_numpys_and_orthogonal_to_the_design(case, interface, weig
     weights = "w" if weighted else None
     result = run(interface, frame, "ols", "y", features, "residuals", by="g", weights=weights)
     assert_same(result.drop("residual"), frame)
-    used = result.with_columns(w=weights or 1).fill_nan(None).drop_nulls(features).filter(pl.col("w") > 0)
+    used = (
+        result.with_columns(w=weights or 1)
+        .fill_nan(None)
+        .drop_nulls(features)
+        .filter(pl.col("w") > 0)
+    )
     for _, part in used.group_by("g"):
         x, root = part.select(features).to_numpy(), np.sqrt(part["w"].to_numpy())
         x = (x - x.mean(axis=0)) / np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
         design = np.c_[np.ones(len(x)), x] * root[:, None]
         y, found = part["y"].to_numpy() * root, part["residual"].to_numpy() * root
-        np.testing.assert_allclose(found, y - design @ np.linalg.lstsq(design, y, 1e-10)[0], atol=1e-8)
+        np.testing.assert_allclose(
+            found, y - design @ np.linalg.lstsq(design, y, 1e-10)[0], atol=1e-8
+        )
         assert np.abs(design.T @ found).max() < 1e-9 * len(x)
 
 
@@ -51,8 +58,9 @@ def test_chunks_and_row_order_do_not_matter(case, chunks):
     chunked = pl.concat(shuffled.iter_slices(-(-frame.height // chunks)))
     options = {"by": "g", "weights": "w"}
     expected, found = (
-        run(interface, data, "ols", "y", features, "metrics", **options)
-        .select("g", "status", "n_obs", "n_dropped", "rank", "rmse")
+        run(interface, data, "ols", "y", features, "metrics", **options).select(
+            "g", "status", "n_obs", "n_dropped", "rank", "rmse"
+        )
         for interface, data in (("eager", frame), ("lazy", chunked))
     )
     assert_same(found, expected)

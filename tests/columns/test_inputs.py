@@ -19,14 +19,18 @@ DTYPES += [pl.Float16, pl.Float32, pl.Decimal(10, 2), pl.Boolean]
 @pytest.mark.parametrize("by", [None, "g"])
 def test_numeric_dtypes(dtype, by, interface):
     small = pl.when(pl.col("t") > 9)
-    frame = sample(9000).select("g", x=small.then(pl.col("t") % 50), y=pl.col("t") % 7, w=pl.col("t") % 3)
+    frame = sample(9000).select(
+        "g", x=small.then(pl.col("t") % 50), y=pl.col("t") % 7, w=pl.col("t") % 3
+    )
     frame = frame.cast(dict.fromkeys("xyw", dtype))
     call = ("ols", "y", "x", "augment")
     expected = run("eager", frame.cast(dict.fromkeys("xyw", pl.Float64)), *call, weights="w", by=by)
     assert_same(run(interface, frame, *call, weights="w", by=by)[:, -2:], expected[:, -2:])
 
 
-@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ms"), pl.Datetime("ns", "UTC"), pl.Duration])
+@pytest.mark.parametrize(
+    "dtype", [pl.Date, pl.Datetime("ms"), pl.Datetime("ns", "UTC"), pl.Duration]
+)
 def test_time_counts_in_days(dtype, interface):
     start = timedelta() if dtype == pl.Duration else date(1970, 1, 1)
     days = pl.Series([start + timedelta(days) for days in (100, 101, 105)]).cast(dtype)
@@ -62,7 +66,9 @@ def test_keys_of_any_dtype(key, interface, small_batches):
     assert_same(run(interface, frame, "ols", "y", "a", "predict", by=key), expected.predict())
 
 
-@pytest.mark.parametrize("name", ["unit price", "température", "^a.*$", "*", "status", "term", "0", ""])
+@pytest.mark.parametrize(
+    "name", ["unit price", "température", "^a.*$", "*", "status", "term", "0", ""]
+)
 def test_any_name_is_just_a_name(name, interface):
     frame = sample()
     expected = frame.regr.ols("y", regr.poly("c", 2), by="g")
@@ -74,8 +80,12 @@ def test_any_name_is_just_a_name(name, interface):
     assert_allclose(found.row(0), frame.regr.ols("y", "c").coefficients().row(0))
     if interface != "expression":
         features = [pl.col("a").shift(), "b"]
-        found = run(interface, frame.rename({"g": name}), "ols", "y", features, "residuals", by=name)
-        assert_allclose(found["residual"], frame.regr.ols("y", features, by="g").residuals()["residual"])
+        found = run(
+            interface, frame.rename({"g": name}), "ols", "y", features, "residuals", by=name
+        )
+        assert_allclose(
+            found["residual"], frame.regr.ols("y", features, by="g").residuals()["residual"]
+        )
 
 
 def test_clashing_names_are_refused():
@@ -98,7 +108,9 @@ def test_clashing_names_are_refused():
 @pytest.mark.parametrize("features", [cs.numeric(), cs.numeric() * 2, pl.all()], ids=str)
 def test_selectors_skip_target_weights_and_keys(features, interface):
     frame = sample().drop("label", "t")
-    found = run(interface, frame, "ols", pl.col("y") / 2, features, "coefficients", by="g", weights="w")
+    found = run(
+        interface, frame, "ols", pl.col("y") / 2, features, "coefficients", by="g", weights="w"
+    )
     assert found.columns == ["g", "intercept", "a", "b", "c"]
 
 
@@ -111,13 +123,19 @@ def test_expressions_stay_within_groups(interface):
 
 def test_literal_features_and_weights(interface):
     frame, options = sample(), {"by": "g", "intercept": False, "weights": pl.lit(2)}
-    found = run(interface, frame, "ols", "y", [pl.lit(1).alias("intercept"), "a"], "coefficients", **options)
+    found = run(
+        interface, frame, "ols", "y", [pl.lit(1).alias("intercept"), "a"], "coefficients", **options
+    )
     assert_same(found, frame.regr.ols("y", "a", by="g").coefficients())
 
 
 def test_bare_aggregates_are_refused_on_new_data():
     frame, a = sample(), pl.col("a")
-    for feature in (a - a.mean(), (a / pl.len()).exp(), cs.by_name("a", "b") / pl.col("a", "b").max()):
+    for feature in (
+        a - a.mean(),
+        (a / pl.len()).exp(),
+        cs.by_name("a", "b") / pl.col("a", "b").max(),
+    ):
         fit = frame.regr.ols("y", feature)
         assert fit.predict().height == frame.height
         with pytest.raises(ValueError, match=r"regr\.scale"):
@@ -128,7 +146,12 @@ def test_bare_aggregates_are_refused_on_new_data():
 
 @pytest.mark.parametrize(
     ("value", "way_out"),
-    [("1,5", "decimal_comma"), ("NA", "null_values='NA'"), ("1,234.5", "thousands"), ("1.234,5", "thousands")],
+    [
+        ("1,5", "decimal_comma"),
+        ("NA", "null_values='NA'"),
+        ("1,234.5", "thousands"),
+        ("1.234,5", "thousands"),
+    ],
 )
 def test_numbers_read_as_text(value, way_out):
     frame = pl.read_csv(io.StringIO(f"x;y\n1;2\n{value};3\n"), separator=";")

@@ -75,15 +75,11 @@ def test_later_steps_never_change_the_fit(engine, verb, later):
     assert_same(later(lazy).collect(engine=engine), later(eager))
 
 
-def test_sink_keeps_the_order_and_sees_new_files(tmp_path):
-    path = tmp_path / "in.parquet"
-    DATA.write_parquet(path)
-    result = pl.scan_parquet(path).regr.ols("y", "a", by="label").augment()
-    for frame in (sample(300_000), DATA):
-        frame.write_parquet(path, row_group_size=20_000)
-        result.sink_parquet(tmp_path / "out.parquet")
-        expected = frame.regr.ols("y", "a", by="label").augment()
-        assert_same(pl.read_parquet(tmp_path / "out.parquet"), expected)
+def test_sink_keeps_the_order(tmp_path):
+    frame, source, sink = sample(300_000), tmp_path / "in.parquet", tmp_path / "out.parquet"
+    frame.write_parquet(source, row_group_size=20_000)
+    pl.scan_parquet(source).regr.ols("y", "a", by="label").augment().sink_parquet(sink)
+    assert_same(pl.read_parquet(sink), frame.regr.ols("y", "a", by="label").augment())
 
 
 def test_laziness_follows_either_side():

@@ -28,7 +28,11 @@ def terms(frame, basis):
         (regr.fourier("t", 7, 2), "t_fourier", ["t_sin1", "t_cos1", "t_sin2", "t_cos2"]),
         (pl.col("t").regr.fourier(7, name="week"), "week_fourier", ["week_sin1", "week_cos1"]),
         (pl.col("a").regr.spline(3), "a_spline", ["a_spline1", "a_spline2", "a_spline3"]),
-        (regr.wavelet("a", levels=2), "a_wavelet", ["a_wavelet1_1", "a_wavelet2_1", "a_wavelet2_2"]),
+        (
+            regr.wavelet("a", levels=2),
+            "a_wavelet",
+            ["a_wavelet1_1", "a_wavelet2_1", "a_wavelet2_2"],
+        ),
         (regr.categorical("g", [4, 0, 1, 2, 3]), "g_categorical", [f"g[{i}]" for i in range(4)]),
         (pl.col("b").regr.scale(), "b_scale", ["b"]),
         (regr.interact("a", regr.poly("b", 2)), "a_b_interact", ["a*b", "a*b^2"]),
@@ -88,7 +92,9 @@ def test_b_splines_are_scipys(degree):
     x = np.r_[np.linspace(0, 1, 41)]
     padded = np.pad(KNOTS, degree, mode="edge")
     wanted = BSpline.design_matrix(x, padded, degree).toarray()[:, 1:]
-    assert_allclose(terms({"x": x}, regr.spline("x", knots=KNOTS, degree=degree)), wanted, atol=1e-14)
+    assert_allclose(
+        terms({"x": x}, regr.spline("x", knots=KNOTS, degree=degree)), wanted, atol=1e-14
+    )
 
 
 @pytest.mark.parametrize("knots", [KNOTS, [0.0, 0.4, 1.0], [0.0, 1.0]])
@@ -171,7 +177,9 @@ def test_each_group_has_the_levels_it_saw(model, options, interface):
     frame, features = sample().filter(~lacks), ["a", regr.categorical("label")]
     grouped = run(interface, frame, model, "y", features, "predict", by="g", **options)
     for (key,), part in frame.group_by("g"):
-        assert_same(grouped.filter(g=key), run("eager", part, model, "y", features, "predict", **options))
+        assert_same(
+            grouped.filter(g=key), run("eager", part, model, "y", features, "predict", **options)
+        )
 
 
 def test_lazy_columns_need_known_levels():

@@ -26,7 +26,9 @@ def test_given_step_is_the_plain_update(intercept):
     x = np.c_[np.ones(len(x)), x] if intercept else x
     beta, steps = np.full(x.shape[1], 0.5), []
     options = {"weights": "w", "intercept": intercept, "initial": beta}
-    fit = frame.regr.gradient_descent("y", FEATURES, step_size=0.02, tol=None, max_iter=7, **options)
+    fit = frame.regr.gradient_descent(
+        "y", FEATURES, step_size=0.02, tol=None, max_iter=7, **options
+    )
     for step in range(8):
         gradient = x.T @ (w * (x @ beta - y)) / w.sum()
         steps.append([step, w @ (x @ beta - y) ** 2 / w.sum(), np.linalg.norm(gradient), *beta])

@@ -34,14 +34,20 @@ def test_filter_and_when(query):
 
 
 def test_rows_within_agg(query):
-    found = query(lambda f: f.group_by("g").agg(MODEL.residuals(), top=MODEL.predict().max()).sort("g"))
+    found = query(
+        lambda f: f.group_by("g").agg(MODEL.residuals(), top=MODEL.predict().max()).sort("g")
+    )
     expected = EXPECTED.augment().group_by("g").agg("residual", top=pl.col("prediction").max())
     assert_same(found, expected.sort("g"))
 
 
 def test_coefficients_broadcast(query):
-    found = query(lambda frame: frame.select("g", MODEL.coefficients().over("g")).unnest("coefficients"))
-    assert_same(found, DATA.select("g").join(EXPECTED.coefficients(), on="g", maintain_order="left"))
+    found = query(
+        lambda frame: frame.select("g", MODEL.coefficients().over("g")).unnest("coefficients")
+    )
+    assert_same(
+        found, DATA.select("g").join(EXPECTED.coefficients(), on="g", maintain_order="left")
+    )
     slope = MODEL.coefficients().struct.field("a").alias("slope")
     found = query(lambda frame: frame.with_columns(slope), pl.concat([DATA] * 3))
     assert found["slope"].unique().item() == pytest.approx(DATA.select(slope).item())
@@ -54,7 +60,9 @@ def test_dynamic_and_rolling_groups(query):
     expected = ordered.regr.ols("y", ["a", pl.col("b") * 2], by=pl.col("t") // 50 * 50)
     assert_same(found.unnest("coefficients"), expected.coefficients())
     windows = {"period": "30i", "closed": "left"}  # the first window is empty
-    found = query(lambda f: f.rolling("t", **windows).agg(MODEL.coefficients(), MODEL.predict()), ordered)
+    found = query(
+        lambda f: f.rolling("t", **windows).agg(MODEL.coefficients(), MODEL.predict()), ordered
+    )
     assert found["coefficients"][0] == {"intercept": None, "a": None, "b": None}
     assert found["prediction"].list.len().to_list() == [min(i, 30) for i in range(400)]
     assert_same(found[200].select("coefficients"), ordered[170:200].select(MODEL.coefficients()))

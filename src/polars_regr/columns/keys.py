@@ -30,7 +30,9 @@ def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
         labels = pl.Series(series.name, present + low)
         if series.has_nulls():
             labels = labels.scatter(0, None)
-        keys = labels.cast(series.to_physical().dtype).cast(series.dtype).to_frame()
+        if isinstance(series.dtype, pl.Enum):
+            labels = series.dtype.categories.gather(labels)
+        keys = key_table([labels.cast(series.dtype)])
         return keys, Partition.from_codes(codes, len(present), sizes[present])
 
     grouped = table.lazy().with_row_index("rows").group_by(table.columns).agg("rows")

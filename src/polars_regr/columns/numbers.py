@@ -138,6 +138,11 @@ def to_series(name: str, column: Array | pl.Series, dtype: pl.DataType) -> pl.Se
     return series if type(series.dtype) is type(dtype) else series.cast(dtype)
 
 
+def to_frame(columns: Sequence[pl.Series], height: int | None = None) -> pl.DataFrame:
+    """The columns under their own names; given as a list, one named "" would be renamed."""
+    return pl.DataFrame({series.name: series for series in columns}, height=height)
+
+
 def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:
     """Consecutive runs of `flat` as lists of the given sizes."""
     if len(sizes) == 1:

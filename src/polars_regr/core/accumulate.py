@@ -166,7 +166,8 @@ def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Fac
     blocks = slabs.blocks(rows_per_block(width + 1), rows.partition.order)
     if not blocks:
         shift, offset = np.zeros((2, len(groups), width))
-        return _factor(0, np.zeros(len(groups)), 0.0, shift, offset, shift[:, None].copy())
+        r = np.zeros((len(groups), 1 if len(groups) else width, width))
+        return _factor(0, np.zeros(len(groups)), 0.0, shift, offset, r)
     parts = stacks.concat(threads.run(reflect, blocks))
     parts = stacks.take(parts, np.argsort(np.concatenate(blocks)))
     return stacks.merge_runs(parts, np.searchsorted(groups, slabs.groups), len(groups))

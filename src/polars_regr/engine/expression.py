@@ -94,4 +94,4 @@ class Operands:
     def _frame(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         if not self.plain:
             columns = columns[0].struct.unnest().get_columns()
-        return pl.DataFrame([s.alias(name) for s, name in zip(columns, self.names, strict=True)])
+        return pl.DataFrame(dict(zip(self.names, columns, strict=True)))

@@ -12,6 +12,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from polars_regr.columns.inputs import Schema
+from polars_regr.columns.numbers import to_frame
 
 T = TypeVar("T")
 
@@ -97,7 +98,7 @@ class _Scan:
                 if columns is None:
                     yield frame
                 else:
-                    yield pl.DataFrame(list(map(frame.get_column, columns)), height=frame.height)
+                    yield to_frame(list(map(frame.get_column, columns)), frame.height)
 
 
 def _upstream(frame: pl.LazyFrame) -> set[Deferred[Any]]:

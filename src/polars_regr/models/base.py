@@ -13,7 +13,9 @@ from polars_regr.core.status import Status
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training
 
-ROW_VERBS = frozenset({"metrics", "predict", "residuals", "augment", "score"})
+ROW_VERBS = frozenset(
+    {"metrics", "predict", "residuals", "augment", "score", "error_decomposition"}
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

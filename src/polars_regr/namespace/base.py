@@ -1,13 +1,20 @@
 """The step that every model's method ends with."""
 
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+import polars as pl
 
 from polars_regr.arguments import Columns, as_column, as_columns, flag, whole
 from polars_regr.columns.inputs import Column
 from polars_regr.engine.layout import Request
 from polars_regr.models.base import Model
+from polars_regr.results.expr_fit import ExprFit
 
 Result = TypeVar("Result", covariant=True)
+T = TypeVar("T")
+P = ParamSpec("P")
 
 
 class Door(Generic[Result]):
@@ -26,6 +33,34 @@ class Door(Generic[Result]):
         intercept: bool,
     ) -> Result:
         return self._open(model, request_for(model, target, features, by, weights, intercept))
+
+
+class ExprDoor(Door[ExprFit]):
+    """Base of the expression namespace, whose methods have their first argument filled in."""
+
+    def __init__(self, expression: pl.Expr) -> None:
+        self._expression = expression
+
+    def _open(self, model: Model, request: Request) -> ExprFit:
+        refuse_by(request)
+        return ExprFit(model, request)
+
+
+def on_expression(
+    method: Callable[Concatenate[Any, Any, P], T],
+) -> Callable[Concatenate[ExprDoor, P], T]:
+    """A frame's model method, with the expression as its target."""
+
+    @wraps(method)
+    def filled(self: ExprDoor, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return method(self, self._expression, *args, **kwargs)
+
+    return filled
+
+
+def refuse_by(request: Request) -> None:
+    if request.by:
+        raise TypeError("`by` is for frames; group an expression with `.over` or `group_by`")
 
 
 def request_for(

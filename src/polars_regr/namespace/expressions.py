@@ -1,52 +1,34 @@
-"""`.regr` on expressions: the frames' methods and the bases, with the first argument filled in."""
+"""`.regr` on expressions."""
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import polars as pl
 
-from polars_regr.engine.layout import Request
-from polars_regr.models.base import Model
 from polars_regr.namespace import bases
-from polars_regr.namespace.linear import LinearModels
-from polars_regr.results.expr_fit import ExprFit
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-class _ExprDoor(LinearModels[ExprFit]):
-    def _open(self, model: Model, request: Request) -> ExprFit:
-        if request.by:
-            raise TypeError("`by` is for frames; group an expression with `.over` or `group_by`")
-        return ExprFit(model, request)
+from polars_regr.namespace.base import ExprDoor, P
+from polars_regr.namespace.costs import CostExprModels
+from polars_regr.namespace.linear import LinearExprModels
+from polars_regr.namespace.local import LocalExprModels
+from polars_regr.namespace.penalised import PenalisedExprModels
+from polars_regr.namespace.windows import WindowExprModels
 
 
 def _method(
-    function: Callable[Concatenate[Any, P], T],
-) -> Callable[Concatenate["ExprNamespace", P], T]:
-    @wraps(function)
-    def method(self: "ExprNamespace", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return function(self._expression, *args, **kwargs)
+    basis: Callable[Concatenate[Any, P], pl.Expr],
+) -> Callable[Concatenate[ExprDoor, P], pl.Expr]:
+    @wraps(basis)
+    def method(self: ExprDoor, /, *args: P.args, **kwargs: P.kwargs) -> pl.Expr:
+        return basis(self._expression, *args, **kwargs)
 
     return method
 
 
-_door = _ExprDoor()
-
-
-class ExprNamespace:
+class ExprNamespace(
+    LinearExprModels, PenalisedExprModels, CostExprModels, LocalExprModels, WindowExprModels
+):
     """Models with this expression as their target, and bases of this expression."""
-
-    def __init__(self, expression: pl.Expr) -> None:
-        self._expression = expression
-
-    ols = _method(_door.ols)
-    ridge = _method(_door.ridge)
-    lasso = _method(_door.lasso)
-    elastic_net = _method(_door.elastic_net)
-    gradient_descent = _method(_door.gradient_descent)
 
     poly = _method(bases.poly)
     fourier = _method(bases.fourier)

@@ -7,7 +7,8 @@ from polars_regr.columns.numbers import TextColumnError
 from polars_regr.engine.layout import Layout, Request
 from polars_regr.engine.source import MemorySource
 from polars_regr.models.base import Model
-from polars_regr.namespace.linear import LinearModels
+from polars_regr.namespace.models import Models
+from polars_regr.namespace.windows import WindowModels
 from polars_regr.results.fit import Fit, LazyFit, fit_and_report
 from polars_regr.results.fitted import Plan
 from polars_regr.results.frame_verbs import Data, with_example
@@ -20,7 +21,7 @@ def layout_in(frame: Data, request: Request) -> Layout:
         raise with_example(error, frame) from None
 
 
-class DataFrameNamespace(LinearModels[Fit]):
+class DataFrameNamespace(Models[Fit], WindowModels[Fit]):
     """Models of a DataFrame. Each is fitted at once."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
@@ -32,7 +33,7 @@ class DataFrameNamespace(LinearModels[Fit]):
         return Fit(fit_and_report(plan, MemorySource.of(frame, plan.layout)), frame)
 
 
-class LazyFrameNamespace(LinearModels[LazyFit]):
+class LazyFrameNamespace(Models[LazyFit], WindowModels[LazyFit]):
     """Models of a LazyFrame. Nothing is read until a result is collected."""
 
     def __init__(self, frame: pl.LazyFrame) -> None:

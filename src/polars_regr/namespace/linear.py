@@ -1,4 +1,4 @@
-"""The least-squares models' signatures."""
+"""The signatures of the least-squares models without a penalty."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,9 +6,9 @@ from polars_regr.arguments import Columns, flag, number, positive_number, whole
 from polars_regr.columns.inputs import Column
 from polars_regr.core.solvers.gradient_descent import Schedule
 from polars_regr.models.gradient_descent import GradientDescent
-from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL, Ols
-from polars_regr.models.penalised import ElasticNet, Lasso, Ridge
-from polars_regr.namespace.base import Door, Result, least_rows
+from polars_regr.models.ols import DEFAULT_MAX_ITER, Ols
+from polars_regr.namespace.base import Door, ExprDoor, Result, least_rows, on_expression
+from polars_regr.results.expr_fit import ExprFit
 
 
 class LinearModels(Door[Result]):
@@ -35,95 +35,6 @@ class LinearModels(Door[Result]):
             positive: Keep every coefficient but the intercept at or above zero.
         """
         model = Ols(min_samples=least_rows(min_samples), positive=flag("positive", positive))
-        return self._fit(model, target, features, by, weights, intercept)
-
-    def ridge(
-        self,
-        target: Columns,
-        features: Columns,
-        *,
-        alpha: float,
-        by: Columns | None = None,
-        weights: Column | None = None,
-        intercept: bool = True,
-        min_samples: int | None = None,
-        standardize: bool = False,
-        positive: bool = False,
-    ) -> Result:
-        """Ridge regression: minimise `Σ w·r² + alpha·‖β‖²`. Other arguments are as in `ols`.
-
-        Args:
-            alpha: The strength of the penalty, which spares the intercept.
-            standardize: Penalise each coefficient times its term's standard deviation.
-        """
-        model = Ridge(
-            alpha=number("alpha", alpha, 0),
-            min_samples=least_rows(min_samples),
-            standardize=flag("standardize", standardize),
-            positive=flag("positive", positive),
-        )
-        return self._fit(model, target, features, by, weights, intercept)
-
-    def lasso(
-        self,
-        target: Columns,
-        features: Columns,
-        *,
-        alpha: float,
-        by: Columns | None = None,
-        weights: Column | None = None,
-        intercept: bool = True,
-        min_samples: int | None = None,
-        standardize: bool = False,
-        positive: bool = False,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-    ) -> Result:
-        """The lasso: minimise `Σ w·r² / (2 Σw) + alpha·‖β‖₁`. Other arguments are as in `ridge`.
-
-        Args:
-            tol: How far a scaled gradient may break the optimality conditions.
-            max_iter: The most changes to the set of non-zero terms.
-        """
-        model = Lasso(
-            alpha=number("alpha", alpha, 0),
-            min_samples=least_rows(min_samples),
-            standardize=flag("standardize", standardize),
-            positive=flag("positive", positive),
-            tol=number("tol", tol, 0),
-            max_iter=whole("max_iter", max_iter),
-        )
-        return self._fit(model, target, features, by, weights, intercept)
-
-    def elastic_net(
-        self,
-        target: Columns,
-        features: Columns,
-        *,
-        alpha: float,
-        l1_ratio: float = 0.5,
-        by: Columns | None = None,
-        weights: Column | None = None,
-        intercept: bool = True,
-        min_samples: int | None = None,
-        standardize: bool = False,
-        positive: bool = False,
-        tol: float = DEFAULT_TOL,
-        max_iter: int = DEFAULT_MAX_ITER,
-    ) -> Result:
-        """Minimise `Σ w·r² / (2 Σw) + alpha·(l1_ratio·‖β‖₁ + (1 − l1_ratio)·‖β‖² / 2)`.
-
-        Other arguments are as in `lasso`.
-        """
-        model = ElasticNet(
-            alpha=number("alpha", alpha, 0),
-            l1_ratio=number("l1_ratio", l1_ratio, 0, 1),
-            min_samples=least_rows(min_samples),
-            standardize=flag("standardize", standardize),
-            positive=flag("positive", positive),
-            tol=number("tol", tol, 0),
-            max_iter=whole("max_iter", max_iter),
-        )
         return self._fit(model, target, features, by, weights, intercept)
 
     def gradient_descent(
@@ -165,6 +76,11 @@ class LinearModels(Door[Result]):
             schedule=schedule, initial=_initial(initial), min_samples=least_rows(min_samples)
         )
         return self._fit(model, target, features, by, weights, intercept)
+
+
+class LinearExprModels(ExprDoor):
+    ols = on_expression(LinearModels[ExprFit].ols)
+    gradient_descent = on_expression(LinearModels[ExprFit].gradient_descent)
 
 
 def _initial(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Catalog
-from polars_regr.columns.numbers import to_series
+from polars_regr.columns.numbers import to_frame, to_series
 from polars_regr.core import threads
 from polars_regr.core.rows import rows_per_block
 from polars_regr.engine.batch import Batch
@@ -56,4 +56,4 @@ def _terms(layout: Layout, batch: Batch) -> pl.Series:
     fields = [
         to_series(name, term, pl.Float64()) for name, term in zip(design.terms, out, strict=True)
     ]
-    return pl.DataFrame(fields, height=batch.frame.height).to_struct()
+    return to_frame(fields, batch.frame.height).to_struct()

@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_regr.arguments import text
 from polars_regr.columns.inputs import Catalog
-from polars_regr.columns.numbers import to_lists
+from polars_regr.columns.numbers import to_frame, to_lists
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.expression import Operands, when_typed
 from polars_regr.engine.layout import Request
@@ -102,7 +102,7 @@ def _row_expression(verb: RowVerb, run: _Run, operands: Operands) -> pl.Expr:
 
     def compute(batch: Batch) -> pl.Series:
         columns = verb.evaluate(run.fit(batch), batch, Misses())
-        return columns[0] if len(names) == 1 else pl.DataFrame(columns).to_struct()
+        return columns[0] if len(names) == 1 else to_frame(columns).to_struct()
 
     return operands.per_row_of_group(
         compute, pl.Float64() if len(names) == 1 else pl.Struct(floats(*names))

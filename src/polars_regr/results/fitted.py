@@ -1,11 +1,12 @@
 """A model with its columns, before and after fitting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from polars_regr.core import stacks
 from polars_regr.core.solution import Solution
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import Source
@@ -38,6 +39,13 @@ class TargetFit:
     model: Model
     training: Training
     solution: Solution
+
+    def of_groups(self, index: slice) -> "TargetFit":
+        """The fit of some of the groups, without their rows."""
+        lens, summary = self.training.lens, stacks.take(self.training.summary, index)
+        lens = replace(lens, keys=lens.keys[index], learned=stacks.take(lens.learned, index))
+        training = replace(self.training, lens=lens, summary=summary, source=None)
+        return TargetFit(self.model, training, stacks.take(self.solution, index))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_regr.arguments import Columns, as_columns, text
 from polars_regr.columns.inputs import Catalog, Input, Reader, describe_in, exact
-from polars_regr.columns.numbers import TextColumnError
+from polars_regr.columns.numbers import TextColumnError, to_frame
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout, resolve_keys
 from polars_regr.engine.source import MemorySource, ScanSource, needed_columns
@@ -103,7 +103,7 @@ class FrameVerbs(GroupVerbs[Output]):
 
             def extend(batch: Batch) -> pl.DataFrame:
                 own = [batch.frame.get_column(name) for name in kept]
-                return pl.DataFrame([*own, *verb.evaluate(fitted, batch, misses)])
+                return to_frame([*own, *verb.evaluate(fitted, batch, misses)])
 
             source = ScanSource(rows, layout.by)
             yield from source.stream(extend, max(len(read), 1), fitted.keys.height)

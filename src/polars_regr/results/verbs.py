@@ -2,7 +2,10 @@
 
 from typing import Generic, TypeVar
 
+from polars_regr.results.decomposition import ErrorDecomposition
 from polars_regr.results.group_verbs import Coefficients, GroupVerb, History, Metrics
+from polars_regr.results.path import Path
+from polars_regr.results.tree_verbs import Importances, Rules
 
 Output = TypeVar("Output")
 
@@ -24,3 +27,19 @@ class GroupVerbs(Generic[Output]):
     def history(self) -> Output:
         """Gradient descent's loss (mean squared error), gradient and coefficients at each step."""
         return self._per_group(History())
+
+    def path(self) -> Output:
+        """A row per group and `alpha`: the cross-validated error, and the coefficients."""
+        return self._per_group(Path())
+
+    def error_decomposition(self) -> Output:
+        """A row per group: how much of the mean squared error a better model could remove."""
+        return self._per_group(ErrorDecomposition())
+
+    def rules(self) -> Output:
+        """A row per leaf of a tree: its condition in words, and its prediction."""
+        return self._per_group(Rules())
+
+    def importances(self) -> Output:
+        """Each term's share of the squared error that a tree's splits remove."""
+        return self._per_group(Importances())

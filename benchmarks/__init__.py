@@ -1,0 +1,1 @@
+"""Speed beside other libraries. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""Each module has a `run(report)` that measures one family of workloads."""

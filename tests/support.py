@@ -41,7 +41,8 @@ def run(interface, frame, model, target, features, verb, verb_options=None, *, b
         fit = getattr(source.regr, model)(target, features, by=by, **options)
         result = getattr(fit, verb)(**verb_options)
         if interface == "lazy":
-            assert result.collect_schema() == (result := result.collect()).schema
+            schema, result = result.collect_schema(), result.collect()
+            assert result.schema == schema
         return result
 
     target = pl.col(target) if isinstance(target, str | list) else target

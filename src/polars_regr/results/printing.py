@@ -67,7 +67,7 @@ def _of_one_group(fit: TargetFit) -> Section:
 def _of_groups(fit: TargetFit) -> Section:
     lens = fit.training.lens
     first = fit.of_groups(slice(_MOST_GROUPS))
-    keys = [series.to_list() for series in lens.keys.head(_MOST_GROUPS)]
+    keys: list[Sequence[object]] = [series.to_list() for series in lens.keys.head(_MOST_GROUPS)]
     columns = list(zip([key.name for key in lens.layout.by], keys, strict=True))
     if isinstance(first.solution, LinearSolution):
         names = lens.layout.design.coefficient_names

@@ -1,11 +1,182 @@
 """A tree's leaves and feature importances."""
 
-from polars_regr.results.group_verbs import GroupVerb
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.numbers import UNITS_PER_DAY
+from polars_regr.core.arrays import Array, ratio
+from polars_regr.core.ragged import starts_of
+from polars_regr.core.solvers.tree import Nodes
+from polars_regr.features.basis import Number
+from polars_regr.features.categorical import Categorical
+from polars_regr.features.design import Design
+from polars_regr.models.base import floats
+from polars_regr.models.tree import TreeSolution
+from polars_regr.results.fitted import Plan, TargetFit
+from polars_regr.results.group_verbs import GroupVerb, Table
+
+_DIGITS = 6
+_SQL_TYPES = {"Date": "date", "Datetime": "timestamp", "Time": "time", "Duration": "interval"}
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A column that the tree may split on, as the user knows it."""
+
+    name: str
+    dtype: pl.DataType | None = None
+    level: str | None = None
+
+
+def _candidates(design: Design) -> list[_Candidate]:
+    found = []
+    for part, _, _ in design.spans:
+        if isinstance(part, Categorical):
+            assert part.levels is not None
+            found += [_Candidate(part.source.name, level=_literal(v)) for v in part.levels]
+        else:
+            dtype = part.source.dtype if isinstance(part, Number) else None
+            found += [_Candidate(term, dtype) for term in part.terms]
+    return found
 
 
 class Rules(GroupVerb):
     name = "rules"
+    several_rows = True
+
+    def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
+        described = {"leaf": pl.Int64(), "rule": pl.String(), "n_obs": pl.Int64()}
+        return [*described.items(), *floats("prediction", "rmse").items()]
+
+    def compute(self, fit: TargetFit) -> Table:
+        assert isinstance(fit.solution, TreeSolution)
+        nodes, sizes = fit.solution.nodes, fit.solution.metrics["n_leaves"]
+        parent, place = _family(nodes)
+        leaves = np.flatnonzero(nodes.is_leaf)
+        leaves[starts_of(sizes)[nodes.group[leaves]] + place[leaves]] = leaves.copy()
+        candidates = _candidates(fit.training.lens.layout.design)
+        rules = _rules(nodes, parent, leaves, candidates)
+        rmse = np.sqrt(nodes.squares[leaves] / nodes.weight[leaves])
+        return Table([place[leaves], rules, nodes.size[leaves], nodes.value[leaves], rmse], sizes)
 
 
 class Importances(GroupVerb):
     name = "importances"
+    several_rows = True
+
+    def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
+        return [("term", pl.String()), ("importance", pl.Float64())]
+
+    def compute(self, fit: TargetFit) -> Table:
+        assert isinstance(fit.solution, TreeSolution)
+        nodes, root, design = fit.solution.nodes, fit.solution.root, fit.training.lens.layout.design
+        names = [
+            name
+            for part, _, _ in design.spans
+            for name in ([part.source.name] if isinstance(part, Categorical) else part.terms)
+        ]
+        position = {name: j for j, name in enumerate(names)}
+        term = np.array([position[candidate.name] for candidate in _candidates(design)], np.int64)
+        splits = np.flatnonzero(~nodes.is_leaf)
+        left, right = nodes.left[splits], nodes.right[splits]
+        gains = (nodes.value[left] - nodes.value[right]) ** 2 * nodes.weight[left]
+        gains *= nodes.weight[right] / nodes.weight[splits]
+        cells = nodes.group[splits] * len(names) + term[nodes.feature[splits]]
+        totals = np.bincount(cells, gains, len(root) * len(names)).reshape(len(root), len(names))
+        shares = np.where(root[:, None] < 0, np.nan, ratio(totals, totals.sum(axis=1)[:, None]))
+        terms = pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), len(root)))
+        return Table([terms, shares.ravel()], np.full(len(root), len(names)))
+
+
+def _family(nodes: Nodes) -> tuple[Array, Array]:
+    """Each node's parent (-1 for a root), and how many leaves of its tree lie to its left."""
+    splits = np.flatnonzero(~nodes.is_leaf)
+    splits = splits[np.argsort(nodes.depth[splits], kind="stable")]
+    levels = np.split(splits, np.bincount(nodes.depth[splits]).cumsum())
+    parent, width, place = (np.full(len(nodes.group), start) for start in (-1, 1, 0))
+    parent[nodes.left[splits]] = parent[nodes.right[splits]] = splits
+    for level in reversed(levels):
+        width[level] = width[nodes.left[level]] + width[nodes.right[level]]
+    for level in levels:
+        place[nodes.left[level]] = place[level]
+        place[nodes.right[level]] = place[level] + width[nodes.left[level]]
+    return parent, place
+
+
+def _rules(nodes: Nodes, parent: Array, leaves: Array, candidates: list[_Candidate]) -> pl.Series:
+    """Each leaf's conditions, feature by feature, without those that a later one implies."""
+    rules = pl.repeat("true", len(leaves), eager=True)
+    owner, node, owners, steps = np.arange(len(leaves)), leaves, [], []
+    while (below := parent[node] >= 0).any():
+        owner, node = owner[below], node[below]
+        owners.append(owner)
+        steps.append(node)
+        node = parent[node]
+    if not steps:
+        return rules
+    owner, node = np.concatenate(owners), np.concatenate(steps)
+    feature, is_left = nodes.feature[parent[node]], nodes.left[parent[node]] == node
+    # The steps run from the leaf upwards, so the first of each kind is the tightest.
+    first = np.unique((owner * len(candidates) + feature) * 2 + is_left, return_index=True)[1]
+    names = [candidate.name for candidate in candidates]
+    is_level = np.array([candidate.level is not None for candidate in candidates])
+    if is_level.any():  # being one level implies not being the others
+        column = np.unique(names, return_inverse=True)[1]
+        pair, level = (owner * len(names) + column[feature])[first], is_level[feature[first]]
+        first = first[~(is_left[first] & np.isin(pair, pair[level & ~is_left[first]]))]
+
+    splits = np.flatnonzero(~nodes.is_leaf)
+    conditions = _conditions(nodes, splits, candidates)
+    which = np.searchsorted(splits, parent[node[first]]) + is_left[first] * len(splits)
+    parts = pl.DataFrame({"leaf": owner[first], "text": conditions.gather(which)})
+    joined = parts.set_sorted("leaf").group_by("leaf").agg(pl.col("text").str.join(" and "))
+    return rules.scatter(joined["leaf"], joined["text"])
+
+
+def _conditions(nodes: Nodes, splits: Array, candidates: list[_Candidate]) -> pl.Series:
+    """The condition for going right at each split, then those for going left."""
+    feature, threshold = nodes.feature[splits], nodes.threshold[splits]
+    bounds = _rounded(threshold, nodes.decimals[splits]).cast(pl.String).str.strip_suffix(".0")
+    words = []
+    for j, candidate in enumerate(candidates):
+        name, dtype = candidate.name, candidate.dtype
+        if candidate.level is not None:
+            words.append((f"{name} = {candidate.level}", f"{name} != {candidate.level}", False))
+        elif dtype == pl.Boolean:
+            words.append((name, f"not {name}", False))
+        else:
+            words.append((f"{name} > ", f"{name} <= ", True))
+            if dtype is not None and dtype.is_temporal():
+                here = np.flatnonzero(feature == j)
+                bounds = bounds.scatter(here, _moments(threshold[here], dtype))
+    table = pl.DataFrame(words, ["right", "left", "bounded"], orient="row")[feature]
+    bounds = bounds.zip_with(table["bounded"], pl.Series([""]))
+    return pl.concat([table["right"] + bounds, table["left"] + bounds])
+
+
+def _rounded(thresholds: Array, decimals: Array) -> pl.Series:
+    """Six digits, or as many as it takes to part the fitted rows as the threshold does."""
+    magnitude = np.floor(np.log10(np.abs(thresholds) + 1e-300))
+    places = np.maximum(decimals, _DIGITS - 1 - magnitude)
+    power = 10.0 ** np.abs(places)
+    short = np.where(
+        places < 0, np.rint(thresholds / power) * power, np.rint(thresholds * power) / power
+    )
+    return pl.Series(np.where((places + magnitude < 15) & (power <= 1e22), short, thresholds))
+
+
+def _moments(days: Array, dtype: pl.DataType) -> pl.Series:
+    """Thresholds in days as SQL literals of a temporal type."""
+    per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
+    ticks = pl.Series(np.floor(days * per_day)).cast(pl.Int64)
+    text = ticks.cast(dtype).dt.to_string("polars" if dtype == pl.Duration else "iso")
+    kind = _SQL_TYPES[dtype.base_type().__name__]
+    return f"{kind} '" + text.str.replace(r"\.0+\b", "") + "'"
+
+
+def _literal(level: object) -> str:
+    if isinstance(level, bool | int | float):
+        return str(level).lower()
+    return "'" + str(level).replace("'", "''") + "'"

@@ -1,0 +1,255 @@
+"""CART regression trees with exact splits, grown a level at a time for many groups at once.
+
+Each feature is sorted once, and its rows then stay sorted within every node. A split maximises
+`S² / (W_left · W_right)`, where `S` sums the weighted, centred target on the left. The sums are
+taken in integers that add to zero in each node, so one running sum serves all the nodes, and
+no node's rounding reaches another.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from polars_regr.core import threads
+from polars_regr.core.arrays import EPS, Array
+from polars_regr.core.ragged import bundles, sort_within, starts_of
+
+_ROWS_PER_BUNDLE = 1 << 15
+_CELLS_PER_SWEEP = 1 << 16
+_UNIT = 2.0**61
+# Splits this close to the best are tied: the first feature wins, then the lowest threshold.
+_RELATIVE_TIE, _ABSOLUTE_TIE = 1e-11, 1e-22 * _UNIT**2
+_LEFT, _RIGHT, _DONE = range(3)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The nodes of many trees. A parent comes before its children.
+
+    A row goes to `right` if its `feature` is above `threshold`; a leaf is its own child.
+    Thresholds rounded to `decimals` places still part the fitted rows in the same way.
+    """
+
+    group: Array
+    depth: Array
+    size: Array
+    weight: Array
+    value: Array
+    squares: Array  # Σ w·(y − value)²
+    feature: Array
+    threshold: Array
+    decimals: Array
+    left: Array
+    right: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Nodes"]) -> "Nodes":
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    @property
+    def is_leaf(self) -> Array:
+        return self.left == self.right  # type: ignore[no-any-return]
+
+    def descend(self, x: Array, node: Array) -> Array:
+        """The leaf that each row of `x` `(p, n)` reaches from its `node`."""
+        leaves, rows = np.empty_like(node), np.arange(len(node))
+        while len(rows) and len(x):
+            for _ in range(3):
+                values = x.take(self.feature.take(node) * x.shape[1] + rows)
+                left = self.left.take(node)
+                node = left + (values > self.threshold.take(node)) * (self.right.take(node) - left)
+            leaves[rows] = node
+            moving = np.flatnonzero(self.left.take(node) != node)
+            rows, node = rows.take(moving), node.take(moving)
+        leaves[rows] = node
+        return leaves
+
+
+def grow(
+    x: Array, y: Array, weights: Array | None, sizes: Array, max_depth: int | None, min_leaf: int
+) -> Nodes:
+    """A tree for each run of rows. `x` is `(p, n)`, and no run is empty."""
+    starts = starts_of(sizes)
+
+    def grow_bundle(groups: slice) -> Nodes:
+        first = int(starts[groups.start]) if len(sizes) else 0
+        rows = slice(first, first + int(sizes[groups].sum()))
+        own_weights = None if weights is None else weights[rows]
+        grower = _Grower(np.ascontiguousarray(x[:, rows]), y[rows], own_weights, min_leaf)
+        nodes = grower.grow(sizes[groups], max_depth)
+        return replace(nodes, group=nodes.group + groups.start)
+
+    parts = threads.run(grow_bundle, bundles(sizes, _ROWS_PER_BUNDLE) or [slice(0, 0)])
+    offsets = starts_of(np.array([len(part.group) for part in parts]))
+    return Nodes.join(
+        [
+            replace(p, left=p.left + k, right=p.right + k)
+            for p, k in zip(parts, offsets, strict=True)
+        ]
+    )
+
+
+class _Grower:
+    """Grows the trees of some groups. A level lists all left children, then all right ones."""
+
+    def __init__(self, x: Array, y: Array, weights: Array | None, min_leaf: int) -> None:
+        self.x, self.y, self.weights, self.min_leaf = x, y, weights, min_leaf
+        self.blocks = threads.spans(len(x), _CELLS_PER_SWEEP // max(len(y), 1))
+        self.orders: list[Array] = []  # for each block of features, the open nodes' rows, sorted
+        self.tied: list[bool] = []
+        self.pull = np.empty(len(y), np.int64)  # w·(y − node's mean), in the node's own units
+        self.mass = np.empty(0 if weights is None else len(y), np.int64)
+        self.side = np.empty(len(y), np.int8)
+
+    def grow(self, sizes: Array, max_depth: int | None) -> Nodes:
+        rows, groups = np.arange(len(self.y)), np.arange(len(sizes))
+        levels: list[Nodes] = []
+        count = 0
+        while True:
+            level, centred = self._describe(rows, sizes, groups, len(levels), count)
+            levels.append(level)
+            count += len(sizes)
+            varies = level.squares > level.weight * (EPS * level.value) ** 2
+            is_open = varies & (sizes >= 2 * self.min_leaf)
+            if len(levels) - 1 == max_depth or not (is_open.any() and len(self.x)):
+                return Nodes.join(levels)
+            if len(levels) == 1:
+                self._sort(sizes)
+            nodes = np.flatnonzero(is_open)
+            if len(nodes) < len(sizes):
+                kept = is_open.repeat(sizes)
+                self.side[rows.compress(~kept)] = _DONE
+                rows, centred, sizes = rows.compress(kept), centred.compress(kept), sizes[nodes]
+            self.orders = threads.run(self._regroup, self.orders)
+            self._quantise(rows, centred, sizes, level.weight[nodes], level.squares[nodes])
+
+            n_left = self._split(level, nodes, sizes)
+            parents, sizes, n_left = (a[n_left > 0] for a in (nodes, sizes, n_left))
+            level.left[parents] = count + np.arange(len(parents))
+            level.right[parents] = level.left[parents] + len(parents)
+            rows = self._regroup(rows[None])[0]
+            sizes, groups = np.concatenate([n_left, sizes - n_left]), np.tile(groups[parents], 2)
+
+    def _describe(
+        self, rows: Array, sizes: Array, groups: Array, depth: int, first: int
+    ) -> tuple[Nodes, Array]:
+        """A level of leaves, and the rows' weighted distances from their means."""
+        starts, centred, count = starts_of(sizes), self.y.take(rows), len(sizes)
+        weights = None if self.weights is None else self.weights.take(rows)
+        weight = sizes.astype(np.float64) if weights is None else np.add.reduceat(weights, starts)
+        value = np.zeros(count)
+        for _ in range(2):  # the second round removes the rounding of the first
+            step = np.add.reduceat(centred if weights is None else centred * weights, starts)
+            step /= weight
+            value += step
+            centred -= step.repeat(sizes)
+        weighted = centred if weights is None else centred * weights
+        level = Nodes(
+            group=groups,
+            depth=np.full(count, depth, np.int32),
+            size=sizes,
+            weight=weight,
+            value=value,
+            squares=np.add.reduceat(weighted * centred, starts),
+            feature=np.zeros(count, np.int64),
+            threshold=np.full(count, np.inf),
+            decimals=np.zeros(count, np.int16),
+            left=np.arange(first, first + count),
+            right=np.arange(first, first + count),
+        )
+        return level, weighted
+
+    def _sort(self, sizes: Array) -> None:
+        def sort(block: slice) -> tuple[Array, bool]:
+            order = sort_within(self.x[block], sizes)
+            values = self._values(block, order)
+            return order, bool((values[:, 1:] == values[:, :-1]).any())
+
+        self.orders, self.tied = map(list, zip(*threads.run(sort, self.blocks), strict=True))
+        self.side[:] = _LEFT
+
+    def _values(self, block: slice, order: Array) -> Array:
+        x = self.x[block]
+        return x.take(order if len(x) == 1 else order + np.arange(len(x))[:, None] * x.shape[1])
+
+    def _regroup(self, order: Array) -> Array:
+        """The rows that go left, then those that go right, each in the order that they had."""
+        side = self.side.take(order.ravel(), mode="wrap")
+        halves = [np.flatnonzero(side == s).reshape(len(order), -1) for s in (_LEFT, _RIGHT)]
+        return order.take(np.concatenate(halves, axis=1), mode="wrap")
+
+    def _quantise(
+        self, rows: Array, centred: Array, sizes: Array, weight: Array, squares: Array
+    ) -> None:
+        starts = starts_of(sizes)
+        centred *= (_UNIT / (np.sqrt(weight) * np.sqrt(squares))).repeat(sizes)
+        pull = centred.astype(np.int64)
+        pull[starts] -= np.add.reduceat(pull, starts)
+        self.pull[rows] = pull
+        if self.weights is not None:
+            shares = self.weights.take(rows) / weight.repeat(sizes)
+            self.mass[rows] = np.ceil(shares * _UNIT).astype(np.int64)
+
+    def _split(self, level: Nodes, nodes: Array, sizes: Array) -> Array:
+        """Record each node's best split and its rows' sides. Returns the sizes on the left."""
+        starts, positions = starts_of(sizes), np.arange(sizes.sum())
+        before = positions - (starts - 1).repeat(sizes)
+        after = sizes.repeat(sizes) - before
+        allowed = np.minimum(before, after) >= self.min_leaf
+        if self.weights is None:
+            balance = allowed / np.maximum(before * after, 1)
+            scale = sizes.astype(np.float64) ** 2
+        else:
+            totals = np.add.reduceat(self.mass.take(self.orders[0][0]), starts)
+            # Both sums may wrap around, which leaves their difference as it should be.
+            earlier, total = starts_of(totals).repeat(sizes), totals.repeat(sizes)
+            scale = np.full(len(sizes), _UNIT**2)
+
+        def sweep(order: Array, values: Array | None) -> Array:
+            """The gain of a split after each row; zero only where there can be none."""
+            sums = self.pull.take(order, mode="wrap")
+            np.cumsum(sums, axis=1, out=sums)
+            sums |= 1
+            gains = sums.astype(np.float64)
+            gains *= gains
+            if self.weights is None:
+                gains *= balance
+            else:
+                left = self.mass.take(order, mode="wrap").cumsum(axis=1) - earlier
+                gains /= np.maximum(left.astype(np.float64) * (total - left), 1)
+                gains *= allowed
+            if values is not None:
+                gains[:, :-1] *= values[:, 1:] != values[:, :-1]
+            return gains
+
+        def best_of(k: int) -> Array:
+            values = self._values(self.blocks[k], self.orders[k]) if self.tied[k] else None
+            return np.maximum.reduceat(sweep(self.orders[k], values), starts, axis=1)
+
+        bests = np.concatenate(threads.run(best_of, range(len(self.blocks))))
+        best = bests.max(axis=0)
+        enough = np.maximum(best * (1 - _RELATIVE_TIE) - _ABSOLUTE_TIE / scale, 1e-300)
+        feature = (bests >= enough).argmax(axis=0)
+
+        chosen, order = feature.repeat(sizes), np.empty_like(positions)
+        for block, own in zip(self.blocks, self.orders, strict=True):
+            here = np.flatnonzero((chosen >= block.start) & (chosen < block.stop))
+            order[here] = own.take(
+                here if len(own) == 1 else here + (chosen.take(here) - block.start) * len(order)
+            )
+        values = self.x.take(chosen * len(self.y) + order)[None] if any(self.tied) else None
+        good = np.flatnonzero(sweep(order[None], values)[0] >= enough.repeat(sizes))
+        found = np.flatnonzero(best > 0)
+        last = good[np.searchsorted(good, starts[found])]
+
+        low, high = (self.x[feature[found], order[place]] for place in (last, last + 1))
+        middle, parents = low / 2 + high / 2, nodes[found]
+        level.feature[parents] = feature[found]
+        level.threshold[parents] = np.where(middle < high, middle, low)
+        level.decimals[parents] = np.ceil(0.5 - np.log10(high - low))
+        n_left = np.zeros(len(sizes), np.int64)
+        n_left[found] = last + 1 - starts[found]
+        sides = np.where(n_left[:, None] > 0, [_LEFT, _RIGHT], _DONE).astype(np.int8)
+        self.side[order] = sides.repeat(np.stack([n_left, sizes - n_left], axis=1).ravel())
+        return n_left

@@ -10,6 +10,7 @@ from polars_regr.namespace.bases import (
     spline,
     wavelet,
 )
+from polars_regr.namespace.covariance import cluster, hac
 from polars_regr.namespace.registration import on
 from polars_regr.results.expr_fit import ExprFit
 from polars_regr.results.fit import Fit, LazyFit
@@ -21,7 +22,9 @@ __all__ = [
     "FitWarning",
     "LazyFit",
     "categorical",
+    "cluster",
     "fourier",
+    "hac",
     "interact",
     "on",
     "poly",

@@ -3,10 +3,16 @@ import polars as pl
 import polars_regr as regr
 from tests.cases.case import LINEAR, Case
 
+INFERENCE = (*LINEAR, "inference", "covariance")
 REGIONS = ["north", "south", "west"]
 
 CASES = {
     "ols": Case("ols"),
+    "inference": Case("ols", {"weights": "w"}, ("a", regr.poly("c", 2)), verbs=INFERENCE),
+    "hc3": Case("ols", {"weights": "w", "cov": "hc3"}, verbs=INFERENCE),
+    "clusters": Case("ols", {"cov": regr.cluster("label")}, verbs=INFERENCE),
+    "hac": Case("ols", {"cov": regr.hac(3, "t")}, verbs=INFERENCE),
+    "bayesian": Case("bayesian_ridge", {"weights": "w"}, verbs=INFERENCE),
     "mean": Case("ols", features=()),
     "weighted": Case("ols", {"weights": "w"}),
     "no intercept": Case("ols", {"intercept": False}, ("a", regr.poly("c", 2))),

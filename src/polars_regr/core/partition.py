@@ -1,12 +1,13 @@
 """Which rows belong to which group, and how to cut them into rectangular blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 
 # Padding a block by this many rows costs less than starting another.
 _FREE_PADDING = 4096
@@ -65,11 +66,11 @@ class Partition:
         del partition.order
         return partition
 
-    @cached_property
+    @cached
     def order(self) -> Array | None:
         return _stable_order(self.codes, self.n_groups)
 
-    @cached_property
+    @cached
     def codes(self) -> Array:
         """The group of each row."""
         ascending = np.repeat(np.arange(self.n_groups, dtype=np.int32), self.sizes)
@@ -87,6 +88,11 @@ class Partition:
         if self.n_groups > 1 and ("codes" in vars(self) or self.order is not None):
             return np.bincount(self.codes, values, self.n_groups)
         return self.reduce(np.add, values.astype(np.float64, copy=False), 0.0)
+
+    def sums(self, columns: Sequence[Array]) -> Array:
+        """Per-group sums `(G, k)` of several columns."""
+        first = self.sum(columns[0])  # alone, since it may work out the codes
+        return np.stack([first, *threads.run(self.sum, columns[1:])], axis=1)
 
     def count(self, mask: Array) -> Array:
         """Per-group counts of the marked rows."""

@@ -49,6 +49,13 @@ class Block:
             return np.arange(self.index.start, self.index.stop).reshape(self.data.shape[1:])
         return self.index
 
+    def scatter(self, values: Array, column: Array) -> None:
+        """Write values `(S, L)` to this block's rows of a column. Padding repeats a row's value."""
+        if isinstance(self.index, slice):
+            column[self.index].reshape(values.shape)[:] = values
+        else:
+            column[self.index] = values
+
     def gather(self, column: Array) -> Array:
         """This block's values `(S, L)` of a column of the batch."""
         if isinstance(self.index, slice):

@@ -32,6 +32,15 @@ class Solution(Stack):
 
 
 @dataclass(frozen=True)
+class Sandwich(Stack):
+    """A robust covariance of whitened points `(G, r, r)`, and the degrees of freedom it has."""
+
+    meat: Array
+    dof: Array
+    n_clusters: Array | None = None
+
+
+@dataclass(frozen=True)
 class LinearSolution(Solution):
     """Predicts `level + slopes · (terms − origin)`, in the basis in which the rows were read.
 
@@ -48,6 +57,7 @@ class LinearSolution(Solution):
     rank: Array
     dof: Array
     rss: Array
+    sandwich: Sandwich | None = None
 
     @classmethod
     def of(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,6 +11,7 @@ from polars_regr.columns.keys import NO_KEYS, group_rows, key_table, look_up
 from polars_regr.columns.numbers import as_numbers, null_rows, values
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
 from polars_regr.engine.layout import Layout
@@ -31,7 +31,7 @@ class Batch:
         batch.grouping = pl.DataFrame(height=len(sizes)), Partition(sizes)
         return batch
 
-    @cached_property
+    @cached
     def grouping(self) -> tuple[pl.DataFrame, Partition]:
         """The sorted keys of this batch's groups, and their rows."""
         if not self.by:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ import polars as pl
 from polars_regr.columns.inputs import Input, Reader
 from polars_regr.columns.numbers import as_numbers, precision
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
 
 MAX_TERMS = 2_000
@@ -113,11 +113,11 @@ class Composite(Basis):
 
     parts: tuple[Basis, ...]
 
-    @cached_property
+    @cached
     def inputs(self) -> Sequence[Input]:
         return [source for part in self.parts for source in part.inputs]
 
-    @cached_property
+    @cached
     def terms(self) -> Sequence[str]:
         return [term for part in self.parts for term in part.terms]
 
@@ -125,7 +125,7 @@ class Composite(Basis):
     def learns(self) -> bool:
         return any(part.learns for part in self.parts)
 
-    @cached_property
+    @cached
     def spans(self) -> list[tuple[Basis, slice, slice]]:
         """Each part, with where its inputs and its terms lie."""
         inputs = _slices([len(part.inputs) for part in self.parts])

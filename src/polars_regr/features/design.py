@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from polars_regr.columns.numbers import precision
 from polars_regr.core.arrays import Array, ratio
+from polars_regr.core.caching import cached
 from polars_regr.core.centres import Centres
 from polars_regr.core.factor import Factor
 from polars_regr.core.rows import Expand, Rows
@@ -49,7 +49,7 @@ class Design(Composite):
     def coefficient_names(self) -> list[str]:
         return ["intercept"] * self.intercept + list(self.terms)
 
-    @cached_property
+    @cached
     def plain(self) -> bool:
         """Whether the terms are the inputs as they are."""
         return all(type(part) is Number for part in self.parts)
@@ -106,7 +106,7 @@ class Design(Composite):
                 first += len(poly.variables)
         return Terms(noise, self.active(learned.state))
 
-    @cached_property
+    @cached
     def _polynomials(self) -> list[tuple[Poly, slice, slice]]:
         if self.plain or not (self.centre and self.intercept):
             return []
@@ -116,12 +116,12 @@ class Design(Composite):
             if isinstance(part, Poly) and part.can_centre
         ]
 
-    @cached_property
+    @cached
     def _centred(self) -> list[int]:
         """The inputs that are centred."""
         return [i for _, own, _ in self._polynomials for i in range(own.start, own.stop)]
 
-    @cached_property
+    @cached
     def _steps(self) -> tuple[tuple[int, int, int], ...]:
         return tuple(
             (

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations_with_replacement
 from math import comb
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from polars_regr.core.arrays import EPS, Array
+from polars_regr.core.caching import cached
 from polars_regr.core.rank import MARGIN
 from polars_regr.features.basis import Composite, Number, require_few_terms
 
@@ -28,11 +28,11 @@ class Poly(Composite):
         what = f"regr.poly of {', '.join(map(repr, self.variables[:5]))}"
         require_few_terms(count, what, "lower `degree` or use fewer columns")
 
-    @cached_property
+    @cached
     def variables(self) -> list[str]:
         return [term for part in self.parts for term in part.terms]
 
-    @cached_property
+    @cached
     def products(self) -> dict[tuple[int, ...], int]:
         """The position of each product, given as its variables in ascending order."""
         every = (
@@ -42,7 +42,7 @@ class Poly(Composite):
         )
         return {product: position for position, product in enumerate(every)}
 
-    @cached_property
+    @cached
     def terms(self) -> Sequence[str]:
         return [
             "*".join(

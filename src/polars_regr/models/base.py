@@ -54,6 +54,10 @@ class Model:
     def fit(self, training: Training) -> Solution:
         raise NotImplementedError
 
+    def completed(self, training: Training, solution: Solution) -> Solution:
+        """The solution with anything that `fit` put off, and that needs the rows."""
+        return solution
+
     def advice(self, reason: Status) -> str:
         """What to try when the solver gave no result."""
         return "Raise `max_iter` or `tol`"

@@ -1,14 +1,20 @@
 """Ordinary, weighted and non-negative least squares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
-from polars_regr.core.solution import LinearSolution
+from polars_regr.core.inference import classical_f_test, f_test, wald_of_slopes
+from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.active_set import active_set
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System
+from polars_regr.engine.training import Training
+from polars_regr.models.base import floats
+from polars_regr.models.inference import Inferential
 from polars_regr.models.linear import LeastSquares
 
 DEFAULT_TOL = 1e-12
@@ -16,7 +22,7 @@ DEFAULT_MAX_ITER = 10_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ols(LeastSquares):
+class Ols(Inferential, LeastSquares):
     name = "ols"
 
     positive: bool = False
@@ -24,6 +30,30 @@ class Ols(LeastSquares):
     @property
     def shift_invariant(self) -> bool:
         return not self.positive
+
+    @property
+    def has_inference(self) -> bool:
+        return not self.positive
+
+    @property
+    def needs_only_factor(self) -> bool:
+        return self.cov is None
+
+    def metrics_schema(self) -> Schema:
+        test = floats("f_statistic", "f_p_value") if self.has_inference else {}
+        return {**super().metrics_schema(), **test, **self.cluster_schema()}
+
+    def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
+        assert isinstance(solution, LinearSolution)
+        figures = {**super().metrics(training, solution), **self.cluster_metrics(solution)}
+        if not self.has_inference:
+            return figures
+        if solution.sandwich is None:
+            return figures | classical_f_test(solution)
+        uncertainty = self.uncertainty(solution, system := solution.system())
+        assert uncertainty.meat is not None
+        wald = wald_of_slopes(system, solution.slopes, uncertainty.meat)
+        return figures | f_test(wald, system.rank, uncertainty.dof)
 
     def solve(self, system: System, status: Array) -> LinearSolution:
         if not self.positive:

@@ -1,4 +1,4 @@
-"""The signatures of the least-squares models without a penalty."""
+"""The signatures of the least-squares models that take no `alpha`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,9 @@ from polars_regr.columns.inputs import Column
 from polars_regr.core.solvers.gradient_descent import Schedule
 from polars_regr.models.gradient_descent import GradientDescent
 from polars_regr.models.ols import DEFAULT_MAX_ITER, Ols
+from polars_regr.models.shrinkage import BayesianRidge
 from polars_regr.namespace.base import Door, ExprDoor, Result, least_rows, on_expression
+from polars_regr.namespace.covariance import Cov, as_cov
 from polars_regr.results.expr_fit import ExprFit
 
 
@@ -21,6 +23,7 @@ class LinearModels(Door[Result]):
         weights: Column | None = None,
         intercept: bool = True,
         min_samples: int | None = None,
+        cov: Cov = "classical",
         positive: bool = False,
     ) -> Result:
         """Least squares: minimise `Σ w·r²`.
@@ -32,9 +35,48 @@ class LinearModels(Door[Result]):
             weights: Precision weights. Rows with zero weight are left out.
             intercept: Whether to fit a constant term.
             min_samples: Groups with fewer usable rows get no result.
+            cov: How to estimate standard errors: "classical", "hc0" to "hc3",
+                `regr.cluster(...)` or `regr.hac(...)`.
             positive: Keep every coefficient but the intercept at or above zero.
         """
-        model = Ols(min_samples=least_rows(min_samples), positive=flag("positive", positive))
+        model = Ols(
+            min_samples=least_rows(min_samples),
+            cov=as_cov(cov),
+            positive=flag("positive", positive),
+        )
+        if model.positive and model.cov is not None:
+            raise ValueError("a fit with `positive=True` has no standard errors; leave out `cov`")
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def bayesian_ridge(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        prior_scale: float | None = None,
+        noise_scale: float | None = None,
+    ) -> Result:
+        """The posterior under a Gaussian prior on the slopes. Other arguments are as in `ols`.
+
+        A scale that is left out is the one that makes the data most probable.
+
+        Args:
+            prior_scale: The prior's standard deviation, in the coefficients' own units.
+            noise_scale: The noise's standard deviation, for a row of unit weight.
+        """
+        model = BayesianRidge(
+            min_samples=least_rows(min_samples),
+            prior_scale=None
+            if prior_scale is None
+            else positive_number("prior_scale", prior_scale),
+            noise_scale=None
+            if noise_scale is None
+            else positive_number("noise_scale", noise_scale),
+        )
         return self._fit(model, target, features, by, weights, intercept)
 
     def gradient_descent(
@@ -80,6 +122,7 @@ class LinearModels(Door[Result]):
 
 class LinearExprModels(ExprDoor):
     ols = on_expression(LinearModels[ExprFit].ols)
+    bayesian_ridge = on_expression(LinearModels[ExprFit].bayesian_ridge)
     gradient_descent = on_expression(LinearModels[ExprFit].gradient_descent)
 
 

@@ -16,10 +16,10 @@ from polars_regr.errors import warn
 from polars_regr.models.base import Model, floats
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import GroupVerb, require_verb
-from polars_regr.results.row_verbs import Augment, Misses, Predict, Residuals, RowVerb
+from polars_regr.results.row_verbs import Misses, Residuals, RowVerb
 from polars_regr.results.score import Score
 from polars_regr.results.trouble import summary
-from polars_regr.results.verbs import GroupVerbs
+from polars_regr.results.verbs import GroupVerbs, Interval, augment_verb, predict_verb
 
 
 class ExprFit(GroupVerbs[pl.Expr]):
@@ -32,31 +32,33 @@ class ExprFit(GroupVerbs[pl.Expr]):
     def __init__(self, model: Model, request: Request) -> None:
         self._model, self._request = model, request
 
-    def predict(self, *, name: str = "prediction") -> pl.Expr:
-        """Each row's prediction."""
-        return self._per_row(Predict(text("name", name)), name)
+    def predict(
+        self, *, name: str = "prediction", interval: Interval | None = None, level: float = 0.95
+    ) -> pl.Expr:
+        """Each row's prediction; with `interval`, a struct that also has its limits."""
+        return self._per_row(predict_verb(name, interval, level), name)
 
     def residuals(self, *, name: str = "residual") -> pl.Expr:
         """Each row's target minus its prediction."""
         return self._per_row(Residuals(text("name", name)), name)
 
-    def augment(self, *, prefix: str = "") -> pl.Expr:
-        """A struct of each row's `prediction` and `residual`."""
-        return self._per_row(Augment(text("prefix", prefix)), "augment")
+    def augment(self, *, prefix: str = "", diagnostics: bool = False) -> pl.Expr:
+        """A struct of each row's `prediction` and `residual`, and any diagnostics."""
+        return self._per_row(augment_verb(prefix, diagnostics), "augment")
 
     def score(self) -> pl.Expr:
         """A struct of each group's unweighted prediction errors."""
         return self._per_group(Score())
 
     def _per_group(self, verb: GroupVerb) -> pl.Expr:
-        return self._expression(verb.name, partial(_group_expression, verb)).alias(verb.name)
+        require_verb(self._model, verb.name)
+        return self._expression(partial(_group_expression, verb)).alias(verb.name)
 
     def _per_row(self, verb: RowVerb, name: str) -> pl.Expr:
-        return self._expression(verb.name, partial(_row_expression, verb)).alias(name)
+        verb.check(self._model)
+        return self._expression(partial(_row_expression, verb)).alias(name)
 
-    def _expression(self, verb: str, build: Callable[["_Run", Operands], pl.Expr]) -> pl.Expr:
-        require_verb(self._model, verb)
-
+    def _expression(self, build: Callable[["_Run", Operands], pl.Expr]) -> pl.Expr:
         def plan(catalog: Catalog) -> pl.Expr:
             layout = self._request.resolve(catalog)
             return build(

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.core import stacks
+from polars_regr.core.caching import cached
 from polars_regr.core.solution import Solution
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import Source
@@ -40,12 +41,18 @@ class TargetFit:
     training: Training
     solution: Solution
 
+    @cached
+    def completed(self) -> Solution:
+        """The solution with the work that only some verbs need, which may take another pass."""
+        with np.errstate(all="ignore"):
+            return self.model.completed(self.training, self.solution)
+
     def of_groups(self, index: slice) -> "TargetFit":
         """The fit of some of the groups, without their rows."""
         lens, summary = self.training.lens, stacks.take(self.training.summary, index)
         lens = replace(lens, keys=lens.keys[index], learned=stacks.take(lens.learned, index))
         training = replace(self.training, lens=lens, summary=summary, source=None)
-        return TargetFit(self.model, training, stacks.take(self.solution, index))
+        return TargetFit(self.model, training, stacks.take(self.completed, index))
 
 
 @dataclass(frozen=True, eq=False)

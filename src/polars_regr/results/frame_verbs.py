@@ -15,9 +15,9 @@ from polars_regr.engine.source import MemorySource, ScanSource, needed_columns
 from polars_regr.engine.streaming import Deferred, scan
 from polars_regr.models.base import floats
 from polars_regr.results.fitted import Fitted, Plan
-from polars_regr.results.row_verbs import Augment, Misses, Predict, Residuals, RowVerb
+from polars_regr.results.row_verbs import Misses, Residuals, RowVerb
 from polars_regr.results.score import Score
-from polars_regr.results.verbs import GroupVerbs, Output
+from polars_regr.results.verbs import GroupVerbs, Interval, Output, augment_verb, predict_verb
 
 Data: TypeAlias = pl.DataFrame | pl.LazyFrame
 
@@ -33,12 +33,39 @@ class FrameVerbs(GroupVerbs[Output]):
         raise NotImplementedError
 
     @overload
-    def predict(self, data: pl.LazyFrame, *, name: str = ...) -> pl.LazyFrame: ...
+    def predict(
+        self,
+        data: pl.LazyFrame,
+        *,
+        name: str = ...,
+        interval: Interval | None = None,
+        level: float = ...,
+    ) -> pl.LazyFrame: ...
     @overload
-    def predict(self, data: pl.DataFrame | None = None, *, name: str = ...) -> Output: ...
-    def predict(self, data: Data | None = None, *, name: str = "prediction") -> Any:
-        """The data with a column of predictions. New data needs only the features and keys."""
-        return self._per_row(Predict(text("name", name)), data)
+    def predict(
+        self,
+        data: pl.DataFrame | None = None,
+        *,
+        name: str = ...,
+        interval: Interval | None = None,
+        level: float = ...,
+    ) -> Output: ...
+    def predict(
+        self,
+        data: Data | None = None,
+        *,
+        name: str = "prediction",
+        interval: Interval | None = None,
+        level: float = 0.95,
+    ) -> Any:
+        """The data with a column of predictions. New data needs only the features and keys.
+
+        Args:
+            interval: Also add the limits `prediction_low` and `prediction_high`, of the mean
+                ("confidence") or of a new row ("prediction", which needs any weights).
+            level: The share that the interval covers.
+        """
+        return self._per_row(predict_verb(name, interval, level), data)
 
     @overload
     def residuals(self, data: pl.LazyFrame, *, name: str = ...) -> pl.LazyFrame: ...
@@ -49,12 +76,23 @@ class FrameVerbs(GroupVerbs[Output]):
         return self._per_row(Residuals(text("name", name)), data)
 
     @overload
-    def augment(self, data: pl.LazyFrame, *, prefix: str = ...) -> pl.LazyFrame: ...
+    def augment(
+        self, data: pl.LazyFrame, *, prefix: str = ..., diagnostics: bool = False
+    ) -> pl.LazyFrame: ...
     @overload
-    def augment(self, data: pl.DataFrame | None = None, *, prefix: str = ...) -> Output: ...
-    def augment(self, data: Data | None = None, *, prefix: str = "") -> Any:
-        """The data with `prediction` and `residual`."""
-        return self._per_row(Augment(text("prefix", prefix)), data)
+    def augment(
+        self, data: pl.DataFrame | None = None, *, prefix: str = ..., diagnostics: bool = False
+    ) -> Output: ...
+    def augment(
+        self, data: Data | None = None, *, prefix: str = "", diagnostics: bool = False
+    ) -> Any:
+        """The data with `prediction` and `residual`.
+
+        Args:
+            diagnostics: Also add `leverage`, `std_residual`, `cooks_distance` and `loo_residual`,
+                which describe the rows that were fitted.
+        """
+        return self._per_row(augment_verb(prefix, diagnostics), data)
 
     @overload
     def score(self, data: pl.LazyFrame, *, by: Columns | None = None) -> pl.LazyFrame: ...

@@ -125,7 +125,7 @@ class Metrics(GroupVerb):
 
     def compute(self, fit: TargetFit) -> Table:
         status, counts = fit.solution.status, fit.solution.counts
-        figures, lost = fit.model.metrics(fit.training, fit.solution), failed(status)
+        figures, lost = fit.model.metrics(fit.training, fit.completed), failed(status)
         n_obs = counts.used + counts.infinite
         columns: list[Array | pl.Series] = [
             _STATUS_LABELS.gather(status),

@@ -10,8 +10,10 @@ from polars_regr.columns.numbers import to_series
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.status import Status
+from polars_regr.models.inference import Inferential
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
 from polars_regr.results.group_verbs import Metrics
+from polars_regr.results.inference import TEST_COLUMNS, Inference
 
 _MOST_GROUPS, _MOST_TERMS, _MOST_COLUMNS = 8, 30, 6
 
@@ -61,6 +63,10 @@ def _of_one_group(fit: TargetFit) -> Section:
         return Section(lines, [])
     names = fit.training.lens.layout.design.coefficient_names
     columns = [("term", names), ("estimate", fit.solution.coefficients[0])]
+    if isinstance(fit.model, Inferential) and fit.model.has_inference and len(names) <= 1000:
+        tests = Inference(0.95).compute(fit).columns[2:]
+        columns += zip(TEST_COLUMNS[1:], tests, strict=True)
+        lines.append(f"{fit.model.cov or 'classical'} standard errors, 95% intervals")
     return Section(lines, _table(columns, len(names), _MOST_TERMS, "terms"))
 
 

@@ -14,6 +14,7 @@ from polars_regr.core.partition import Partition
 from polars_regr.core.status import failed
 from polars_regr.engine.batch import Batch, View
 from polars_regr.errors import warn
+from polars_regr.models.base import Model
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
 from polars_regr.results.group_verbs import require_verb
 
@@ -47,12 +48,16 @@ class RowVerb:
     def compute(self, fit: TargetFit, view: View, predictions: Array) -> list[Array]:
         raise NotImplementedError
 
+    def check(self, model: Model) -> None:
+        """Refuse a model to which the verb, with its options, does not apply."""
+        require_verb(model, self.name)
+
     def inputs(self, plan: Plan) -> list[Input]:
         """What the verb reads of the data."""
         return [*plan.layout.predictors, *plan.layout.targets]
 
     def names(self, plan: Plan, taken: Collection[str] = ()) -> list[str]:
-        require_verb(plan.model, self.name)
+        self.check(plan.model)
         names = self.own_names()
         if plan.layout.several_targets:
             names = [f"{name}_{target.name}" for target in plan.layout.targets for name in names]

@@ -1,13 +1,17 @@
 """The verbs' signatures, shared by the three interfaces."""
 
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeAlias, TypeVar, get_args
 
+from polars_regr.arguments import choice, flag, number, text
 from polars_regr.results.decomposition import ErrorDecomposition
 from polars_regr.results.group_verbs import Coefficients, GroupVerb, History, Metrics
+from polars_regr.results.inference import CovarianceMatrix, Diagnose, Inference, PredictInterval
 from polars_regr.results.path import Path
+from polars_regr.results.row_verbs import Augment, Predict, RowVerb
 from polars_regr.results.tree_verbs import Importances, Rules
 
 Output = TypeVar("Output")
+Interval: TypeAlias = Literal["confidence", "prediction"]
 
 
 class GroupVerbs(Generic[Output]):
@@ -43,3 +47,22 @@ class GroupVerbs(Generic[Output]):
     def importances(self) -> Output:
         """Each term's share of the squared error that a tree's splits remove."""
         return self._per_group(Importances())
+
+    def inference(self, level: float = 0.95) -> Output:
+        """A row per group and term: the estimate, its standard error, test and interval."""
+        return self._per_group(Inference(number("level", level, 0, 1, open_=True)))
+
+    def covariance(self) -> Output:
+        """A row per group and term: the covariance matrix of the coefficients."""
+        return self._per_group(CovarianceMatrix())
+
+
+def predict_verb(name: str, interval: Interval | None, level: float) -> RowVerb:
+    name, level = text("name", name), number("level", level, 0, 1, open_=True)
+    if interval is None:
+        return Predict(name)
+    return PredictInterval(name, choice("interval", interval, get_args(Interval)), level)
+
+
+def augment_verb(prefix: str, diagnostics: bool) -> RowVerb:
+    return (Diagnose if flag("diagnostics", diagnostics) else Augment)(text("prefix", prefix))

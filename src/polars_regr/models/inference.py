@@ -1,0 +1,104 @@
+"""What models with standard errors have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Column, Schema
+from polars_regr.core.arrays import Array
+from polars_regr.core.goodness import residual_dof
+from polars_regr.core.inference import Uncertainty, Whitening
+from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.system import System
+from polars_regr.engine.batch import View
+from polars_regr.engine.training import Training
+from polars_regr.models.base import Model
+from polars_regr.models.covariance import Cluster, Covariance, Scores
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inferential(Model):
+    """A model with a `LinearSolution` whose factor, inverted, is the bread of its covariance.
+
+    The defaults are those of least squares. `cov` is None for the classical covariance.
+    """
+
+    intervals: ClassVar[tuple[str, ...]] = ("confidence", "prediction")
+
+    cov: Covariance | None = None
+
+    @property
+    def verbs(self) -> frozenset[str]:
+        own = {"inference", "covariance"} if self.has_inference else set()
+        return super().verbs | {"coefficients", *own}
+
+    @property
+    def has_inference(self) -> bool:
+        """Whether the usual theory holds with these options."""
+        return True
+
+    def labels(self) -> Mapping[str, Column]:
+        return {**super().labels(), **({} if self.cov is None else self.cov.labels())}
+
+    def dispersion(self, solution: LinearSolution) -> Array:
+        """The variance of a working residual of unit weight."""
+        return solution.rss / residual_dof(solution.factor, solution.dof)
+
+    def test_dof(self, solution: LinearSolution) -> Array:
+        """The degrees of freedom of the tests; infinite for z tests."""
+        return residual_dof(solution.factor, solution.dof)
+
+    def working(
+        self, target: Array, predictions: Array, weights: Array | None
+    ) -> tuple[Array | None, Array]:
+        """Each row's weight in the factor, and its residual on the linear predictor's scale."""
+        return weights, target - predictions
+
+    def widened(self, predictions: Array, margin: Array) -> tuple[Array, Array]:
+        """The predictions, with the linear predictor moved down and up by `margin`."""
+        return predictions - margin, predictions + margin
+
+    def uncertainty(self, solution: LinearSolution, system: System) -> Uncertainty:
+        """For a `completed` solution and its system."""
+        whitening, dof = Whitening.of(system), self.test_dof(solution)
+        if (sandwich := solution.sandwich) is None:
+            return Uncertainty(whitening, self.dispersion(solution), dof)
+        dof = np.where(np.isnan(sandwich.dof) | isinstance(self.cov, Cluster), sandwich.dof, dof)
+        size = system.intercept + whitening.root.shape[2]
+        meat = np.where(np.isnan(dof)[:, None, None], np.nan, sandwich.meat[:, :size, :size])
+        return Uncertainty(whitening, self.dispersion(solution), dof, meat)
+
+    def completed(self, training: Training, solution: Solution) -> Solution:
+        assert isinstance(solution, LinearSolution)
+        if self.cov is None or solution.sandwich is not None:
+            return solution
+        scorer = partial(self._scores, solution, Whitening.of(solution.system()))
+        return replace(solution, sandwich=self.cov.estimate(training, solution, scorer))
+
+    def cluster_schema(self) -> Schema:
+        """The metrics that `cov` adds."""
+        return {"n_clusters": pl.Int64()} if isinstance(self.cov, Cluster) else {}
+
+    def cluster_metrics(self, solution: LinearSolution) -> Mapping[str, Array]:
+        count = None if solution.sandwich is None else solution.sandwich.n_clusters
+        return {} if count is None else {"n_clusters": count}
+
+    def _scores(self, solution: LinearSolution, whitening: Whitening, view: View) -> Scores:
+        rows = view.rows.screen()
+        weights, residuals = self.working(
+            rows.target, solution.predict(rows, view.groups), rows.weights
+        )
+        residuals = residuals if weights is None else residuals * weights
+        whitened = whitening.of_rows(rows, view.groups)
+        unusable = ~np.isfinite(residuals)
+        if rows.dropped is not None:
+            unusable |= rows.dropped
+        if not unusable.any():
+            return Scores(whitened, 1.0 if weights is None else weights, residuals, None)
+        whitened[:, unusable] = residuals[unusable] = 0
+        weights = np.where(unusable, 0, 1.0 if weights is None else weights)
+        return Scores(whitened, weights, residuals, ~unusable)

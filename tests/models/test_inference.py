@@ -1,0 +1,194 @@
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.linalg import null_space
+from scipy.stats import multivariate_normal
+from sklearn.linear_model import BayesianRidge
+
+import polars_regr as regr
+from tests.support import assert_same, numbers, reference_data, run, sample
+from tests.test_certified import digits, problem
+
+DATA = sample().with_columns(firm=pl.col("t") // 8, year=pl.col("t") % 11).sort("t")
+FEATURES = ["a", regr.poly("b", 2)]
+X = DATA.select("a", "b", b2=pl.col("b") ** 2).to_numpy()
+Y, W = DATA["y"].to_numpy(), DATA["w"].to_numpy()
+COVS = {
+    "classical": ("classical", {}),
+    **{f"hc{i}": (f"hc{i}", {"cov_type": f"HC{i}"}) for i in range(4)},
+    "cluster": (
+        regr.cluster("firm"),
+        {"cov_type": "cluster", "cov_kwds": {"groups": DATA["firm"].to_numpy()}},
+    ),
+    "two-way": (
+        regr.cluster("firm", pl.col("year").cast(pl.String)),
+        {"cov_type": "cluster", "cov_kwds": {"groups": DATA["firm", "year"].to_numpy()}},
+    ),
+    "hac": (regr.hac(4, "t"), {"cov_type": "HAC", "cov_kwds": {"maxlags": 4}}),
+}
+
+
+def statsmodels(weighted, intercept=True, **options):
+    return sm.WLS(Y, sm.add_constant(X) if intercept else X, W if weighted else 1.0).fit(
+        use_t=True, **options
+    )
+
+
+@pytest.mark.parametrize("cov", COVS)
+@pytest.mark.parametrize(("weights", "intercept"), [(None, True), ("w", True), ("w", False)])
+def test_agrees_with_statsmodels(cov, weights, intercept, interface, small_batches):
+    ours, theirs = COVS[cov]
+    peer = statsmodels(weights, intercept, **theirs)
+    frame = pl.concat([DATA.reverse(), DATA.head(3).with_columns(y=None)], how="vertical_relaxed")
+
+    def result(verb, **verb_options):
+        options = {"cov": ours, "weights": weights, "intercept": intercept}
+        return run(interface, frame, "ols", "y", FEATURES, verb, verb_options, **options)
+
+    wanted = np.c_[peer.params, peer.bse, peer.tvalues, peer.pvalues, peer.conf_int(0.1)]
+    assert_allclose(result("inference", level=0.9).drop("term"), wanted, rtol=1e-8)
+    assert_allclose(result("covariance").drop("term"), peer.cov_params(), rtol=1e-8)
+    assert_allclose(
+        numbers(result("metrics")["f_statistic", "f_p_value"]), [peer.fvalue, peer.f_pvalue], 1e-7
+    )
+    found = result("predict", interval="confidence")[:400].reverse()
+    error = peer.get_prediction().se_mean * (peer.conf_int()[0, 1] - peer.params[0]) / peer.bse[0]
+    assert_allclose(found["prediction_high"] - found["prediction"], error, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("cov", "error"),
+    [
+        ("classical", 0.028583),
+        ("hc1", 0.028395),
+        (regr.cluster("firm"), 0.050596),
+        (regr.cluster("year"), 0.033389),
+        (regr.cluster("firm", "year"), 0.053558),
+    ],
+)
+def test_petersen(cov, error):
+    fit = pl.scan_csv(reference_data("petersen.csv")).regr.ols("y", "x", cov=cov)
+    found = fit.inference().collect()["estimate", "std_error"].row(1)
+    assert found == pytest.approx((1.034833, error), abs=5e-7)
+
+
+def test_fama_macbeth_is_two_calls():
+    slopes = DATA.regr.ols("y", "a", by="year").coefficients()
+    found = slopes.regr.ols(["intercept", "a"], []).inference()
+    assert_allclose(found["std_error"], numbers(slopes.std(), "year") / np.sqrt(11))
+
+
+@pytest.mark.parametrize("name", ["Norris", "Pontius", "NoInt1", "Filip", "Longley", "Wampler4"])
+def test_certified_standard_errors(name):
+    frame, certified = problem(name)
+    fit = frame.regr.ols("y", frame.drop("y").columns, intercept=certified["intercept"])
+    assert digits(fit.inference()["std_error"], certified["std_errors"]) >= (
+        7 if name == "Filip" else 10
+    )
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_prediction_intervals_and_diagnostics(weights, interface):
+    peer, root = statsmodels(weights), np.sqrt(W if weights else np.ones(len(W)))
+    call = (interface, DATA, "ols", "y", FEATURES)
+    found = run(*call, "predict", {"interval": "prediction", "name": "p"}, weights=weights)
+    assert_allclose(found["p_low", "p_high"], peer.get_prediction().conf_int(obs=True))
+    influence = sm.OLS(Y * root, sm.add_constant(X) * root[:, None]).fit().get_influence()
+    wanted = [
+        influence.hat_matrix_diag,
+        influence.resid_studentized_internal,
+        influence.cooks_distance[0],
+        influence.resid_press / root,
+    ]
+    found = run(*call, "augment", {"diagnostics": True}, weights=weights)
+    assert_allclose(found[:, -4:].to_numpy().T, wanted, rtol=1e-7)
+
+
+def test_prediction_intervals_need_the_weights():
+    fit = DATA.regr.ols("y", "a", weights="w")
+    assert fit.predict(DATA.select("a"), interval="confidence").width == 4
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="'w' in `weights`"):
+        fit.predict(DATA.select("a"), interval="prediction")
+
+
+@pytest.mark.parametrize("cov", ["classical", "hc2", regr.cluster("firm")])
+def test_a_dependency_leaves_the_other_errors(cov):
+    frame = DATA.with_columns(twice=pl.when(g=0).then(2 * pl.col("a")).otherwise("w"))
+    with pytest.warns(regr.FitWarning):
+        fit = frame.regr.ols("y", ["a", "twice", "b"], by="g", cov=cov)
+    reduced = frame.filter(g=0).regr.ols("y", ["a", "b"], by="g", cov=cov)
+    assert fit.inference()["std_error"][:4].is_null().to_list() == [False, True, True, False]
+    assert_same(fit.inference()[[0, 3]], reduced.inference()[[0, 2]])
+    assert_same(fit.metrics()[0, 2:], reduced.metrics()[0, 2:])
+
+
+def test_units_do_not_change_p_values():
+    scaled = DATA.with_columns(pl.col("c") * 1e-8)
+    found, wanted = (
+        frame.regr.ols("y", ["b", "c"]).inference()["p_value"] for frame in (scaled, DATA)
+    )
+    assert_allclose(found, wanted)
+
+
+def test_no_degrees_of_freedom_no_errors():
+    for fit in (
+        DATA[:2].regr.ols("y", "a", cov="hc0"),
+        DATA.regr.ols("y", "a", cov=regr.cluster(pl.lit(1))),
+    ):
+        assert fit.inference()["std_error"].to_list() == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("ols", {}), ("ols", {"cov": "hc3"}), ("bayesian_ridge", {"prior_scale": 1})],
+)
+def test_intervals_cover(model, options):
+    rng = np.random.default_rng(0)
+    groups, size = 4000, 61
+    g, x = np.arange(groups).repeat(size), rng.normal(size=groups * size)
+    slope = rng.normal(size=groups)
+    frame = pl.DataFrame({"g": g, "x": x, "y": slope[g] * x + rng.normal(size=len(x))})
+    first = pl.col("g").is_first_distinct()
+    fit = getattr(frame.filter(~first).regr, model)("y", "x", by="g", **options)
+    found = fit.inference().filter(term="x")
+    assert ((found["conf_low"] < slope) & (found["conf_high"] > slope)).mean() == pytest.approx(
+        0.95, abs=0.012
+    )
+    new = fit.predict(frame.filter(first), interval="prediction")
+    covered = new.select(pl.col("y").is_between("prediction_low", "prediction_high").mean())
+    assert covered.item() == pytest.approx(0.95, abs=0.012)
+
+
+def test_a_gaussian_prior_is_ridge():
+    fit = DATA.regr.bayesian_ridge("y", FEATURES, prior_scale=0.2, noise_scale=1.5, weights="w")
+    assert_same(
+        fit.coefficients(),
+        DATA.regr.ridge("y", FEATURES, alpha=(1.5 / 0.2) ** 2, weights="w").coefficients(),
+    )
+    design = sm.add_constant(X)
+    precision = design.T @ (design * W[:, None]) / 1.5**2 + np.diag([0, 1, 1, 1]) / 0.2**2
+    assert_allclose(fit.covariance().drop("term"), np.linalg.inv(precision))
+
+
+def test_evidence_agrees_with_scikit_learn():
+    contrasts = null_space(np.ones((1, len(Y)))).T  # what a flat prior on the intercept leaves
+    x, y = contrasts @ X, contrasts @ Y
+    flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
+    peer = BayesianRidge(fit_intercept=False, tol=1e-13, max_iter=5000, **flat).fit(x, y)
+    prior, noise = peer.lambda_**-0.5, peer.alpha_**-0.5
+    density = multivariate_normal(cov=prior**2 * x @ x.T + noise**2 * np.eye(len(y))).logpdf(y)
+    for given in ({}, {"prior_scale": prior}, {"noise_scale": noise}):
+        fit = DATA.regr.bayesian_ridge("y", FEATURES, **given)
+        found = fit.metrics()["prior_scale", "noise_scale", "log_evidence"]
+        assert_allclose(numbers(found), [prior, noise, density - np.log(len(Y)) / 2], rtol=1e-8)
+        assert_allclose(numbers(fit.coefficients())[1:], peer.coef_, rtol=1e-8)
+
+
+def test_models_without_standard_errors_say_so():
+    for fit in (DATA.regr.lasso("y", "a", alpha=0.1), DATA.regr.ols("y", "a", positive=True)):
+        with pytest.raises(TypeError, match="does not apply"):
+            fit.inference()
+        with pytest.raises(TypeError, match="`interval` does not apply"):
+            fit.predict(interval="confidence")

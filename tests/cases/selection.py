@@ -1,1 +1,22 @@
-CASES = {}
+import polars as pl
+
+import polars_regr as regr
+from polars_regr.namespace.penalised import cv
+from tests.cases.case import Case
+
+VERBS = ("metrics", "augment", "path")
+GRID = [3, 0.3, 0.03, 0.003]
+
+CASES = {
+    "ridge by cv": Case("ridge", {"alpha": "cv", "weights": "w", "standardize": True}, verbs=VERBS),
+    "lasso by cv": Case(
+        "lasso",
+        {"alpha": cv(3, rule="1se")},
+        ("a", regr.scale("b"), regr.categorical("label", ["north", "south", "west"])),
+        verbs=VERBS,
+    ),
+    "labelled folds": Case(
+        "elastic_net", {"alpha": cv(pl.col("t") % 4, GRID), "positive": True}, verbs=VERBS
+    ),
+    "forward folds": Case("lasso", {"alpha": cv(3, GRID, order_by="t", gap=2)}, verbs=VERBS),
+}

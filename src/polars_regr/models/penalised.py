@@ -1,27 +1,44 @@
 """Ridge, lasso and elastic net."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.solution import LinearSolution
+from polars_regr.columns.inputs import Column, Schema
+from polars_regr.core.arrays import Array, times
+from polars_regr.core.factor import Factor
+from polars_regr.core.folds import Folds
+from polars_regr.core.penalty import GRID_SIZE, Penalty
+from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.active_set import active_set
+from polars_regr.core.solvers.path import effective_dof, solve_path
 from polars_regr.core.solvers.ridge import ridge
 from polars_regr.core.status import Status, marked
-from polars_regr.core.system import System
+from polars_regr.core.system import System, Terms
+from polars_regr.core.validation import Validation, cross_validate, in_path_chunks
+from polars_regr.engine.layout import Layout
+from polars_regr.engine.training import Summarise, Training
 from polars_regr.models.base import floats
+from polars_regr.models.folding import CrossValidation
 from polars_regr.models.linear import LeastSquares
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL, Ols
+
+
+@dataclass(frozen=True)
+class ValidatedSolution(LinearSolution):
+    """The fit at each group's chosen alpha, and the errors that it was chosen by."""
+
+    validation: Validation
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ElasticNet(LeastSquares):
     name = "elastic_net"
 
-    alpha: float
+    alpha: float | CrossValidation
     l1_ratio: float
     standardize: bool
     positive: bool
@@ -29,23 +46,71 @@ class ElasticNet(LeastSquares):
     max_iter: int = DEFAULT_MAX_ITER
 
     @property
+    def verbs(self) -> frozenset[str]:
+        return super().verbs | {"path"}
+
+    @property
     def shift_invariant(self) -> bool:
         return self.alpha == 0 and not self.positive
+
+    @property
+    def needs_only_factor(self) -> bool:
+        """Folds in time order move when rows are added."""
+        return self.cv is None or self.cv.order_by is None
+
+    @property
+    def cv(self) -> CrossValidation | None:
+        return self.alpha if isinstance(self.alpha, CrossValidation) else None
+
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(self.l1_ratio, self.standardize, self.positive, self.tol, self.max_iter)
 
     def strength(self, alpha: Array, weight: Array) -> Array:
         """`alpha` on the scale of ½ Σ w·r²."""
         return alpha * weight
+
+    def labels(self) -> Mapping[str, Column]:
+        return self.cv.labels() if self.cv else {}
+
+    def check(self, layout: Layout) -> None:
+        if self.cv:
+            self.cv.check(layout)
+
+    def summariser(self, layout: Layout) -> Summarise | None:
+        return self.cv.summariser(layout) if self.cv else None
+
+    def fit(self, training: Training) -> Solution:
+        if self.cv is None:
+            return super().fit(training)
+        folds = self.cv.folds_of(training)
+        return in_path_chunks(
+            partial(self._validate, self.cv, training.intercept),
+            (folds, training.factor, training.terms, training.status),
+            folds.parts.weight.shape[1] * self._path_cells(training),
+        )
 
     def solve(self, system: System, status: Array) -> LinearSolution:
         alpha = np.full(system.n_groups, self.alpha)
         if self.alpha == 0:
             solution = Ols(positive=self.positive).solve(system, status)
             return replace(solution, metrics={"alpha": alpha, "n_iter": np.zeros(len(alpha))})
-        scales = system.scales() if self.standardize else np.ones_like(system.noise)
-        strength = self.strength(alpha, np.where(system.factor.weight > 0, system.factor.weight, 1))
-        l1 = self.l1_ratio * strength[:, None] * scales
-        l2 = (1 - self.l1_ratio) * strength[:, None] * scales**2
-        if self.l1_ratio == 0 and not self.positive:
+        return self._solve_at(system, status, alpha)
+
+    def path(self, training: Training) -> tuple[Array, Array]:
+        """The alphas `(G, A)`, and the coefficients `(G, A, q)` of all the rows at each."""
+        problems = (training.factor, training.terms)
+        trace = partial(self._trace, training.intercept)
+        return in_path_chunks(trace, problems, self._path_cells(training))
+
+    def metrics_schema(self) -> Schema:
+        chosen = {**floats("cv_error"), "n_folds": pl.Int64()} if self.cv else {}
+        return {**super().metrics_schema(), **floats("alpha"), "n_iter": pl.Int64(), **chosen}
+
+    def _solve_at(self, system: System, status: Array, alpha: Array) -> LinearSolution:
+        strength, penalty = self.strength(alpha, _weight(system))[:, None], self.penalty
+        l1, l2 = (strength * each for each in penalty.per_term(system))
+        if penalty.is_ridge:
             (slopes, dof), steps = ridge(system.x, system.y, np.sqrt(l2)), np.zeros(len(alpha))
         else:
             slopes, steps, converged = active_set(
@@ -58,14 +123,55 @@ class ElasticNet(LeastSquares):
                 max_iter=self.max_iter,
             )
             status = marked(status, ~converged, Status.NOT_CONVERGED)
-            dof = np.count_nonzero(slopes, axis=1)
-            if self.l1_ratio < 1:
-                dof = ridge(system.x * (slopes != 0)[:, None], system.y, np.sqrt(l2))[1]
+            dof = effective_dof(system.x, slopes, l2, penalty)
         metrics = {"alpha": alpha, "n_iter": steps}
         return LinearSolution.of(system, slopes, status, dof=dof, metrics=metrics)
 
-    def metrics_schema(self) -> Schema:
-        return {**super().metrics_schema(), **floats("alpha"), "n_iter": pl.Int64()}
+    def _validate(
+        self, cv: CrossValidation, intercept: bool, part: tuple[Folds, Factor, Terms, Array]
+    ) -> ValidatedSolution:
+        folds, factor, terms, status = part
+        system = System(factor, terms, intercept)
+        alphas = self._alphas(system)
+        found = cross_validate(folds, system, self.penalty, alphas, self.strength)
+        best = np.arange(len(alphas)), found.choose(within_one_se=cv.rule == "1se")
+        unknown = np.isnan(found.errors[best])
+        status = marked(status, unknown, Status.NOT_CONVERGED)
+        status = marked(status, unknown & (found.n_folds == 0), Status.TOO_FEW_ROWS)
+        solution = self._solve_at(system, status, alphas[best])
+        metrics = {**solution.metrics, "cv_error": found.errors[best], "n_folds": found.n_folds}
+        return ValidatedSolution(**{**vars(solution), "metrics": metrics}, validation=found)
+
+    def _trace(self, intercept: bool, part: tuple[Factor, Terms]) -> tuple[Array, Array]:
+        factor, terms = part
+        if factor.centres is not None:  # penalties apply to the powers as they are reported
+            origin = replace(factor.centres, values=np.zeros_like(factor.centres.values))
+            factor = replace(factor.about(origin), centres=None)
+        system = System(factor, terms, intercept)
+        alphas = self._alphas(system)
+        slopes = solve_path(system, self.penalty, self.strength(alphas, _weight(system)[:, None]))
+        coefficients = slopes
+        if terms.active is not None:
+            coefficients = np.where(terms.active[:, None], slopes, np.nan)
+        if intercept:
+            constant = factor.mean[:, -1:] - times(slopes, factor.mean[:, :-1])
+            coefficients = np.concatenate([constant[:, :, None], coefficients], axis=2)
+        return alphas, coefficients
+
+    def _alphas(self, system: System) -> Array:
+        if self.cv and self.cv.alphas:
+            return np.tile(self.cv.alphas, (system.n_groups, 1))
+        unit = self.strength(np.ones(system.n_groups), _weight(system))
+        return self.penalty.grid(system) / unit[:, None]
+
+    def _path_cells(self, training: Training) -> int:
+        count = len(self.cv.alphas) if self.cv and self.cv.alphas else GRID_SIZE
+        _, height, width = training.factor.r.shape
+        return int((count + 4 * height) * width)
+
+
+def _weight(system: System) -> Array:
+    return np.where(system.factor.weight > 0, system.factor.weight, 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,11 +1,91 @@
 """The signatures of ridge, lasso and elastic net."""
 
-from polars_regr.arguments import Columns, flag, number, whole
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Literal, TypeAlias
+
+import polars as pl
+
+from polars_regr.arguments import (
+    Columns,
+    as_column,
+    choice,
+    duration,
+    flag,
+    number,
+    positive_number,
+    whole,
+)
 from polars_regr.columns.inputs import Column
+from polars_regr.core.folds import MAX_FOLDS
+from polars_regr.models.folding import CrossValidation
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL
 from polars_regr.models.penalised import ElasticNet, Lasso, Ridge
 from polars_regr.namespace.base import Door, ExprDoor, Result, least_rows, on_expression
 from polars_regr.results.expr_fit import ExprFit
+
+Alpha: TypeAlias = float | Literal["cv"] | CrossValidation
+
+
+def cv(
+    folds: int | Column = 5,
+    alphas: Iterable[float] | None = None,
+    rule: Literal["min", "1se"] = "min",
+    order_by: Column | None = None,
+    gap: int | str | timedelta = 0,
+    seed: int = 0,
+) -> CrossValidation:
+    """An `alpha` for ridge, lasso or elastic net that each group chooses by cross-validation.
+
+    Args:
+        folds: How many folds, or a column that labels each row's fold.
+        alphas: The values to try. By default each group gets 100 that suit its data.
+        rule: `"min"` takes the lowest error, and `"1se"` the largest alpha whose error is within
+            one standard error of that.
+        order_by: Makes the folds stretches of this column, each trained only on earlier rows.
+        gap: The rows, or the duration, to leave out before each such fold.
+        seed: Picks the random folds.
+    """
+    if not isinstance(folds, str | pl.Expr) and (folds := whole("folds", folds, 2)) > MAX_FOLDS:
+        raise ValueError(f"`folds` must be at most {MAX_FOLDS:,}, not {folds}")
+    is_duration = isinstance(gap, str | timedelta)
+    gap = (
+        duration("gap", gap, zero=True)
+        if isinstance(gap, str | timedelta)
+        else whole("gap", gap, 0)
+    )
+    if gap and order_by is None:
+        raise ValueError("`gap` separates folds in time, so it needs `order_by`")
+    return CrossValidation(
+        folds=folds,
+        alphas=None if alphas is None else _grid(alphas),
+        rule=choice("rule", rule, ("min", "1se")),
+        order_by=None if order_by is None else as_column("order_by", order_by),
+        gap_rows=0 if is_duration else gap,
+        gap_time=gap if is_duration else 0,
+        seed=whole("seed", seed, 0),
+    )
+
+
+def _grid(alphas: object) -> tuple[float, ...]:
+    if isinstance(alphas, str) or not isinstance(alphas, Iterable):
+        raise TypeError(f"`alphas` must be a list of numbers, not {alphas!r}")
+    if not (grid := {positive_number("alphas", alpha) for alpha in alphas}):
+        raise ValueError("`alphas` is empty; list the values to try, or leave it out")
+    return tuple(sorted(grid, reverse=True))
+
+
+def _alpha(alpha: object) -> float | CrossValidation:
+    if isinstance(alpha, CrossValidation):
+        return alpha
+    if isinstance(alpha, str) and alpha == "cv":
+        return cv()
+    if isinstance(alpha, Iterable):
+        raise TypeError(
+            f"`alpha` must be a number, 'cv' or `regr.cv(...)`, not {alpha!r}; to try several "
+            "values use `regr.cv(alphas=[...])`"
+        )
+    return number("alpha", alpha, 0)
 
 
 class PenalisedModels(Door[Result]):
@@ -14,7 +94,7 @@ class PenalisedModels(Door[Result]):
         target: Columns,
         features: Columns,
         *,
-        alpha: float,
+        alpha: Alpha,
         by: Columns | None = None,
         weights: Column | None = None,
         intercept: bool = True,
@@ -25,11 +105,12 @@ class PenalisedModels(Door[Result]):
         """Ridge regression: minimise `Σ w·r² + alpha·‖β‖²`. Other arguments are as in `ols`.
 
         Args:
-            alpha: The strength of the penalty, which spares the intercept.
+            alpha: The strength of the penalty, which spares the intercept. `"cv"` or
+                `regr.cv(...)` chooses it for each group by cross-validation.
             standardize: Penalise each coefficient times its term's standard deviation.
         """
         model = Ridge(
-            alpha=number("alpha", alpha, 0),
+            alpha=_alpha(alpha),
             min_samples=least_rows(min_samples),
             standardize=flag("standardize", standardize),
             positive=flag("positive", positive),
@@ -41,7 +122,7 @@ class PenalisedModels(Door[Result]):
         target: Columns,
         features: Columns,
         *,
-        alpha: float,
+        alpha: Alpha,
         by: Columns | None = None,
         weights: Column | None = None,
         intercept: bool = True,
@@ -58,7 +139,7 @@ class PenalisedModels(Door[Result]):
             max_iter: The most changes to the set of non-zero terms.
         """
         model = Lasso(
-            alpha=number("alpha", alpha, 0),
+            alpha=_alpha(alpha),
             min_samples=least_rows(min_samples),
             standardize=flag("standardize", standardize),
             positive=flag("positive", positive),
@@ -72,7 +153,7 @@ class PenalisedModels(Door[Result]):
         target: Columns,
         features: Columns,
         *,
-        alpha: float,
+        alpha: Alpha,
         l1_ratio: float = 0.5,
         by: Columns | None = None,
         weights: Column | None = None,
@@ -88,7 +169,7 @@ class PenalisedModels(Door[Result]):
         Other arguments are as in `lasso`.
         """
         model = ElasticNet(
-            alpha=number("alpha", alpha, 0),
+            alpha=_alpha(alpha),
             l1_ratio=number("l1_ratio", l1_ratio, 0, 1),
             min_samples=least_rows(min_samples),
             standardize=flag("standardize", standardize),

@@ -1,0 +1,114 @@
+"""Cross-validated errors along a grid of penalties, from the factors of the folds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from polars_regr.core import stacks, threads
+from polars_regr.core.arrays import Array
+from polars_regr.core.factor import Factor
+from polars_regr.core.folds import Folds
+from polars_regr.core.penalty import Penalty
+from polars_regr.core.solvers.path import effective_dof, solve_path
+from polars_regr.core.stacks import Stack
+from polars_regr.core.system import System, Terms
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+# Turns alphas `(G, A)` and total weights `(G, 1)` into strengths.
+Strength: TypeAlias = Callable[[Array, Array], Array]
+
+_PATH_CELLS = 1 << 21
+# Errors this close are tied, so that rounding does not choose among them.
+_TIE = 1e-11
+
+
+@dataclass(frozen=True)
+class Validation(Stack):
+    """The mean squared error of held-out rows `(G, A)` and its standard error.
+
+    `n_folds` counts the folds behind them; it is zero for generalised cross-validation.
+    """
+
+    errors: Array
+    std_errors: Array
+    n_folds: Array
+
+    def choose(self, *, within_one_se: bool) -> Array:
+        """The place of each group's strongest penalty that is as good as the best."""
+        errors = np.where(np.isnan(self.errors), np.inf, self.errors)
+        best = errors.argmin(axis=1)[:, None]
+        limit = np.take_along_axis(errors, best, axis=1) * (1 + _TIE)
+        if within_one_se:
+            limit += np.nan_to_num(np.take_along_axis(self.std_errors, best, axis=1))
+        return (errors <= limit).argmax(axis=1)  # type: ignore[no-any-return]
+
+
+def in_path_chunks(function: Callable[[S], T], stack: S, cells: int) -> T:
+    """Like `stacks.in_chunks`, where the work on each group takes `cells` numbers."""
+    chunks = threads.spans(stacks.extent(stack)[0], _PATH_CELLS // max(cells, 1))
+    return stacks.concat(threads.run(lambda chunk: function(stacks.take(stack, chunk)), chunks))
+
+
+def cross_validate(
+    folds: Folds, system: System, penalty: Penalty, alphas: Array, strength: Strength
+) -> Validation:
+    """Validate descending `alphas` `(G, A)`. `system` is that of all the groups' rows."""
+    trained, tested = folds.splits()
+    unfair = folds.unfair(system.rank)
+    usable = (trained.weight > 0) & (tested.weight > 0) & ~(unfair | system.overflowed)[:, None]
+    at = np.nonzero(usable)
+    intercept = system.intercept
+
+    def test(part: tuple[Factor, Factor, Terms, Array]) -> Array:
+        train, held_out, terms, grid = part
+        strengths = strength(grid, train.weight[:, None])
+        slopes = solve_path(System(train, terms, intercept), penalty, strengths)
+        return _held_out_squares(train, held_out, slopes, intercept) / held_out.weight[:, None]
+
+    pairs = stacks.transform(lambda array: array[at], (trained, tested))
+    problems = (*pairs, stacks.take(system.terms, at[0]), alphas[at[0]])
+    errors = np.zeros((*usable.shape, alphas.shape[1]))
+    if usable.any():
+        errors[at] = in_path_chunks(test, problems, alphas.shape[1] * (system.n_terms + 2))
+
+    n_folds, shares = usable.sum(axis=1), folds.shares(tested) * usable
+    shares = (shares / shares.sum(axis=1, keepdims=True))[:, None]
+    mean = (shares @ errors)[:, 0]
+    errors -= mean[:, None]
+    variance = (shares @ np.square(errors, out=errors))[:, 0] / (n_folds - 1)[:, None]
+    result = Validation(mean, np.sqrt(variance), n_folds)
+    if len(chosen := np.flatnonzero(unfair & (system.factor.counts.used > 1))):
+        own = System(*stacks.take((system.factor, system.terms), chosen), intercept)
+        strengths = strength(alphas[chosen], own.factor.weight[:, None])
+        result = stacks.put(result, chosen, _generalised(own, penalty, strengths))
+    return result
+
+
+def _held_out_squares(train: Factor, test: Factor, slopes: Array, intercept: bool) -> Array:
+    """Σ w·r² `(G, A)` of the rows of `test`, predicted by fits to those of `train`."""
+    level = (test.shift - train.shift) + (test.offset - train.offset) if intercept else test.mean
+    rows = np.concatenate([test.r, (np.sqrt(test.weight)[:, None] * level)[:, None]], axis=1)
+    residuals = rows[:, :, :-1] @ slopes.mT
+    residuals -= rows[:, :, -1:]
+    return np.einsum("gma,gma->ga", residuals, residuals)  # type: ignore[no-any-return]
+
+
+def _generalised(system: System, penalty: Penalty, strengths: Array) -> Validation:
+    """Leave-one-out errors, if every row had the mean leverage."""
+    factor, slopes = system.factor, solve_path(system, penalty, strengths)
+    l2, n = penalty.per_term(system)[1], factor.counts.used[:, None]
+    dof = np.stack(
+        [
+            effective_dof(system.x, slopes[:, place], strengths[:, place, None] * l2, penalty)
+            for place in range(strengths.shape[1])
+        ],
+        axis=1,
+    )
+    left = 1 - (dof + system.intercept) / n
+    squares = _held_out_squares(factor, factor, slopes, system.intercept)
+    errors = np.where(left > 1e-6, squares / factor.weight[:, None] / left**2, np.nan)
+    return Validation(errors, errors * np.sqrt(2 / n), np.zeros(len(n), np.int64))

@@ -27,7 +27,7 @@ from polars_regr.models.linear import LeastSquares
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL, Ols
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ValidatedSolution(LinearSolution):
     """The fit at each group's chosen alpha, and the errors that it was chosen by."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate as running
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 from polars_regr.core import stacks
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 from polars_regr.core.factor import Factor
 from polars_regr.core.hashing import row_hashes
 from polars_regr.core.partition import Partition
@@ -31,7 +32,7 @@ class Folds(Stack):
 
     parts: Factor
 
-    @cached_property
+    @cached
     def factor(self) -> Factor:
         """The factor of all the rows."""
         return stacks.in_chunks(

@@ -27,11 +27,11 @@ from polars_regr.models.linear import LeastSquares
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL, Ols
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ValidatedSolution(LinearSolution):
     """The fit at each group's chosen alpha, and the errors that it was chosen by."""
 
-    validation: Validation
+    validation: Validation | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -22,7 +22,7 @@ class Path(GroupVerb):
         assert isinstance(fit.model, ElasticNet)
         alphas, coefficients = fit.model.path(fit.training)
         errors = [np.full(alphas.shape, np.nan)] * 2
-        if isinstance(fit.solution, ValidatedSolution):
+        if isinstance(fit.solution, ValidatedSolution) and fit.solution.validation:
             errors = [fit.solution.validation.errors, fit.solution.validation.std_errors]
         # A group without a fit keeps one row, of nulls.
         lost = failed(fit.solution.status)[:, None]

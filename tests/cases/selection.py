@@ -5,6 +5,7 @@ from polars_regr.namespace.penalised import cv
 from tests.cases.case import Case
 
 VERBS = ("metrics", "augment", "path")
+NOISE = ("error_decomposition",)
 GRID = [3, 0.3, 0.03, 0.003]
 
 CASES = {
@@ -18,5 +19,10 @@ CASES = {
     "labelled folds": Case(
         "elastic_net", {"alpha": cv(pl.col("t") % 4, GRID), "positive": True}, verbs=VERBS
     ),
+    "noise along a line": Case("ols", {"weights": "w"}, ("a",), verbs=NOISE),
+    "noise on a grid": Case(
+        "ols", features=(pl.col("a").round(1), pl.col("c").round(1)), verbs=NOISE
+    ),
+    "noise of replicates": Case("ols", features=(regr.categorical("label"),), verbs=NOISE),
     "forward folds": Case("lasso", {"alpha": cv(3, GRID, order_by="t", gap=2)}, verbs=VERBS),
 }

@@ -1,0 +1,89 @@
+"""Columns that put rows in order, and lengths of time along them."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from polars_regr.arguments import duration
+from polars_regr.columns.inputs import Input
+from polars_regr.columns.numbers import UNITS_PER_DAY
+from polars_regr.core.arrays import Array
+
+_EARLIEST = int(np.iinfo(np.int64).min)
+
+
+@dataclass(frozen=True)
+class Duration:
+    """A duration in Polars' notation, passed as `argument`.
+
+    `length` is in nanoseconds, with months of average length, or for `"5i"` in whole numbers.
+    """
+
+    argument: str
+    text: str
+    length: int
+
+    @classmethod
+    def of(cls, argument: str, value: str | timedelta, *, zero: bool = False) -> "Duration":
+        if isinstance(value, timedelta):
+            text = f"{value.days}d" * bool(value.days) + f"{value.seconds}s{value.microseconds}us"
+            return cls(argument, text, duration(argument, value, zero=zero))
+        if re.fullmatch(r"\d+i", value) and (zero or int(value[:-1])):
+            return cls(argument, value, int(value[:-1]))
+        return cls(argument, value, duration(argument, value, zero=zero))
+
+    def check(self, order: Input | None) -> None:
+        """Refuse a column that this duration cannot be measured on."""
+        lead = f"`{self.argument}` is the duration {self.text!r}"
+        if order is None:
+            raise ValueError(f"{lead}, so `order_by` must name the column of times")
+        dtype = order.dtype
+        if self.text.endswith("i"):
+            fits, needed = dtype.is_integer(), "integers"
+        elif re.search("mo|q|y", self.text):
+            fits, needed = isinstance(dtype, pl.Date | pl.Datetime), "dates or datetimes"
+        else:
+            fits, needed = dtype.is_temporal(), "dates, datetimes or durations"
+        if not fits:
+            way_out = "a length in its units such as '30i', " * dtype.is_integer()
+            raise TypeError(
+                f"{lead}, which needs {needed}, but {order} is {dtype}; "
+                f"give {way_out}a number of rows, or cast the column"
+            )
+
+    def in_ticks(self, dtype: pl.DataType) -> float:
+        return self.length / _tick(dtype)
+
+    def before(self, ticks: Array, dtype: pl.DataType) -> Array:
+        """The last tick that lies at least this long before each of `ticks`."""
+        zoned = getattr(dtype, "time_zone", None) is not None
+        if not re.search("mo|q|y|d|w" if zoned else "mo|q|y", self.text):
+            length = min(-(-self.length // _tick(dtype)), -_EARLIEST - 1)
+            return np.maximum(ticks, _EARLIEST + length) - length
+        times = pl.Series("times", ticks).cast(pl.Int32 if dtype == pl.Date else pl.Int64)
+        moved = pl.col("times").cast(dtype)
+        moved = moved.cast(pl.Datetime("ms")) if dtype == pl.Date else moved
+        moved = moved.dt.offset_by(f"-{self.text}").to_physical()
+        moved = moved // UNITS_PER_DAY["ms"] if dtype == pl.Date else moved
+        return times.to_frame().lazy().select(moved).collect().to_series().to_numpy()
+
+
+def ticks_of(times: pl.Series) -> pl.Series:
+    """Numbers that sort as `times` does: its own ticks if it has any. Null and NaN are null."""
+    dtype = times.dtype
+    if dtype.is_float():
+        return times.cast(pl.Float64).fill_nan(None)
+    if dtype.is_temporal() or dtype.is_integer() or isinstance(dtype, pl.Enum):
+        ticks = times.to_physical().cast(pl.Int64, strict=False)
+        if ticks.null_count() == times.null_count():
+            return ticks
+    return times.rank("dense").cast(pl.Int64)
+
+
+def _tick(dtype: pl.DataType) -> int:
+    """The nanoseconds in one step of a temporal dtype; 1 for integers."""
+    per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
+    return UNITS_PER_DAY["ns"] // per_day

@@ -1,0 +1,131 @@
+"""What a moving-window regression is given, and what it finds for each window."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from polars_regr.core.arrays import Array, Index
+from polars_regr.core.factor import Factor
+from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
+from polars_regr.core.solution import LinearSolution
+from polars_regr.core.stacks import Stack
+
+
+class FreshFit(Protocol):
+    """How an ordinary fit treats the same terms. A window gets the answer that it would give."""
+
+    @property
+    def intercept(self) -> bool: ...
+
+    @property
+    def alpha(self) -> float: ...
+
+    def factor(self, rows: Rows) -> Factor: ...
+
+    def solve(self, factor: Factor) -> LinearSolution: ...
+
+    def predict(self, solution: LinearSolution, rows: Rows) -> Array:
+        """Predictions for one row of each group."""
+
+    def noise(self, sizes: Array) -> Array:
+        """The rounding error `(G, p)` that terms of these sizes may carry."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The times of some rows, in integer ticks, for weights that halve with age."""
+
+    ticks: Array
+    half_life: float
+
+    def decay(self, earlier: Array, later: Array) -> Array:
+        """What is left at the tick `later` of a unit weight at `earlier`."""
+        # As unsigned numbers, ticks any distance apart subtract exactly.
+        age = (later - earlier).view(np.uint64)
+        share: Array = np.exp2(age / -self.half_life)
+        return share
+
+
+@dataclass(frozen=True)
+class Track:
+    """Some of the screened `rows`, in the order `index`. None stands for all, as they lie."""
+
+    rows: Rows
+    index: Array | None
+    clock: Clock | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows.target if self.index is None else self.index)
+
+    def locate(self, places: Index) -> Index:
+        return places if self.index is None else self.index[places]
+
+    def pick(self, places: Index, partition: Partition | None = None) -> Rows:
+        """The rows at these places as Float64; by default as one group."""
+        index, rows = self.locate(places), self.rows
+
+        def own(column: Array) -> Array:
+            picked = column[index] if isinstance(index, slice) else column.take(index, mode="wrap")
+            return picked.astype(np.float64, copy=False)
+
+        target = own(rows.target)
+        return replace(
+            rows,
+            partition=partition or Partition.whole(len(target)),
+            inputs=[own(column) for column in rows.inputs],
+            target=target,
+            weights=None if rows.weights is None else own(rows.weights),
+            dropped=None,
+            infinite=None,
+            outside=None,
+        )
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Window `i` holds the places `start[i] <= j < stop[i]` of a track. Neither bound falls.
+
+    Windows with a `status` other than zero need no result. `expanding` windows start where their
+    group does, and only they can have a clock. `fade` is the share of weight left to a window's
+    last row; None means all of it.
+    """
+
+    start: Array
+    stop: Array
+    status: Array
+    expanding: bool
+    fade: Array | None = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to find besides the coefficients. `points` has a row to predict for each window."""
+
+    goodness: bool = False
+    variances: bool = False
+    points: Track | None = None
+
+
+@dataclass(frozen=True)
+class Goodness(Stack):
+    """Each window's residual sum of squares, and what to compare it with."""
+
+    rss: Array
+    rank: Array
+    dof: Array
+    weight: Array
+    mean: Array
+    squares: Array  # of the target about `mean`
+
+
+@dataclass(frozen=True)
+class Estimates(Stack):
+    """The results of some windows. `variances` are the coefficients', for unit noise."""
+
+    status: Array
+    coefficients: Array
+    goodness: Goodness | None
+    variances: Array | None
+    predictions: Array | None

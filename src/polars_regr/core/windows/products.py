@@ -1,0 +1,118 @@
+"""The fast way: running sums of cross-products, about a row that lies in all their windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_regr.core import stacks, threads
+from polars_regr.core.arrays import Array
+from polars_regr.core.factor import Factor
+from polars_regr.core.ragged import starts_of
+from polars_regr.core.windows.pieces import Pieces, spread
+from polars_regr.core.windows.problem import Track, Windows
+from polars_regr.core.windows.scans import running_sums
+
+_LANE = 8
+
+
+@dataclass(frozen=True)
+class Products:
+    """The weighted products of `[1, columns − shift]` in `m` windows.
+
+    `sums` `(k + 1, k + 1, m)` is filled on and above the diagonal, and `shift` is `(k, m)`.
+    """
+
+    sums: Array
+    shift: Array
+
+
+def window_products(
+    track: Track, windows: Windows, pieces: Pieces, tiles: Factor | None, intercept: bool
+) -> Products:
+    """The products of the windows of consecutive pieces, valid until this thread's next call."""
+    span = slice(int(pieces.first[0]), int(pieces.first[-1] + pieces.count[-1]))
+    two_way = bool(pieces.backward.size.any())
+    runs = stacks.concat([pieces.forward, pieces.backward]) if two_way else pieces.forward
+    shift = _columns(track, pieces.forward.first.clip(0, len(track) - 1))
+    shift = shift if intercept else np.zeros_like(shift)
+    run_shift = np.tile(shift, 1 + two_way)
+
+    # A run's first entry is its base. Entries past its end hold any row, and are never read.
+    length = min(int(runs.size.max()) + 1, _LANE)
+    n_lanes = runs.size // length + 1
+    owner, lane = spread(n_lanes)
+    heads = starts_of(n_lanes)
+    step = runs.step[owner]
+    places = np.arange(length)[:, None] * step + (runs.first[owner] + (lane * length - 1) * step)
+    places.clip(0, len(track) - 1, out=places)
+
+    width, count = len(shift) + 1, span.stop - span.start
+    size = width * (width + 1) // 2
+    buffer = threads.scratch(places.size * size + width * width * count)
+    values = buffer[: places.size * size].reshape(length, size, len(owner))
+    sums = buffer[places.size * size :].reshape(width, width, count)
+    _multiply(track, places, run_shift.take(owner, axis=1), values)
+    values[0][:, heads] = 0
+    if tiles is not None and len(based := np.flatnonzero(runs.base)):
+        bases = stacks.take(tiles, runs.base[based])
+        values[0][:, heads[based]] = _products_of(bases, run_shift[:, based].T)
+    running_sums(values, lane > 0, _decay(track, places))
+
+    def entries(first_lanes: Array, reach: Array) -> Array:
+        lanes = reach // length
+        index = (reach - lanes * length) * values[0].size + lanes
+        return np.add(index, first_lanes.repeat(pieces.count), out=index)  # type: ignore[no-any-return]
+
+    n_pieces, flat = len(pieces.first), values.ravel()
+    ahead = windows.stop[span] - pieces.forward.first.repeat(pieces.count)
+    ahead = entries(heads[:n_pieces], ahead)
+    if two_way:
+        behind = (pieces.backward.first + 1).repeat(pieces.count) - windows.start[span]
+        behind = entries(heads[n_pieces:], behind)
+    for product, (i, j) in enumerate(zip(*np.triu_indices(width), strict=True)):
+        own = flat[product * len(owner) :]
+        own.take(ahead, out=sums[i, j], mode="wrap")
+        if two_way:
+            sums[i, j] += own.take(behind, mode="wrap")
+        if windows.fade is not None:
+            sums[i, j] *= windows.fade[span]
+    return Products(sums, shift.repeat(pieces.count, axis=1))
+
+
+def _columns(track: Track, places: Array) -> Array:
+    rows = track.pick(places)
+    return np.array([*rows.terms(), rows.target])
+
+
+def _multiply(track: Track, places: Array, shift: Array, out: Array) -> None:
+    """Write the upper triangle of each row's products, row by row, to `out` `(L, ·, S)`."""
+    rows, width = track.pick(places.ravel()), len(shift)
+    first = out[:, 1 : width + 1]
+    # Apart from `out`, or NumPy would fear an overlap and copy.
+    shifted = np.empty(first.shape)
+    for j, column in enumerate([*rows.terms(), rows.target]):
+        np.subtract(column.reshape(places.shape), shift[j], out=shifted[:, j])
+    weights = 1.0 if rows.weights is None else rows.weights.reshape(places.shape)
+    weighted = shifted if rows.weights is None else shifted * np.asarray(weights)[:, None]
+    out[:, 0], first[:] = weights, weighted
+    done = width + 1
+    for j in range(width):
+        np.multiply(weighted[:, j, None], shifted[:, j:], out=out[:, done : done + width - j])
+        done += width - j
+
+
+def _products_of(factor: Factor, shift: Array) -> Array:
+    """The same upper triangles `(·, G)` for the rows behind some factors."""
+    if (centres := factor.centres) is not None:
+        factor = factor.about(stacks.transform(np.zeros_like, centres))
+    mean = np.insert((factor.shift - shift) + factor.offset, 0, 1.0, axis=1)
+    products = (factor.weight[:, None] * mean)[:, :, None] * mean[:, None]
+    products[:, 1:, 1:] += factor.r.mT @ factor.r
+    return products[:, *np.triu_indices(mean.shape[1])].T  # type: ignore[no-any-return]
+
+
+def _decay(track: Track, places: Array) -> Array | None:
+    """What is left at each entry of the one before. A base is as old as the row before its run."""
+    if (clock := track.clock) is None:
+        return None
+    return clock.decay(clock.ticks.take(places - 1), clock.ticks.take(places))

@@ -1,0 +1,113 @@
+"""A window model inside an expression."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from polars_regr.arguments import text
+from polars_regr.columns.inputs import Catalog
+from polars_regr.columns.numbers import to_frame, to_lists
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.expression import Operands, when_typed
+from polars_regr.engine.layout import Request
+from polars_regr.errors import warn
+from polars_regr.models.windows import WindowModel
+from polars_regr.results.fitted import Plan
+from polars_regr.results.group_verbs import require_verb
+from polars_regr.results.score import Score
+from polars_regr.results.window_run import WindowRun
+from polars_regr.results.window_verbs import (
+    Augment,
+    Length,
+    Predict,
+    Residuals,
+    WindowVerb,
+    WindowVerbs,
+    horizon_of,
+    scores,
+)
+
+
+class ExprWindowFit(WindowVerbs[pl.Expr]):
+    """One fit for each row, within each group of `.over` or `group_by`.
+
+    Forecasts use the window that ended `horizon` rows, or that long, before the row. They never
+    use a row tied with it on `order_by`, unless `horizon` is 0, which is in-sample.
+    """
+
+    def __init__(self, model: WindowModel, request: Request) -> None:
+        self._model, self._request = model, request
+
+    def predict(self, *, name: str = "prediction", horizon: Length = 1) -> pl.Expr:
+        """Each row's forecast."""
+        return self._per_row(Predict(text("name", name), horizon_of(horizon))).alias(name)
+
+    def residuals(self, *, name: str = "residual", horizon: Length = 1) -> pl.Expr:
+        """Each row's target minus its forecast."""
+        return self._per_row(Residuals(text("name", name), horizon_of(horizon))).alias(name)
+
+    def augment(self, *, prefix: str = "", horizon: Length = 1) -> pl.Expr:
+        """A struct of each row's forecast, as `prediction`, and its `residual`."""
+        return self._per_row(Augment(text("prefix", prefix), horizon_of(horizon)))
+
+    def score(self, *, horizon: Length = 1) -> pl.Expr:
+        """A struct of each group's unweighted forecast errors."""
+        verb = Residuals("residual", horizon_of(horizon))
+
+        def build(plan: Plan, operands: Operands, report: _Reporter) -> pl.Expr:
+            verb.schema(plan)
+
+            def compute(batch: Batch) -> pl.Series:
+                run = WindowRun(plan, batch)
+                table, sizes, trouble = scores(run, run.outlook(verb.horizon), batch, ())
+                report(trouble)
+                return table.to_struct() if sizes is None else to_lists(table.to_struct(), sizes)
+
+            dtype = pl.Struct(Score().schema(plan, ()))
+            return operands.per_group(
+                compute, pl.List(dtype) if plan.layout.several_targets else dtype
+            )
+
+        return self._expression(build).alias("score")
+
+    def _per_row(self, verb: WindowVerb) -> pl.Expr:
+        require_verb(self._model, verb.name)
+
+        def build(plan: Plan, operands: Operands, report: _Reporter) -> pl.Expr:
+            schema = verb.schema(plan)
+
+            def compute(batch: Batch) -> pl.Series:
+                run = WindowRun(plan, batch)
+                columns, trouble = verb.evaluate(run, run.outlook(verb.horizon))
+                report(trouble)
+                return columns[0] if len(schema) == 1 else to_frame(columns).to_struct()
+
+            dtype = next(iter(schema.values())) if len(schema) == 1 else pl.Struct(schema)
+            return operands.per_row_of_group(compute, dtype)
+
+        return self._expression(build).alias(verb.name)
+
+    def _expression(self, build: Callable[[Plan, Operands, "_Reporter"], pl.Expr]) -> pl.Expr:
+        def plan(catalog: Catalog) -> pl.Expr:
+            layout = self._request.resolve(catalog)
+            operands = Operands.of(layout.inputs, catalog.computed)
+            return build(Plan(self._model, layout), operands, _Reporter())
+
+        return when_typed(self._request.columns(), plan)
+
+    def __repr__(self) -> str:
+        name = self._model.name
+        return f"ExprWindowFit: {name}; a verb such as `.coefficients()` gives an expression"
+
+
+class _Reporter:
+    """Warns about the first batch of a query that is in trouble."""
+
+    def __init__(self) -> None:
+        self._warnings_left = [True]
+
+    def __call__(self, trouble: str | None) -> None:
+        if trouble:
+            left, self._warnings_left = self._warnings_left, []
+            if left:
+                warn(trouble)

@@ -1,0 +1,234 @@
+"""The window fits of DataFrames and LazyFrames."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import polars as pl
+
+from polars_regr.arguments import Columns, text
+from polars_regr.columns.inputs import Input, Reader, exact
+from polars_regr.columns.numbers import TextColumnError, to_frame
+from polars_regr.columns.times import Duration
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.source import needed_columns
+from polars_regr.engine.streaming import scan
+from polars_regr.errors import warn
+from polars_regr.models.windows import WindowModel
+from polars_regr.results.fitted import Plan
+from polars_regr.results.frame_verbs import Data, _scoring_keys, with_example
+from polars_regr.results.printing import headline
+from polars_regr.results.row_verbs import Misses
+from polars_regr.results.score import Score
+from polars_regr.results.verbs import Output
+from polars_regr.results.window_run import Horizon, Outlook, WindowRun
+from polars_regr.results.window_verbs import (
+    Augment,
+    Length,
+    Predict,
+    Residuals,
+    WindowVerb,
+    WindowVerbs,
+    horizon_of,
+    scores,
+)
+
+
+class FrameWindowVerbs(WindowVerbs[Output]):
+    """Forecasts use the window that ended `horizon` rows, or that long, before the row.
+
+    They never use a row tied with it on `order_by`, unless `horizon` is 0, which is in-sample.
+    `data=None` means the fitted frame. Other rows are placed among the fitted ones by `order_by`.
+    """
+
+    _plan: Plan
+    _data: Data
+
+    @overload
+    def predict(
+        self, data: pl.LazyFrame, *, name: str = ..., horizon: Length = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def predict(
+        self, data: pl.DataFrame | None = None, *, name: str = ..., horizon: Length = ...
+    ) -> Output: ...
+    def predict(
+        self, data: Data | None = None, *, name: str = "prediction", horizon: Length = 1
+    ) -> Any:
+        """The data with a column of forecasts."""
+        return self._per_row(Predict(text("name", name), horizon_of(horizon)), data)
+
+    @overload
+    def residuals(
+        self, data: pl.LazyFrame, *, name: str = ..., horizon: Length = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def residuals(
+        self, data: pl.DataFrame | None = None, *, name: str = ..., horizon: Length = ...
+    ) -> Output: ...
+    def residuals(
+        self, data: Data | None = None, *, name: str = "residual", horizon: Length = 1
+    ) -> Any:
+        """The data with a column of target minus forecast."""
+        return self._per_row(Residuals(text("name", name), horizon_of(horizon)), data)
+
+    @overload
+    def augment(
+        self, data: pl.LazyFrame, *, prefix: str = ..., horizon: Length = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def augment(
+        self, data: pl.DataFrame | None = None, *, prefix: str = ..., horizon: Length = ...
+    ) -> Output: ...
+    def augment(self, data: Data | None = None, *, prefix: str = "", horizon: Length = 1) -> Any:
+        """The data with the forecast as `prediction`, and its `residual`."""
+        return self._per_row(Augment(text("prefix", prefix), horizon_of(horizon)), data)
+
+    @overload
+    def score(
+        self, data: pl.LazyFrame, *, by: Columns | None = ..., horizon: Length = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def score(
+        self, data: pl.DataFrame | None = None, *, by: Columns | None = ..., horizon: Length = ...
+    ) -> Output: ...
+    def score(
+        self, data: Data | None = None, *, by: Columns | None = None, horizon: Length = 1
+    ) -> Any:
+        """Unweighted forecast errors for each group of the fit, or of `by`; `by=[]` pools."""
+        verb = Residuals("residual", horizon_of(horizon))
+        verb.schema(self._plan)
+        inputs = self._checked(verb, data)
+        frame = self._data if data is None else data
+        layout, keys = _scoring_keys(self._plan.layout, frame, by)
+        schema, frame = Score().schema(self._plan, keys), layout.attach(frame, [*inputs, *keys])  # type: ignore[type-var]
+        frame = frame.select(map(exact, _columns([*inputs, *keys])))
+
+        def compute(rows: pl.DataFrame) -> pl.DataFrame:
+            run, outlook = self._look(rows, verb.horizon, own=data is None)
+            grouped = outlook.batch if by is None else Batch(rows, keys)
+            table, _, trouble = scores(run, outlook, grouped, keys)
+            if trouble:
+                warn(trouble)
+            return table
+
+        if isinstance(frame, pl.DataFrame) and isinstance(self._data, pl.DataFrame):
+            return compute(frame)
+        needed = frame.lazy()
+
+        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
+            yield compute(needed.collect())[:n_rows]
+
+        return scan(produce, schema, None, needed)
+
+    def _per_row(self, verb: WindowVerb, data: Data | None = None) -> Any:
+        inputs, layout = self._checked(verb, data), self._plan.layout
+        frame = self._data if data is None else data
+        added = verb.schema(self._plan, schema := frame.collect_schema())
+
+        def compute(rows: pl.DataFrame) -> list[pl.Series]:
+            columns, trouble = verb.evaluate(*self._look(rows, verb.horizon, own=data is None))
+            if trouble:
+                warn(trouble)
+            return columns
+
+        if isinstance(frame, pl.DataFrame) and isinstance(self._data, pl.DataFrame):
+            return frame.hstack(compute(frame if data is None else layout.attach(frame, inputs)))
+        source = frame.lazy()
+
+        # One reading gives both the kept and the fitted columns: a second might order rows anew.
+        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
+            kept = [name for name in schema if columns is None or name in columns]
+            read = dict.fromkeys([*kept, *_columns(inputs)])
+            rows = layout.attach(source, inputs).select(map(exact, read)).collect()
+            yield to_frame([*map(rows.get_column, kept), *compute(rows)])[:n_rows]
+
+        return scan(produce, {**schema, **added}, None, source)
+
+    def _run(self, rows: pl.DataFrame | None) -> WindowRun:
+        """The fitted rows in order. `rows` are those rows, if they have just been read."""
+        raise NotImplementedError
+
+    def _look(self, rows: pl.DataFrame, horizon: Horizon, own: bool) -> tuple[WindowRun, Outlook]:
+        run = self._run(rows if own else None)
+        if own:
+            return run, run.outlook(horizon)
+        outlook, unseen = run.outlook_of(Batch(rows, run.layout.by), horizon)
+        Misses(unseen=unseen).warn()
+        return run, outlook
+
+    def _checked(self, verb: WindowVerb, data: Data | None) -> list[Input]:
+        """What the verb reads of the data, which must mean there what it meant when fitted."""
+        layout = self._plan.layout
+        if data is None:
+            return layout.inputs
+        if not isinstance(data, pl.DataFrame | pl.LazyFrame):
+            raise TypeError(f"`data` must be a Polars DataFrame or LazyFrame, not {type(data)}")
+        order = layout.labels.get("order_by")
+        if order is None or not (order.dtype.is_numeric() or order.dtype.is_temporal()):
+            raise ValueError(
+                "to place `data` among the fitted rows, fit with an `order_by` of times or "
+                "numbers; or append the new rows to the fitted frame, with a null target"
+            )
+        inputs = [*layout.predictors, order, *(() if type(verb) is Predict else layout.targets)]
+        try:
+            layout.check(data.collect_schema(), inputs)
+        except TextColumnError as error:
+            raise with_example(error, data) from None
+        empty = layout.attach(pl.DataFrame(schema=data.collect_schema()), [*layout.by, order])
+        dtype = Reader(empty)(order).dtype
+        if dtype != order.dtype and not (dtype.is_integer() and order.dtype.is_integer()):
+            raise TypeError(f"{order} is {dtype}, but was {order.dtype} when fitted; cast it")
+        return inputs
+
+
+class WindowFit(FrameWindowVerbs[pl.DataFrame]):
+    """One fit for each row. Each verb solves the windows for what it reports."""
+
+    def __init__(self, plan: Plan, data: pl.DataFrame) -> None:
+        self._plan, self._data, layout = plan, data, plan.layout
+        self._ordered = WindowRun(plan, Batch(layout.attach(data, layout.inputs), layout.by))
+        if layout.weights is not None:
+            self._ordered.batch.weights(layout.weights)  # refuses negative ones
+
+    def _run(self, rows: pl.DataFrame | None) -> WindowRun:
+        return self._ordered
+
+    def __repr__(self) -> str:
+        height = self._ordered.batch.frame.height
+        return f"WindowFit: {describe(self._plan)}; {height:,} rows, each with a fit of its own"
+
+
+class LazyWindowFit(FrameWindowVerbs[pl.LazyFrame]):
+    """One fit for each row, made when a result is collected. Its verbs return LazyFrames."""
+
+    _data: pl.LazyFrame
+
+    def __init__(self, plan: Plan, data: pl.LazyFrame) -> None:
+        self._plan, self._data = plan, data
+
+    def collect(self) -> WindowFit:
+        """Read the rows into memory."""
+        return WindowFit(self._plan, self._data.collect())
+
+    def _run(self, rows: pl.DataFrame | None) -> WindowRun:
+        layout = self._plan.layout
+        if rows is None:
+            rows = needed_columns(self._data, layout, layout.inputs).collect()
+        return WindowRun(self._plan, Batch(rows, layout.by))
+
+    def __repr__(self) -> str:
+        return f"LazyWindowFit: {describe(self._plan)}; a verb's `.collect()` fits it"
+
+
+def describe(plan: Plan) -> str:
+    assert isinstance(plan.model, WindowModel)
+    order, extent = plan.layout.labels.get("order_by"), plan.model.extent
+    line = headline(plan) + (f", in order of {order.name}" if order else "")
+    if extent is None:
+        return line
+    length = extent.text if isinstance(extent, Duration) else f"{extent:g} rows"
+    return f"{line}, {'half-life' if plan.model.expanding else 'window'} {length}"
+
+
+def _columns(inputs: Sequence[Input]) -> list[str]:
+    return list(dict.fromkeys(source.column for source in inputs))

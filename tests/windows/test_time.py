@@ -1,0 +1,112 @@
+"""Order, calendars, and never looking ahead."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import polars_regr as regr
+from tests.cases.windows import CASES, ewm, expanding, rolling, series
+from tests.support import assert_same, sample
+
+DATA = series()
+
+
+@given(st.sampled_from(list(CASES)), st.integers(0, 10**6))
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_later_and_tied_rows_never_change_a_forecast(name, seed):
+    case, rng = CASES[name], np.random.default_rng(seed)
+    order = case.options.get("order_by")
+    time = DATA[order].to_physical().fill_null(-1).to_numpy() if order else np.arange(DATA.height)
+    row = int(rng.integers(DATA.height))
+    others = pl.Series((time >= time[row]) & (np.arange(DATA.height) != row))
+
+    def spoilt(column, where):
+        noise = rng.choice([1.0, 1e9, np.nan, np.inf], DATA.height) * rng.random(DATA.height)
+        return pl.when(where).then(noise).otherwise(column).alias(column)
+
+    changed = DATA.with_columns(
+        *(spoilt(column, others) for column in "abcw"), spoilt("y", pl.Series(time >= time[row]))
+    )
+    kept = (time < time[row]) | (np.arange(DATA.height) == row)
+    before, after = (case.fit(frame, by="g").predict().filter(kept) for frame in (DATA, changed))
+    assert_same(after.select("prediction"), before.select("prediction"), 1e-9)
+
+
+def stamps(dtype, n=1500):
+    """Irregular, often tied times through month ends and both changes of the clocks."""
+    rng = np.random.default_rng(0)
+    days = rng.choice([*range(27, 34), *range(57, 61), *range(86, 93), *range(296, 303)], n)
+    minutes = days * 1440 + rng.integers(0, 48, n) * 30
+    utc = pl.Series(np.datetime64("2024-01-01", "us") + minutes * np.timedelta64(1, "m"))
+    return sample(n).with_columns(at=utc.cast(dtype))
+
+
+@pytest.mark.parametrize(
+    "dtype", [pl.Date, pl.Datetime("ms"), pl.Datetime("ns", "Europe/London")], ids=str
+)
+@pytest.mark.parametrize("size", ["1d", "36h", "1w", "1mo", "1mo2d", "2q", timedelta(2)], ids=str)
+def test_durations_are_those_of_polars(dtype, size):
+    frame = stamps(dtype)
+    mean = pl.col("y").rolling_mean_by("at", size)
+    case = rolling(size, (), order_by="at", min_samples=1)
+    for by, expected in ((None, mean), ("g", mean.over("g"))):
+        found = case.run("eager", frame, "coefficients", by)["intercept"]
+        assert_allclose(found, frame.select(expected)["y"], 1e-9, 1e-9)
+
+
+def test_time_unit_and_its_range_do_not_matter():
+    frame = series(groups=12, n=400).with_columns(day=pl.col("day").to_physical() * 300 - 20_000)
+    frame = frame.cast({"day": pl.Date})
+    for case in (rolling("9000d", order_by="day"), ewm("3000d", order_by="day")):
+        expected = case.run("eager", frame, "predict", "g", horizon="1000d")["prediction"]
+        for dtype in (pl.Datetime("ns"), pl.Duration("us")):
+            days = pl.col("day") - pl.date(1970, 1, 1) if dtype == pl.Duration else pl.col("day")
+            other = frame.with_columns(days.cast(dtype))
+            found = case.run("eager", other, "predict", "g", horizon="1000d")["prediction"]
+            assert_allclose(found, expected, 1e-9)
+
+
+def test_anything_sortable_gives_an_order(interface):
+    frame, t = sample(100), pl.col("t")
+    expected = expanding(order_by="t").run("eager", frame, "predict")
+    for order in (t / 7, t.cast(pl.String).str.zfill(3), [t // 10, t % 10], t.cast(pl.Int128)):
+        assert_same(expanding(order_by=order).run(interface, frame, "predict"), expected)
+
+
+@pytest.mark.parametrize("name", ["days", "ewm days", "index", "nearly collinear"])
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_fitted_rows_given_as_data_get_the_same_forecasts(name):
+    fit = CASES[name].fit(DATA, by="g")
+    for horizon in (0, 1, "5i" if name == "index" else "5d"):
+        expected = fit.augment(horizon=horizon)
+        assert_same(fit.augment(DATA[::-3], horizon=horizon), expected[::-3], 1e-8)
+        assert_same(fit.augment(DATA.lazy(), horizon=horizon).collect(), expected, 1e-8)
+    assert_same(fit.score(DATA), fit.score(), 1e-8)
+
+
+def test_new_rows_use_the_last_window_of_their_group():
+    frame = sample().with_columns(pl.col("g").cast(pl.String))
+    new = pl.DataFrame({"g": ["3", "new", "0"], "t": 999, "a": 1.0, "b": 2.0})
+    last = frame.sort("t").group_by("g").tail(20).regr.ols("y", ["a", "b"], by="g")
+    for source in (frame, frame.lazy()):
+        with pytest.warns(regr.FitWarning, match="1 row in a group that the fit has not seen"):
+            found = rolling(20, order_by="t").fit(source, by="g").predict(new).lazy().collect()
+        with pytest.warns(regr.FitWarning):
+            assert_same(found, last.predict(new))
+    assert rolling(20, order_by="t").fit(frame, by="g").predict(new.clear()).is_empty()
+    with pytest.warns(regr.FitWarning):
+        found = rolling(20, order_by="t").fit(frame.clear(), by="g").predict(new)
+    assert found["prediction"].null_count() == 3
+
+
+def test_calendar_horizon():
+    days = pl.date_range(datetime(2024, 1, 1), datetime(2024, 4, 1), eager=True)
+    frame = pl.DataFrame({"day": days, "y": days.dt.ordinal_day()})
+    fit = rolling(1, (), order_by="day").fit(frame)
+    expected = days.dt.offset_by("-1mo").dt.ordinal_day()
+    assert_allclose(fit.predict(horizon="1mo")["prediction"][31:], expected[31:])

@@ -63,9 +63,9 @@ def test_agrees_with_statsmodels(cov, weights, intercept, interface, small_batch
     [
         ("classical", 0.028583),
         ("hc1", 0.028395),
-        (regr.cluster("firm"), 0.050596),
+        (regr.cluster("firmid"), 0.050596),
         (regr.cluster("year"), 0.033389),
-        (regr.cluster("firm", "year"), 0.053558),
+        (regr.cluster("firmid", "year"), 0.053558),
     ],
 )
 def test_petersen(cov, error):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
 
@@ -21,11 +22,12 @@ def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
 def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
     """The distinct keys in sorted order, and their rows."""
     if (direct := _small_integers(table)) is not None:
-        codes, low, span = direct
-        sizes = np.bincount(codes, minlength=span)
+        values, low, span = direct
+        pieces = threads.spans(len(values), max(1 << 17, 4 * span))
+        counts = threads.run(lambda piece: np.bincount(values[piece] - low, minlength=span), pieces)
+        sizes = np.sum(counts, axis=0)
         present = np.flatnonzero(sizes)
-        if len(present) < span:
-            codes = ((sizes > 0).cumsum() - 1).take(codes, mode="wrap")
+        codes = _translated(values, low, (sizes > 0).cumsum() - 1)
         series = table.to_series()
         labels = pl.Series(series.name, present + low)
         if series.has_nulls():
@@ -54,11 +56,11 @@ def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
         known, table = known.cast(shared), table.cast(shared)  # type: ignore[arg-type]
     if (ours := _small_integers(known, table.height)) and (theirs := _small_integers(table)):
         positions = np.full(theirs[2], -1)
-        wanted = ours[0] + (ours[1] - theirs[1])
+        wanted = ours[0] - theirs[1]
         inside = (wanted >= 0) & (wanted < theirs[2])
         if not (known.to_series().has_nulls() or table.to_series().has_nulls()):
             positions[wanted[inside]] = np.flatnonzero(inside)
-            return positions.take(theirs[0], mode="wrap")
+            return _translated(theirs[0], theirs[1], positions)
     numbered = known.lazy().with_columns(position=pl.int_range(pl.len(), dtype=pl.Int32))
     joined = table.lazy().join(
         numbered, on=known.columns, how="left", nulls_equal=True, maintain_order="left"
@@ -92,9 +94,9 @@ def sorted_order(table: pl.DataFrame) -> Array:
 
 
 def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int] | None:
-    """A single key as codes from zero, its lowest value and its span, if that is narrow.
+    """A single key's values, the lowest of them and their span, if that is narrow.
 
-    Such keys need no hashing. Null, if present, takes the lowest code.
+    Such keys need no hashing. Null, if present, becomes the lowest value.
     """
     if table.width != 1:
         return None
@@ -110,4 +112,13 @@ def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int
         return None
     codes = series.cast(pl.Int64)
     codes = codes.fill_null(low) if codes.has_nulls() else codes
-    return (codes - low if low else codes).to_numpy(), low, high - low + 1
+    return codes.to_numpy(), low, high - low + 1
+
+
+def _translated(values: Array, low: int, table: Array) -> Array:
+    table, codes = table.astype(np.int32), np.empty(len(values), np.int32)
+    threads.run(
+        lambda piece: table.take(values[piece] - low, out=codes[piece], mode="wrap"),
+        threads.spans(len(values), 1 << 17),
+    )
+    return codes

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Input
+from polars_regr.columns.inputs import Input, Schema
 from polars_regr.core.arrays import EPS, Array
 
 UNITS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -141,6 +141,16 @@ def to_series(name: str, column: Array | pl.Series, dtype: pl.DataType) -> pl.Se
 def to_frame(columns: Sequence[pl.Series], height: int | None = None) -> pl.DataFrame:
     """The columns under their own names; given as a list, one named "" would be renamed."""
     return pl.DataFrame({series.name: series for series in columns}, height=height)
+
+
+def to_table(schema: Schema, columns: Sequence[Array | pl.Series]) -> pl.DataFrame:
+    """Result columns under the names and dtypes of `schema`."""
+    one_row = all(isinstance(column, np.ndarray) and len(column) == 1 for column in columns)
+    if one_row and set(map(type, schema.values())) == {pl.Float64}:  # cheaper than a series each
+        row = to_series("", np.concatenate(columns), pl.Float64())
+        return row.to_frame().transpose(column_names=list(schema))
+    named = zip(schema.items(), columns, strict=True)
+    return to_frame([to_series(name, column, dtype) for (name, dtype), column in named])
 
 
 def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:

@@ -1,6 +1,6 @@
 """Rows to factors: cross-products where they are safe, Householder QR elsewhere."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -30,6 +30,8 @@ class _NotFinite(Exception):
 def accumulate(rows: Rows, reweight: Reweight | None = None) -> Factor:
     """The factor of every group of `rows`."""
     _check_size(rows)
+    if reweight is None:  # a hook may read other columns of the batch by position
+        rows = rows.regrouped()
     if rows.expand is None and reweight is None and not rows.screened:
         # Most data is finite, and the products show when it is not, without a pass of their own.
         try:
@@ -85,15 +87,19 @@ def _accumulate(rows: Rows, reweight: Reweight | None) -> Factor:
 def _by_products(rows: Rows, groups: Array, reweight: Reweight | None) -> tuple[Factor, Array]:
     """Factors from Cholesky, and for which groups they can be trusted."""
     width = rows.n_terms + 1
-    slabs = rows.partition.slabs(max(2048, 4 * width), groups)
+    # Short slabs of scattered groups start near each other, and so share cache lines.
+    longest = 512 if rows.partition.order is not None else 2048
+    longest = rows_per_block(width + 1) if width > 48 else longest
+    slabs = rows.partition.slabs(max(longest, 4 * width), groups)
     n_slabs = len(slabs.sizes)
     grams, shifts = np.empty((n_slabs, width + 1, width + 1)), np.empty((n_slabs, width))
     used, log_weights = np.empty(n_slabs, np.int64), np.empty(n_slabs)
 
     def multiply(chosen: Array) -> None:
-        block = _load(rows, slabs, chosen, reweight)
-        shifts[chosen], used[chosen], log_weights[chosen] = _shift_and_weigh(block, rows, reweight)
-        grams[chosen] = products = cross_products(block.data)
+        data, shifts[chosen], used[chosen], log_weights[chosen] = _weighted(
+            rows, slabs, chosen, reweight
+        )
+        grams[chosen] = products = cross_products(data)
         _require_finite(rows, products[:, 0])
 
     threads.run(multiply, slabs.blocks(rows_per_block(width + 1), rows.partition.order))
@@ -153,9 +159,8 @@ def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Fac
     slabs = rows.partition.slabs(max(1024, 4 * width), groups)
 
     def reflect(chosen: Array) -> Factor:
-        block = _load(rows, slabs, chosen, reweight)
-        shift, used, log_weight = _shift_and_weigh(block, rows, reweight)
-        root, columns = block.data[0], block.data[1:]
+        data, shift, used, log_weight = _weighted(rows, slabs, chosen, reweight)
+        root, columns = data[0], data[1:]
         weight = np.vecdot(root, root)
         offset = ratio(np.vecdot(columns, root), weight)
         _require_finite(rows, offset)
@@ -173,40 +178,56 @@ def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Fac
     return stacks.merge_runs(parts, np.searchsorted(groups, slabs.groups), len(groups))
 
 
-def _load(rows: Rows, slabs: Slabs, chosen: Array, reweight: Reweight | None) -> Block:
-    block = rows.load(slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen])
-    if reweight is not None:
-        reweight(block)
-    return block
-
-
-def _shift_and_weigh(
-    block: Block, rows: Rows, reweight: Reweight | None
-) -> tuple[Array, Array | int, Array | float]:
-    """Turn the block into `√w · [1, columns − shift]`; return the shift, count and Σ log w.
+def _weighted(
+    rows: Rows, slabs: Slabs, chosen: Array, reweight: Reweight | None
+) -> tuple[Array, Array, Array | int, Array | float]:
+    """Some slabs as `√w · [1, columns − shift]`, with their shifts, counts and Σ log w.
 
     The shift is each slab's heaviest row, which cannot be far from its weighted mean.
     """
-    root, columns, weights = block.data[0], block.data[1:], block.weights
-    if weights is None:
-        shift = columns[:, :, root.shape[1] // 2].copy()
-        columns -= shift[:, :, None]
-        root.fill(1)
-        return shift.T, root.shape[1], 0.0
+    where = slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen]
+    sources: Iterable[Array]
+    if rows.expand is None and reweight is None:  # shift each column on its way in
+        block = rows.open(*where)
+        sources = (block.gather(column, padded=False) for column in (*rows.inputs, rows.target))
+    else:
+        block = rows.load(*where)
+        sources = block.data[1:]
+        if reweight is not None:
+            reweight(block)
 
-    shift = columns[:, np.arange(len(weights)), weights.argmax(axis=1)]
-    columns -= shift[:, :, None]
-    if rows.weights is None and reweight is None:  # the weights are 0 or 1
-        root[:] = weights
-        block.data.reshape(len(block.data), -1)[1:, np.flatnonzero(weights == 0)] = 0
-        return shift.T, np.einsum("sl->s", weights).astype(np.int64), 0.0
-    np.sqrt(weights, out=root)
-    columns *= root
-    unused = weights == 0
-    factors, used = root, np.full(len(root), root.shape[1])
-    if unused.any():
-        factors, used = root + unused, used - np.count_nonzero(unused, axis=1)
-    return shift.T, used, 0.0 if reweight is not None else 2 * _sum_of_logs(factors)
+    root, weights, unused = block.data[0], block.weights, block.unused
+    (n_slabs, length), scaled = root.shape, rows.weights is not None or reweight is not None
+    used: Array | int = length
+    log_weight: Array | float = 0.0
+    if weights is None:
+        root.fill(1)
+        heaviest = np.arange(length // 2, root.size, length)
+    else:
+        heaviest = np.arange(0, root.size, length) + weights.argmax(axis=1)
+        if scaled:
+            np.sqrt(weights, out=root)
+            unused = np.flatnonzero(weights == 0)
+        else:
+            root[:] = weights
+        assert unused is not None
+        used = length - np.diff(np.searchsorted(unused, np.arange(0, root.size + 1, length)))
+        if rows.weights is not None and reweight is None:
+            log_weight = 2 * _sum_of_logs(root + (weights == 0) if len(unused) else root)
+
+    shift = np.empty((len(block.data) - 1, n_slabs, 1))
+    with np.errstate():  # restores the buffer size
+        np.setbufsize(128)  # NumPy would copy slabs that are shorter than its buffer
+        for values, own, out in zip(sources, shift, block.data[1:], strict=True):
+            own[:, 0] = values.take(heaviest)
+            np.subtract(values, own, out=out)
+            if scaled and weights is not None:
+                out *= root
+            if weights is not None:
+                out.ravel()[unused] = 0
+    if weights is not None:
+        shift[:, used == 0] = 0
+    return block.data, shift[:, :, 0].T, used, log_weight
 
 
 def _sum_of_logs(values: Array) -> Array:

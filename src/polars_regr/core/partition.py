@@ -26,7 +26,10 @@ class Slabs:
         if len(self.sizes) < 2:
             return [np.arange(1)] if len(self.sizes) else []
         if order is None:
-            ranked = np.argsort(-self.sizes, kind="stable")
+            shortfall = self.sizes.max() - self.sizes  # a narrow dtype gets a radix sort
+            ranked = np.argsort(
+                shortfall.astype(np.min_scalar_type(shortfall.max())), kind="stable"
+            )
         else:  # slabs that start near each other read the same cache lines
             ranked = np.argsort(order[self.starts] - self.sizes * len(order))
         shortness = -self.sizes[ranked]
@@ -68,7 +71,9 @@ class Partition:
 
     @cached
     def order(self) -> Array | None:
-        return _stable_order(self.codes, self.n_groups)
+        if _ascends(self.codes):
+            return None
+        return _counting_sort(self.codes, self.starts, inverse=False)
 
     @cached
     def codes(self) -> Array:
@@ -122,6 +127,20 @@ class Partition:
             groups[owner], starts[owner] + skipped, np.minimum(sizes[owner] - skipped, longest)
         )
 
+    def places(self) -> Array | None:
+        """Where each row stands in `order`, if there is one."""
+        if "order" not in vars(self) and not _ascends(self.codes):
+            return _counting_sort(self.codes, self.starts, inverse=True)
+        if (order := self.order) is None:
+            return None
+        places = np.empty(self.n_rows, np.intp)
+
+        def invert(span: slice) -> None:
+            places[order[span].astype(np.intp, copy=False)] = np.arange(span.start, span.stop)
+
+        threads.run(invert, threads.spans(self.n_rows, 1 << 16))
+        return places
+
     def locate(self, starts: Array, sizes: Array) -> tuple[Array | slice, Array | None]:
         """The rows `(S, L)` of some slabs, longest first, and which of them are not padding.
 
@@ -143,28 +162,37 @@ class Partition:
         return index, real
 
 
-def _stable_order(codes: Array, n_groups: int) -> Array | None:
-    """A stable argsort. Sorting `code, row` packed in one integer is several times faster."""
-    n_rows = len(codes)
-    if all((part[:-1] <= part[1:]).all() for part in (codes[:64], codes)):
-        return None
-    row_bits = (n_rows - 1).bit_length()
-    kind = np.uint32 if row_bits + (n_groups - 1).bit_length() <= 32 else np.uint64
-    packed: Array = np.empty(n_rows, kind)
+def _ascends(codes: Array) -> bool:
+    return all((part[:-1] <= part[1:]).all() for part in (codes[:64], codes))
 
-    def pack(span: slice) -> None:
-        part = packed[span]
-        part[:] = codes[span]
-        part <<= row_bits
-        part |= np.arange(span.start, span.stop, dtype=kind)
 
-    def sort(span: slice) -> None:
-        packed[span].sort()
-        packed[span] &= (1 << row_bits) - 1
+def _counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
+    """A stable argsort of group codes, or its inverse, a cache-sized piece at a time.
 
-    threads.run(pack, threads.spans(n_rows, 1 << 17))
-    pieces = threads.spans(n_rows, max(-(-n_rows // min(threads.thread_count(), 4)), 1 << 17))
-    for piece in pieces[:-1]:
-        packed[piece.start :].partition(piece.stop - piece.start)
-    threads.run(sort, pieces)
-    return packed.view(np.int64) if kind is np.uint64 else packed
+    Sorting `code, row` packed in one integer is several times faster than NumPy's argsort.
+    """
+    n_groups, code_bits = len(starts), (len(starts) - 1).bit_length()
+    row_bits = max(min(32 - code_bits, 17), code_bits + 2)
+    kind = np.uint32 if row_bits + code_bits <= 32 else np.uint64
+    pieces = threads.spans(len(codes), 1 << row_bits)
+    counts = np.array(threads.run(lambda p: np.bincount(codes[p], minlength=n_groups), pieces))
+    firsts = starts + counts.cumsum(axis=0) - counts
+    result = np.empty(len(codes), np.intp)
+
+    def place(i: int) -> None:
+        packed: Array = codes[pieces[i]].astype(kind)
+        packed <<= row_bits
+        packed |= np.arange(len(packed), dtype=kind)
+        packed.sort()
+        packed &= (1 << row_bits) - 1
+        rows = packed.astype(np.intp)
+        places = (firsts[i] - (counts[i].cumsum() - counts[i])).repeat(counts[i])
+        places += np.arange(len(rows))
+        if inverse:
+            result[pieces[i]][rows] = places
+        else:
+            rows += pieces[i].start
+            result[places] = rows
+
+    threads.run(place, range(len(pieces)))
+    return result

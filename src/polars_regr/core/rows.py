@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array, Index
+from polars_regr.core.cells import Cells
 from polars_regr.core.partition import Partition
 
 # Fills `out` (terms first) from the inputs. The groups broadcast against each input.
@@ -19,21 +20,23 @@ _ROWS_PER_BLOCK = 32_768
 
 def rows_per_block(width: int) -> int:
     """How many rows of `width` columns to work on at a time, so that they stay in cache."""
-    return max(min(_ROWS_PER_BLOCK, _CELLS_PER_BLOCK // max(width, 1)), 16)
+    fitting = min(_ROWS_PER_BLOCK, _CELLS_PER_BLOCK // max(width, 1))
+    # In wide data, the cost of a call for each column outweighs the cache.
+    return max(fitting, min(8192, 4 * _CELLS_PER_BLOCK // max(width, 1)), 16)
 
 
-@dataclass
 class Block:
     """`S` slabs of `L` rows, each slab from one group. It is valid until the next is loaded.
 
     `data` `(1 + p + 1, S, L)` holds a spare row for the constant, the terms and the target.
-    `weights` `(S, L)` is zero for padding and unusable rows; None means all ones.
+    `weights` `(S, L)` is zero for padding and unusable rows; None means all ones. Padding repeats
+    a slab's last row.
     """
 
-    data: Array
-    weights: Array | None
-    groups: Array
-    index: Index
+    def __init__(self, data: Array, groups: Array, cells: Cells) -> None:
+        self.data, self.groups, self._cells = data, groups, cells
+        self.weights: Array | None = None
+        self.unused: Array | None = None  # the flat positions of padding and dropped rows
 
     @property
     def terms(self) -> Array:
@@ -43,24 +46,26 @@ class Block:
     def target(self) -> Array:
         return self.data[-1]  # type: ignore[no-any-return]
 
+    @property
+    def index(self) -> Index:
+        return self._cells.index
+
     def positions(self) -> Array:
         """Where this block's rows `(S, L)` lie in the batch."""
         if isinstance(self.index, slice):
             return np.arange(self.index.start, self.index.stop).reshape(self.data.shape[1:])
         return self.index
 
+    def gather(self, column: Array, *, padded: bool = True) -> Array:
+        """This block's values `(S, L)` of a column. Unless `padded`, padding holds anything."""
+        return self._cells.gather(column, padded)
+
     def scatter(self, values: Array, column: Array) -> None:
-        """Write values `(S, L)` to this block's rows of a column. Padding repeats a row's value."""
+        """Write values `(S, L)` to this block's rows of a column."""
         if isinstance(self.index, slice):
             column[self.index].reshape(values.shape)[:] = values
         else:
             column[self.index] = values
-
-    def gather(self, column: Array) -> Array:
-        """This block's values `(S, L)` of a column of the batch."""
-        if isinstance(self.index, slice):
-            return column[self.index].reshape(self.data.shape[1:])
-        return column.take(self.index, mode="wrap")
 
 
 @dataclass(frozen=True)
@@ -148,6 +153,40 @@ class Rows:
             screened=True,
         )
 
+    def regrouped(self) -> "Rows":
+        """The same rows, lying group by group if that makes them faster to read.
+
+        Collecting each of many groups from all over a large batch misses the cache at every
+        value. Dealing the rows out in their own order misses it far less.
+        """
+        partition = self.partition
+        if partition.n_groups < 500 or partition.n_rows < 1 << 19:
+            return self
+        if (places := partition.places()) is None:
+            return self
+
+        def deal(column: Array | None) -> Any:
+            if column is None:
+                return None
+            dealt = np.empty_like(column)
+            dealt[places] = column
+            return dealt
+
+        single = [self.target, self.weights, self.dropped, self.infinite, self.outside]
+        dealt = threads.run(deal, [*self.inputs, *self.extras.values(), *single])
+        *columns, target, weights, dropped, infinite, outside = dealt
+        return replace(
+            self,
+            partition=Partition(partition.sizes),
+            inputs=columns[: len(self.inputs)],
+            extras=dict(zip(self.extras, columns[len(self.inputs) :], strict=True)),
+            target=target,
+            weights=weights,
+            dropped=dropped,
+            infinite=infinite,
+            outside=outside,
+        )
+
     def terms(self, index: Index = slice(None)) -> Sequence[Array]:
         """The terms of the chosen rows, one Float64 array each."""
         inputs = [column[index].astype(np.float64, copy=False) for column in self.inputs]
@@ -158,37 +197,40 @@ class Rows:
         self.expand(inputs, np.zeros(1, np.intp) if single else self.partition.codes[index], out)
         return list(out)
 
-    def load(self, groups: Array, starts: Array, sizes: Array) -> Block:
-        """Copy some slabs, longest first, into this thread's buffer."""
-        index, real = self.partition.locate(starts, sizes)
-        shape = (self.n_terms + 2, len(groups), int(sizes[0]))
-        cells = shape[1] * shape[2]
+    def open(self, groups: Array, starts: Array, sizes: Array) -> Block:
+        """A block for some slabs, longest first, in this thread's buffer, with only its weights."""
+        cells = Cells(self.partition, starts, sizes)
+        shape, real = (self.n_terms + 2, len(groups), int(sizes[0])), cells.real
+        count = shape[1] * shape[2]
         # A stride that is a power of two would map every column to the same cache sets.
-        data = threads.scratch(shape[0] * (cells + 8)).reshape(shape[0], -1)[:, :cells]
-        block = Block(data.reshape(shape), None, groups, index)
-
-        direct = [*self.inputs, self.target] if self.expand is None else [self.target]
-        for column, out in zip(direct, data[-len(direct) :], strict=True):
-            if isinstance(index, slice):
-                out[:] = column[index]
-            elif column.dtype == np.float64:
-                column.take(index.ravel(), out=out, mode="wrap")
-            else:
-                out[:] = column.take(index.ravel(), mode="wrap")
-        if self.expand is not None:
-            inputs = [block.gather(column).astype(np.float64, copy=False) for column in self.inputs]
-            self.expand(inputs, groups[:, None], block.terms)
-
+        data = threads.scratch(shape[0] * (count + 8)).reshape(shape[0], -1)[:, :count]
+        block = Block(data.reshape(shape), groups, cells)
+        if self.dropped is not None:
+            real = (
+                ~block.gather(self.dropped) if real is None else real > block.gather(self.dropped)
+            )
         if self.weights is not None:
             block.weights = block.gather(self.weights).astype(np.float64)
-        if self.dropped is not None:
-            dropped = block.gather(self.dropped)
-            real = ~dropped if real is None else real & ~dropped
-            if self.screened:
-                data[1:, np.flatnonzero(dropped)] = 0
         if real is not None:
-            weights = block.weights
-            block.weights = (
-                real.astype(np.float64) if weights is None else np.where(real, weights, 0)
-            )
+            block.unused = np.flatnonzero(~real)
+            if block.weights is None:
+                block.weights = real.astype(np.float64)
+            else:
+                block.weights.ravel()[block.unused] = 0
+        return block
+
+    def load(self, groups: Array, starts: Array, sizes: Array) -> Block:
+        """The same with its terms and target, which once screened are zero in dropped rows."""
+        block = self.open(groups, starts, sizes)
+        block.target[:] = block.gather(self.target)
+        if self.expand is None:
+            for column, out in zip(self.inputs, block.terms, strict=True):
+                out[:] = block.gather(column)
+        else:
+            inputs = [block.gather(column).astype(np.float64, copy=False) for column in self.inputs]
+            self.expand(inputs, groups[:, None], block.terms)
+        if self.screened and self.dropped is not None:
+            block.data.reshape(len(block.data), -1)[
+                1:, np.flatnonzero(block.gather(self.dropped))
+            ] = 0
         return block

@@ -94,7 +94,7 @@ class Design(Composite):
 
     def describe(self, factor: Factor, learned: Learned) -> Terms:
         """How precise each term is in each group, and whether it exists there."""
-        sizes = np.hypot(factor.spread, factor.mean)[:, :-1]
+        sizes = np.sqrt(factor.spread**2 + factor.mean**2)[:, :-1]
         if self.plain:
             return Terms(sizes * [precision(source.dtype) for source in self.inputs])
         noise = sizes * self.relative_noise() + self.absolute_noise(sizes, learned.state)

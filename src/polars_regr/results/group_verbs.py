@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Input, Schema
-from polars_regr.columns.numbers import to_frame, to_series
+from polars_regr.columns.numbers import to_table
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.status import Status, failed
@@ -86,8 +86,7 @@ def assemble(
         columns = [*own_keys.get_columns(), *table.columns]
         if several:
             columns.insert(keys.width, pl.repeat(target.name, len(owner), eager=True))
-        named = zip(schema.items(), columns, strict=True)
-        frames.append(to_frame([to_series(name, c, dtype) for (name, dtype), c in named]))
+        frames.append(to_table(schema, columns))
         owners.append(owner)
     if not several:
         return frames[0], tables[0].sizes

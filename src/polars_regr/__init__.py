@@ -1,5 +1,6 @@
 """Regression for Polars. Importing this package adds `.regr` to frames and expressions."""
 
+from polars_regr.engine.progress import show_progress
 from polars_regr.errors import FitError, FitWarning
 from polars_regr.namespace.bases import (
     categorical,
@@ -11,6 +12,9 @@ from polars_regr.namespace.bases import (
     wavelet,
 )
 from polars_regr.namespace.covariance import cluster, hac
+from polars_regr.namespace.lasting import load, merge
+from polars_regr.namespace.partitioned import partitioned
+from polars_regr.namespace.penalised import cv
 from polars_regr.namespace.registration import on
 from polars_regr.results.expr_fit import ExprFit
 from polars_regr.results.fit import Fit, LazyFit
@@ -23,12 +27,17 @@ __all__ = [
     "LazyFit",
     "categorical",
     "cluster",
+    "cv",
     "fourier",
     "hac",
     "interact",
+    "load",
+    "merge",
     "on",
+    "partitioned",
     "poly",
     "scale",
+    "show_progress",
     "spline",
     "wavelet",
 ]

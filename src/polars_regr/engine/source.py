@@ -13,6 +13,7 @@ from polars_regr.columns.keys import look_up, sorted_order
 from polars_regr.core import stacks, threads
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
+from polars_regr.engine.progress import Progress
 from polars_regr.engine.streaming import read_batches
 
 T = TypeVar("T")
@@ -46,15 +47,19 @@ class Source:
 
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
         """Merge the stacks that `task` makes of each batch's groups, sorted by key."""
-        results = self.map(partial(_with_keys, task), width)
-        keys, total = next(results)
-        first = keys
-        for more_keys, more in results:
-            keys, total = absorb(keys, total, more_keys, more)
-        if keys is not first:
-            order = sorted_order(keys)
-            keys, total = keys[order], stacks.take(total, order)
-        return keys, total
+        return reduced(self.map(partial(_with_keys, task), width))
+
+
+def reduced(results: Iterator[tuple[pl.DataFrame, T]]) -> tuple[pl.DataFrame, T]:
+    """Merge stacks, each with its sorted keys, into one. They are used up."""
+    keys, total = next(results)
+    n_sorted = keys.height
+    for more_keys, more in results:
+        keys, total = absorb(keys, total, more_keys, more)
+    if keys.height > n_sorted:
+        order = sorted_order(keys)
+        keys, total = keys[order], stacks.take(total, order)
+    return keys, total
 
 
 def absorb(
@@ -67,7 +72,7 @@ def absorb(
         return keys, stacks.merge_into(total, positions, more)
     if not new.all():
         total = stacks.merge_into(total, positions[~new], stacks.take(more, ~new))
-    keys = pl.concat([keys, more_keys.filter(new)], rechunk=True)
+    keys = pl.concat([keys, more_keys.filter(new)], how="vertical_relaxed", rechunk=True)
     return keys, stacks.concat([total, stacks.take(more, new)])
 
 
@@ -109,8 +114,9 @@ class MemorySource(Source):
 class ScanSource(Source):
     """A lazy frame, read anew in every pass."""
 
-    def __init__(self, frame: pl.LazyFrame, by: Sequence[Input]) -> None:
+    def __init__(self, frame: pl.LazyFrame, by: Sequence[Input], *, quiet: bool = False) -> None:
         self.frame, self._by, self._n_groups = frame, by, 0
+        self._progress = Progress("rows", quiet=quiet)
 
     @classmethod
     def of(cls, frame: pl.LazyFrame, layout: Layout) -> "ScanSource":
@@ -118,7 +124,7 @@ class ScanSource(Source):
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         empty = True
-        for frame in _resized(read_batches(self.frame), partial(self._batch_rows, width), width):
+        for frame in _resized(self._read(), partial(self._batch_rows, width), width):
             batch, empty = Batch(frame, self._by), False
             result = task(batch)
             if "grouping" in vars(batch):
@@ -131,11 +137,17 @@ class ScanSource(Source):
     def stream(self, task: Callable[[Batch], T], width: int, n_groups: int) -> Iterator[T]:
         """Like `map`, for a task that looks rows up among `n_groups` rather than grouping them."""
         least = max(_LEAST_CELLS // width, 2 * n_groups)
-        for frame in _resized(read_batches(self.frame), lambda: least, width):
+        for frame in _resized(self._read(), lambda: least, width):
             yield task(Batch(frame, self._by))
 
     def whole(self) -> Batch:
         return Batch(self.frame.collect(), self._by)
+
+    def _read(self) -> Iterator[pl.DataFrame]:
+        with self._progress.of_pass() as advance:
+            for frame in read_batches(self.frame):
+                advance(frame.height)
+                yield frame
 
     def _batch_rows(self, width: int) -> int:
         if not self._by:

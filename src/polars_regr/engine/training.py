@@ -14,6 +14,7 @@ from polars_regr.core import stacks
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
+from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
 from polars_regr.core.status import status_of_rows
 from polars_regr.core.system import System, Terms
@@ -131,8 +132,8 @@ def find_levels(layout: Layout, source: Source, labels: Sequence[Input]) -> dict
 
 
 def _labels_in(layout: Layout, labels: Sequence[Input], batch: Batch) -> list[pl.Series]:
-    ungrouped = Batch(batch.frame, ())
-    masks = [ungrouped.rows(layout, target).screen().dropped for target in layout.targets]
+    whole = Partition.whole(batch.frame.height)
+    masks = [batch.rows(layout, target, whole).screen().dropped for target in layout.targets]
     columns = [labels_of(batch.read(label)) for label in labels]
     if all(mask is not None for mask in masks):
         usable = ~np.logical_and.reduce(masks)  # type: ignore[arg-type]

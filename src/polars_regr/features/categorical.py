@@ -115,7 +115,8 @@ class Categorical(OfColumn):
         return [self.source] if self.levels is None else []
 
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> Self:
-        return self if self.fixed else replace(self, levels=levels[self.source])
+        """Levels that are not given are open again."""
+        return self if self.fixed else replace(self, levels=levels.get(self.source))
 
 
 def _text(level: object) -> str:

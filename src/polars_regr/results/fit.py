@@ -1,15 +1,22 @@
 """The fits of DataFrames and LazyFrames."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import polars as pl
 
+from polars_regr.columns.inputs import Input
+from polars_regr.engine.partitioned import across_rows
 from polars_regr.engine.source import ScanSource, Source
 from polars_regr.engine.streaming import Deferred, scan
+from polars_regr.results import pooling
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.frame_verbs import Data, FrameVerbs
 from polars_regr.results.group_verbs import GroupVerb
 from polars_regr.results.printing import as_text, headline
+from polars_regr.results.saving import file
+from polars_regr.results.saving.expressions import require_expressions
 from polars_regr.results.trouble import report
 
 
@@ -19,17 +26,50 @@ def fit_and_report(plan: Plan, source: Source) -> Fitted:
     return fitted
 
 
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`path` must be a string or a Path, not {type(path).__name__}")
+    if isinstance(path, str) and "://" in path:
+        raise ValueError(f"`path` must be a local file, not {path!r}; copy the file there or back")
+    return Path(path).expanduser()
+
+
 class Fit(FrameVerbs[pl.DataFrame]):
     """A fitted model. Its verbs return DataFrames, or LazyFrames for lazy `data`."""
 
-    def __init__(self, fitted: Fitted, data: Data | None) -> None:
+    def __init__(self, fitted: Fitted, data: Data | None, across_rows: Sequence[str] = ()) -> None:
         self._result, self._plan, self._data = fitted, fitted.plan, data
+        self._saved_across_rows = across_rows
 
     def _fitted(self) -> Fitted:
         return self._result
 
     def _per_group(self, verb: GroupVerb) -> pl.DataFrame:
         return verb.frame(self._result)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one Parquet file, for `regr.load`. A failure leaves any old file whole."""
+        file.write(self._result, self._across_rows(), as_path(path))
+
+    def update(self, more_rows: Data) -> "Fit":
+        """A new fit, of the fitted rows and these. Groups keep the bases that they learned."""
+        pooling.require_factor_only(self._plan.model, "`update`")
+        if not isinstance(more_rows, pl.DataFrame | pl.LazyFrame):
+            kind = type(more_rows).__name__
+            raise TypeError(f"`more_rows` must be a Polars DataFrame or LazyFrame, not {kind}")
+        fitted = pooling.updated(self._result, self._checked(more_rows, self._plan.layout.inputs))
+        report(fitted)
+        return Fit(fitted, None)
+
+    def _across_rows(self) -> Sequence[str]:
+        """Only the data's schema tells, so a file records the answer."""
+        if self._data is None:
+            return self._saved_across_rows
+        return across_rows(self._plan.layout, self._data.collect_schema())
+
+    def _checked(self, data: Data | None, inputs: Sequence[Input]) -> Data:
+        require_expressions(self._plan.layout, inputs)
+        return super()._checked(data, inputs)
 
     def __repr__(self) -> str:
         return as_text(self._result)

@@ -1,7 +1,7 @@
 """Errors of the predictions on some data, by group. Every row counts the same."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -72,18 +72,22 @@ class Score(GroupVerb):
         self, fitted: Fitted, source: Source, by: Sequence[Input]
     ) -> tuple[pl.DataFrame, Array | None]:
         """Score a source that is grouped by `by`."""
-        misses = Misses()
-        keys, errors = source.reduce(
-            partial(_errors, fitted, misses), len(fitted.plan.layout.inputs)
-        )
-        misses.warn()
+        task = partial(_errors, _without_rows(fitted))
+        keys, (errors, missed) = source.reduce(task, len(fitted.plan.layout.inputs))
+        Misses(*missed.sum(axis=0).tolist()).warn()
         with np.errstate(all="ignore"):
             tables = [each.table() for each in errors]
         return assemble(fitted.plan, keys, self.schema(fitted.plan, by), tables)
 
 
-def _errors(fitted: Fitted, misses: Misses, batch: Batch) -> tuple[Errors, ...]:
-    by = fitted.plan.layout.by
+def _without_rows(fitted: Fitted) -> Fitted:
+    targets = (replace(t, training=replace(t.training, source=None)) for t in fitted.targets)
+    return replace(fitted, targets=tuple(targets))
+
+
+def _errors(fitted: Fitted, batch: Batch) -> tuple[tuple[Errors, ...], Array]:
+    """The errors for each target, and the batch's misses, which are booked to its first group."""
+    by, misses = fitted.plan.layout.by, Misses()
     located = (batch if batch.by == by else Batch(batch.frame, by)).locate(fitted.keys)
     errors = []
     for fit in fitted.targets:
@@ -92,4 +96,6 @@ def _errors(fitted: Fitted, misses: Misses, batch: Batch) -> tuple[Errors, ...]:
             batch.floats(fit.training.lens.target),
         )
         errors.append(Errors.of(batch.grouping[1], target, found[1] if found else target * np.nan))
-    return tuple(errors)
+    missed = np.zeros((batch.grouping[1].n_groups, len(counts := astuple(misses))), np.int64)
+    missed[:1] = counts
+    return tuple(errors), missed

@@ -22,6 +22,7 @@ T = TypeVar("T")
 Strength: TypeAlias = Callable[[Array, Array], Array]
 
 _PATH_CELLS = 1 << 21
+_SHARED_CELLS = 1 << 18  # less work than this is not worth a thread
 # Errors this close are tied, so that rounding does not choose among them.
 _TIE = 1e-11
 
@@ -47,9 +48,17 @@ class Validation(Stack):
         return (errors <= limit).argmax(axis=1)  # type: ignore[no-any-return]
 
 
+def path_cells(factor: Factor, n_alphas: int) -> int:
+    """About how many numbers it takes to follow one path."""
+    _, height, width = factor.r.shape
+    return int((n_alphas + 2 * height) * width)
+
+
 def in_path_chunks(function: Callable[[S], T], stack: S, cells: int) -> T:
     """Like `stacks.in_chunks`, where the work on each group takes `cells` numbers."""
-    chunks = threads.spans(stacks.extent(stack)[0], _PATH_CELLS // max(cells, 1))
+    count = stacks.extent(stack)[0]
+    shared = max(-(-count // threads.thread_count()), _SHARED_CELLS // cells)
+    chunks = threads.spans(count, min(_PATH_CELLS // cells, shared))
     return stacks.concat(threads.run(lambda chunk: function(stacks.take(stack, chunk)), chunks))
 
 
@@ -73,7 +82,7 @@ def cross_validate(
     problems = (*pairs, stacks.take(system.terms, at[0]), alphas[at[0]])
     errors = np.zeros((*usable.shape, alphas.shape[1]))
     if usable.any():
-        errors[at] = in_path_chunks(test, problems, alphas.shape[1] * (system.n_terms + 2))
+        errors[at] = in_path_chunks(test, problems, path_cells(system.factor, alphas.shape[1]))
 
     n_folds, shares = usable.sum(axis=1), folds.shares(tested) * usable
     shares = (shares / shares.sum(axis=1, keepdims=True))[:, None]

@@ -18,7 +18,7 @@ from polars_regr.core.solvers.path import effective_dof, solve_path
 from polars_regr.core.solvers.ridge import ridge
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System, Terms
-from polars_regr.core.validation import Validation, cross_validate, in_path_chunks
+from polars_regr.core.validation import Validation, cross_validate, in_path_chunks, path_cells
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training
 from polars_regr.models.base import floats
@@ -166,8 +166,7 @@ class ElasticNet(LeastSquares):
 
     def _path_cells(self, training: Training) -> int:
         count = len(self.cv.alphas) if self.cv and self.cv.alphas else GRID_SIZE
-        _, height, width = training.factor.r.shape
-        return int((count + 4 * height) * width)
+        return path_cells(training.factor, count)
 
 
 def _weight(system: System) -> Array:

@@ -117,8 +117,9 @@ def _newton_step(
         step = drift + wide_ridge(x, residual - times(x, drift), damping)[0]
     else:
         stacked = np.zeros((len(x), x.shape[1] + count, count + 1))
-        stacked[:, :-count, :-1], stacked[:, :-count, -1] = x, residual
-        diagonal(stacked[:, -count:, :-1])[:] = damping
+        # Damping can dwarf the data, and QR is accurate row by row only with the large rows first.
+        diagonal(stacked[:, :count, :-1])[:] = damping
+        stacked[:, count:, :-1], stacked[:, count:, -1] = x, residual
         triangle = triangularize(stacked)
         square = triangle[:, :count, :count]
         gain = triangle[:, :count, count:] - solve_upper(square, tilt[:, :, None], transposed=True)

@@ -3,17 +3,20 @@
 import numpy as np
 
 from polars_regr.core import stacks
-from polars_regr.core.accumulate import MAX_INFLATION
 from polars_regr.core.arrays import EPS, Array, dot, norms, times
 from polars_regr.core.linalg import cholesky, diagonal, invert_upper
 from polars_regr.core.penalty import Penalty
 from polars_regr.core.solvers.active_set import active_set
-from polars_regr.core.solvers.pivoting import Quadratic, pivoting_path
+from polars_regr.core.solvers.homotopy import homotopy_path
+from polars_regr.core.solvers.lines import PathProblem
+from polars_regr.core.solvers.pivoting import pivoting_path
 from polars_regr.core.solvers.ridge import is_wide, ridge
 from polars_regr.core.system import System
 
 # An SVD's error is relative to the largest singular value, so it serves up to this condition.
 _MAX_CONDITION = 1e6
+# The normal equations may magnify rounding by this much.
+_MAX_INFLATION = 1e6
 
 
 def solve_path(system: System, penalty: Penalty, strengths: Array) -> Array:
@@ -24,10 +27,15 @@ def solve_path(system: System, penalty: Penalty, strengths: Array) -> Array:
     if penalty.is_ridge:
         slopes, solved = _by_svd(system, np.sqrt(l2), strengths)
     else:
-        slopes, solved = _by_pivoting(system, penalty, l1, l2, strengths)
-    if not solved.all():
-        rest = np.flatnonzero(~solved)
-        slopes[rest] = _by_qr(penalty, *stacks.take((system.x, system.y, l1, l2, strengths), rest))
+        slopes, solved = _by_signs(system, penalty, l1, l2, strengths)
+
+    # What is left goes to QR, which minds neither scale nor collinearity.
+    for place in range(int(solved.min()), strengths.shape[1]):
+        rest = np.flatnonzero(solved <= place)
+        x, y = stacks.take((system.x, system.y), rest)
+        start = np.nan_to_num(slopes[rest, place - 1]) if place else None
+        own = strengths[rest, place, None]
+        slopes[rest, place] = _by_qr(penalty, x, y, own * l1[rest], own * l2[rest], start)
     return slopes
 
 
@@ -40,53 +48,65 @@ def effective_dof(x: Array, slopes: Array, l2: Array, penalty: Penalty) -> Array
 
 
 def _by_svd(system: System, scales: Array, strengths: Array) -> tuple[Array, Array]:
+    """The slopes, and at how many of the strengths they can be trusted."""
     right, values, left = np.linalg.svd((system.x / scales[:, None]).mT, full_matrices=False)
     real = np.arange(values.shape[1]) < system.rank[:, None]
     gains = 1 / (values[:, None] ** 2 + strengths[:, :, None])
     directions = right / scales[:, :, None] * (real * values * times(left, system.y))[:, None]
-    smallest = np.where(real, values, np.inf).min(axis=1) ** 2 + strengths[:, -1]
-    return gains @ directions.mT, values[:, 0] ** 2 <= _MAX_CONDITION**2 * smallest
+    smallest = np.where(real, values, np.inf).min(axis=1, keepdims=True) ** 2 + strengths
+    safe = values[:, :1] ** 2 <= _MAX_CONDITION**2 * smallest
+    return gains @ directions.mT, safe.sum(axis=1)
 
 
-def _by_pivoting(
+def _by_signs(
     system: System, penalty: Penalty, l1: Array, l2: Array, strengths: Array
 ) -> tuple[Array, Array]:
-    solved, shape = np.zeros(system.n_groups, bool), (*strengths.shape, system.n_terms)
-    if is_wide(system.x):
-        return np.empty(shape), solved
     lengths = norms(system.x)
-    lengths[lengths == 0] = 1
-    x, l1, l2 = system.x / lengths[:, None], l1 / lengths, l2 / lengths**2
-    gram = x.mT @ x
-    diagonal(gram)[:] = 1 + strengths[:, -1:] * l2
-    inverse = invert_upper(cholesky(gram))
-    safe = np.flatnonzero((np.vecdot(inverse, inverse) <= 100 * MAX_INFLATION).all(axis=1))
-    diagonal(gram)[:] = 1
-
+    empty = lengths == 0
+    lengths[empty] = 1
+    columns = np.ascontiguousarray(system.x.mT) / lengths[:, :, None]
     slack = (penalty.tol + 64 * EPS) * np.sqrt(dot(system.y, system.y))
-    problem = Quadratic(gram, times(x.mT, system.y), l1, l2, slack, strengths)
-    found, solved[safe] = pivoting_path(stacks.take(problem, safe), positive=penalty.positive)
-    slopes = stacks.scatter(found, safe, system.n_groups)
+    problem = PathProblem(columns, system.y, l1 / lengths, l2 / lengths**2, slack, strengths)
+
+    gram, ridges = None, strengths[:, -1:] * problem.l2 + empty
+    if is_wide(system.x):
+        inflation = 1 / ridges
+    else:
+        gram = columns @ columns.mT
+        diagonal(gram)[:] = 1 + ridges
+        inverse = invert_upper(cholesky(gram))
+        inflation = np.vecdot(inverse, inverse)
+        diagonal(gram)[:] = 1
+    safe = (inflation <= _MAX_INFLATION).all(axis=1)
+    if penalty.l1_ratio == 1:
+        safe &= gram is not None
+
+    if safe.all():
+        slopes, solved = pivoting_path(problem, gram, penalty.positive)
+    else:
+        slopes, solved = np.zeros((*strengths.shape, system.n_terms)), np.zeros(len(safe), np.intp)
+        part = stacks.take((problem, gram), safe)
+        slopes[safe], solved[safe] = pivoting_path(*part, penalty.positive)
+        if penalty.l1_ratio == 1:
+            rest = stacks.take(problem, ~safe)
+            slopes[~safe], solved[~safe] = homotopy_path(rest, penalty.positive)
     slopes /= lengths[:, None]
     return slopes, solved
 
 
-def _by_qr(penalty: Penalty, x: Array, y: Array, l1: Array, l2: Array, strengths: Array) -> Array:
-    """One strength after another, by the solvers that mind neither scale nor collinearity."""
-    slopes, start = np.empty((*strengths.shape, x.shape[2])), None
-    for place, strength in enumerate(strengths.T[:, :, None]):
-        if penalty.is_ridge:
-            slopes[:, place] = ridge(x, y, np.sqrt(strength * l2))[0]
-            continue
-        start, _, converged = active_set(
-            x,
-            y,
-            strength * l1,
-            strength * l2,
-            positive=penalty.positive,
-            tol=penalty.tol,
-            max_iter=penalty.max_iter,
-            start=start,
-        )
-        slopes[:, place] = np.where(converged[:, None], start, np.nan)
-    return slopes
+def _by_qr(
+    penalty: Penalty, x: Array, y: Array, l1: Array, l2: Array, start: Array | None
+) -> Array:
+    if penalty.is_ridge:
+        return ridge(x, y, np.sqrt(l2))[0]
+    slopes, _, converged = active_set(
+        x,
+        y,
+        l1,
+        l2,
+        positive=penalty.positive,
+        tol=penalty.tol,
+        max_iter=penalty.max_iter,
+        start=start,
+    )
+    return np.where(converged[:, None], slopes, np.nan)

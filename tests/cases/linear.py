@@ -24,7 +24,7 @@ CASES = {
     "categorical": Case(
         "ols", features=("a", regr.interact("b", regr.categorical("label", REGIONS)))
     ),
-    "ridge": Case("ridge", {"alpha": 3.0, "standardize": True, "weights": "w"}),
+    "ridge": Case("ridge", {"alpha": 3.0, "standardize": True, "weights": "w"}, verbs=INFERENCE),
     "lasso": Case("lasso", {"alpha": 0.1}),
     "wavelet lasso": Case("lasso", {"alpha": 0.05}, ("a", regr.wavelet("c", "db2", 3))),
     "elastic net": Case("elastic_net", {"alpha": 0.1, "positive": True}),

@@ -161,6 +161,23 @@ def test_intervals_cover(model, options):
     assert covered.item() == pytest.approx(0.95, abs=0.012)
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_ridge_uses_effective_degrees_of_freedom(standardize):
+    fit = DATA.regr.ridge("y", FEATURES, alpha=40, standardize=standardize)
+    design = sm.add_constant(X)
+    penalty = 40 * np.r_[0, X.var(axis=0) if standardize else np.ones(3)]
+    estimator = np.linalg.solve(design.T @ design + np.diag(penalty), design.T)
+    hat = design @ estimator
+    variance = np.sum((Y - hat @ Y) ** 2) / (len(Y) - np.trace(hat))
+    assert_allclose(fit.covariance().drop("term"), variance * estimator @ estimator.T)
+    assert fit.metrics()["sigma"][0] == pytest.approx(variance**0.5)
+    rows = fit.augment(diagnostics=True)
+    assert_allclose(rows["leverage"], np.diag(hat))
+    if not standardize:
+        without = DATA[1:].regr.ridge("y", FEATURES, alpha=40).residuals(DATA[0])
+        assert rows["loo_residual"][0] == pytest.approx(without["residual"][0])
+
+
 def test_a_gaussian_prior_is_ridge():
     fit = DATA.regr.bayesian_ridge("y", FEATURES, prior_scale=0.2, noise_scale=1.5, weights="w")
     assert_same(

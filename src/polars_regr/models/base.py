@@ -66,6 +66,10 @@ class Model:
         """The columns of `metrics()` after `status`, `n_obs` and `n_dropped`."""
         raise NotImplementedError
 
+    def term_metrics_schema(self, layout: Layout) -> Schema:
+        """Further columns of `metrics()`, whose names depend on the terms."""
+        return {}
+
     def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
         """Those columns. Groups without a result are blanked afterwards."""
         return solution.metrics

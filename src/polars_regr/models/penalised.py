@@ -11,6 +11,7 @@ from polars_regr.columns.inputs import Column, Schema
 from polars_regr.core.arrays import Array, times
 from polars_regr.core.factor import Factor
 from polars_regr.core.folds import Folds
+from polars_regr.core.inference import Uncertainty
 from polars_regr.core.penalty import GRID_SIZE, Penalty
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.active_set import active_set
@@ -23,8 +24,10 @@ from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training
 from polars_regr.models.base import floats
 from polars_regr.models.folding import CrossValidation
+from polars_regr.models.inference import Inferential
 from polars_regr.models.linear import LeastSquares
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL, Ols
+from polars_regr.models.shrinkage import ridge_uncertainty
 
 
 @dataclass(frozen=True)
@@ -181,13 +184,25 @@ class Lasso(ElasticNet):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ridge(ElasticNet):
+class Ridge(Inferential, ElasticNet):
     name = "ridge"
 
     l1_ratio: float = 0.0
 
     def strength(self, alpha: Array, weight: Array) -> Array:
         return alpha
+
+    @property
+    def has_inference(self) -> bool:
+        return not self.positive
+
+    def uncertainty(self, solution: LinearSolution, system: System) -> Uncertainty:
+        if self.alpha == 0:
+            return super().uncertainty(solution, system)
+        damping = np.sqrt(solution.metrics["alpha"][:, None] * self.penalty.per_term(system)[1])
+        return ridge_uncertainty(
+            system, damping, self.dispersion(solution), self.test_dof(solution)
+        )
 
     def metrics_schema(self) -> Schema:
         return {name: dtype for name, dtype in super().metrics_schema().items() if name != "n_iter"}

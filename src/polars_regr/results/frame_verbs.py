@@ -102,6 +102,9 @@ class FrameVerbs(GroupVerbs[Output]):
         """Unweighted prediction errors for each group of the fit, or of `by`; `by=[]` pools."""
         layout, verb = self._plan.layout, Score()
         inputs = [*layout.predictors, *layout.targets]
+        parted = self._data is None and self._fitted().targets[0].training.source is not None
+        if parted and data is None and by is None:
+            return verb.frame(self._fitted())
         frame = self._checked(data, inputs)
         layout, keys = _scoring_keys(layout, frame, by)
         schema = verb.schema(self._plan, keys)

@@ -13,6 +13,7 @@ from polars_regr.columns.numbers import to_table
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.status import Status, failed
+from polars_regr.engine.layout import Layout
 from polars_regr.models.base import Model, floats
 from polars_regr.models.gradient_descent import GradientDescent
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
@@ -115,12 +116,16 @@ class Coefficients(GroupVerb):
         return Table(list(np.ascontiguousarray(fit.solution.coefficients.T)))
 
 
+def _own_metrics(model: Model, layout: Layout) -> Schema:
+    return {**model.metrics_schema(), **model.term_metrics_schema(layout)}
+
+
 class Metrics(GroupVerb):
     name = "metrics"
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         common = {"status": pl.String(), "n_obs": pl.Int64(), "n_dropped": pl.Int64()}
-        return list({**common, **plan.model.metrics_schema()}.items())
+        return list({**common, **_own_metrics(plan.model, plan.layout)}.items())
 
     def compute(self, fit: TargetFit) -> Table:
         status, counts = fit.solution.status, fit.solution.counts
@@ -131,7 +136,7 @@ class Metrics(GroupVerb):
             n_obs,
             counts.rows - n_obs,
         ]
-        for name in fit.model.metrics_schema():
+        for name in _own_metrics(fit.model, fit.training.lens.layout):
             # The count of iterations helps to explain a failure, so it stays.
             blank = status > Status.SEPARATED if name == "n_iter" else lost
             columns.append(np.where(blank, np.nan, finite(figures[name])))

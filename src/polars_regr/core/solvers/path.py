@@ -1,5 +1,7 @@
 """Penalised least squares at many strengths: the one driver behind paths and cross-validation."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from polars_regr.core import stacks
@@ -49,12 +51,17 @@ def effective_dof(x: Array, slopes: Array, l2: Array, penalty: Penalty) -> Array
 
 def _by_svd(system: System, scales: Array, strengths: Array) -> tuple[Array, Array]:
     """The slopes, and at how many of the strengths they can be trusted."""
-    right, values, left = np.linalg.svd((system.x / scales[:, None]).mT, full_matrices=False)
+    x = system.x / scales[:, None]
+    right, values, left = np.linalg.svd(x.mT, full_matrices=False)
     real = np.arange(values.shape[1]) < system.rank[:, None]
     gains = 1 / (values[:, None] ** 2 + strengths[:, :, None])
     directions = right / scales[:, :, None] * (real * values * times(left, system.y))[:, None]
     smallest = np.where(real, values, np.inf).min(axis=1, keepdims=True) ** 2 + strengths
     safe = values[:, :1] ** 2 <= _MAX_CONDITION**2 * smallest
+    lengths = norms(x)
+    safe &= ((lengths == 0) | (values[:, :1] <= 100 * _MAX_CONDITION * lengths)).all(axis=1)[
+        :, None
+    ]
     return gains @ directions.mT, safe.sum(axis=1)
 
 
@@ -78,18 +85,20 @@ def _by_signs(
         inflation = np.vecdot(inverse, inverse)
         diagonal(gram)[:] = 1
     safe = (inflation <= _MAX_INFLATION).all(axis=1)
-    if penalty.l1_ratio == 1:
-        safe &= gram is not None
-
-    if safe.all():
+    if penalty.l1_ratio < 1:  # the L2 penalty makes any problem safe, down to some strength
+        weakest = np.where(empty, 0, 1 / problem.l2).max(axis=1) / _MAX_INFLATION * ~safe
+        raised = replace(problem, strengths=np.maximum(strengths, weakest[:, None]))
+        slopes, solved = pivoting_path(raised, gram, penalty.positive)
+        solved = np.minimum(solved, problem.passed(weakest))
+    elif gram is None:
+        slopes, solved = homotopy_path(problem, penalty.positive)
+    elif safe.all():
         slopes, solved = pivoting_path(problem, gram, penalty.positive)
     else:
         slopes, solved = np.zeros((*strengths.shape, system.n_terms)), np.zeros(len(safe), np.intp)
         part = stacks.take((problem, gram), safe)
         slopes[safe], solved[safe] = pivoting_path(*part, penalty.positive)
-        if penalty.l1_ratio == 1:
-            rest = stacks.take(problem, ~safe)
-            slopes[~safe], solved[~safe] = homotopy_path(rest, penalty.positive)
+        slopes[~safe], solved[~safe] = homotopy_path(stacks.take(problem, ~safe), penalty.positive)
     slopes /= lengths[:, None]
     return slopes, solved
 

@@ -32,7 +32,15 @@ def damped_triangle(x: Array, y: Array, damping: Array) -> Array:
 
 
 def wide_ridge(x: Array, y: Array, damping: Array) -> tuple[Array, Array]:
-    """The same for many more terms than rows, never forming a `p × p` matrix."""
-    right, values, left = np.linalg.svd((x / damping[:, None]).mT, full_matrices=False)
-    gains = values / (values**2 + 1)
-    return times(right, gains * times(left, y)) / damping, (gains * values).sum(axis=1)
+    """The same for many more terms than rows, never forming a `p × p` matrix.
+
+    With `[(x / damping)ᵀ; I] = [Q₁; Q₂]·R`, the coefficients are `Q₁·Q₂ᵀ·y / damping`.
+    """
+    n_groups, height, width = x.shape
+    identity = np.broadcast_to(np.eye(height), (n_groups, height, height))
+    stacked = np.concatenate([(x / damping[:, None]).mT, identity], axis=1)
+    # QR is accurate row by row, whatever the terms' scales, only with the large rows first.
+    at = np.arange(n_groups)[:, None], np.argsort(-np.vecdot(stacked, stacked), axis=1)
+    stacked[at] = np.linalg.qr(stacked[at])[0]
+    upper, lower = stacked[:, :width], stacked[:, width:]
+    return times(upper, times(lower.mT, y)) / damping, np.einsum("gij,gij->g", upper, upper)

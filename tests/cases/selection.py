@@ -1,7 +1,6 @@
 import polars as pl
 
 import polars_regr as regr
-from polars_regr.namespace.penalised import cv
 from tests.cases.case import Case
 
 VERBS = ("metrics", "augment", "path")
@@ -12,17 +11,17 @@ CASES = {
     "ridge by cv": Case("ridge", {"alpha": "cv", "weights": "w", "standardize": True}, verbs=VERBS),
     "lasso by cv": Case(
         "lasso",
-        {"alpha": cv(3, rule="1se")},
+        {"alpha": regr.cv(3, rule="1se")},
         ("a", regr.scale("b"), regr.categorical("label", ["north", "south", "west"])),
         verbs=VERBS,
     ),
     "labelled folds": Case(
-        "elastic_net", {"alpha": cv(pl.col("t") % 4, GRID), "positive": True}, verbs=VERBS
+        "elastic_net", {"alpha": regr.cv(pl.col("t") % 4, GRID), "positive": True}, verbs=VERBS
     ),
     "noise along a line": Case("ols", {"weights": "w"}, ("a",), verbs=NOISE),
     "noise on a grid": Case(
         "ols", features=(pl.col("a").round(1), pl.col("c").round(1)), verbs=NOISE
     ),
     "noise of replicates": Case("ols", features=(regr.categorical("label"),), verbs=NOISE),
-    "forward folds": Case("lasso", {"alpha": cv(3, GRID, order_by="t", gap=2)}, verbs=VERBS),
+    "forward folds": Case("lasso", {"alpha": regr.cv(3, GRID, order_by="t", gap=2)}, verbs=VERBS),
 }

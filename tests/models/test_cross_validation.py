@@ -1,6 +1,7 @@
 """Choosing alpha by cross-validation, and paths."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -13,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 
 import polars_regr as regr
 from polars_regr.engine.source import ScanSource
-from polars_regr.namespace.penalised import cv
 from tests.support import assert_same, numbers, run, sample
 
 FEATURES = ["a", "b", "c"]
@@ -52,7 +52,7 @@ def assert_errors(path, errors):
 @pytest.mark.parametrize(("weighted", "intercept"), [(False, True), (True, True), (True, False)])
 def test_errors_are_those_of_refitting(model, weighted, intercept):
     options = {"weights": "w" if weighted else None, "intercept": intercept}
-    path = run("eager", DATA, model, "y", FEATURES, "path", alpha=cv("fold", GRID), **options)
+    path = run("eager", DATA, model, "y", FEATURES, "path", alpha=regr.cv("fold", GRID), **options)
     splits = PredefinedSplit(DATA["fold"]).split()
     peer = lambda alpha: PEERS[model](alpha, fit_intercept=intercept)  # noqa: E731
     assert_errors(path, fold_errors(peer, DATA, splits, weighted))
@@ -61,7 +61,7 @@ def test_errors_are_those_of_refitting(model, weighted, intercept):
 def test_agrees_with_lasso_cv():
     x, y = DATA.select(FEATURES).to_numpy(), DATA["y"].to_numpy()
     peer = sk.LassoCV(cv=PredefinedSplit(DATA["fold"]), **TIGHT).fit(x, y)
-    fit = DATA.regr.lasso("y", FEATURES, alpha=cv("fold", peer.alphas_))
+    fit = DATA.regr.lasso("y", FEATURES, alpha=regr.cv("fold", peer.alphas_))
     assert_errors(fit.path(), peer.mse_path_)
     assert fit.metrics()["alpha"][0] == peer.alpha_
     np.testing.assert_allclose(numbers(fit.coefficients()), [peer.intercept_, *peer.coef_], 1e-8)
@@ -70,7 +70,7 @@ def test_agrees_with_lasso_cv():
 @every_model
 def test_standardises_within_the_training_rows(model):
     path = run(
-        "eager", DATA, model, "y", FEATURES, "path", alpha=cv("fold", GRID), standardize=True
+        "eager", DATA, model, "y", FEATURES, "path", alpha=regr.cv("fold", GRID), standardize=True
     )
     peer = lambda alpha: make_pipeline(StandardScaler(), PEERS[model](alpha))  # noqa: E731
     assert_errors(path, fold_errors(peer, DATA, PredefinedSplit(DATA["fold"]).split()))
@@ -81,7 +81,7 @@ def test_standardises_within_the_training_rows(model):
 def test_ordered_folds_are_a_time_series_split(gap, batches, request):
     if batches:
         request.getfixturevalue("small_batches")
-    fit = DATA.lazy().regr.lasso("y", FEATURES, alpha=cv(5, GRID, order_by="t", gap=gap))
+    fit = DATA.lazy().regr.lasso("y", FEATURES, alpha=regr.cv(5, GRID, order_by="t", gap=gap))
     splits = TimeSeriesSplit(5, gap=gap).split(DATA["t"])
     assert_errors(fit.path().collect(), fold_errors(PEERS["lasso"], DATA.sort("t"), splits))
 
@@ -90,7 +90,7 @@ def test_ordered_folds_are_a_time_series_split(gap, batches, request):
 def test_ties_stay_together_and_a_gap_can_be_a_duration(start):
     day = (DATA["t"] // 10).to_numpy()
     frame = DATA.with_columns(when=pl.Series([start + timedelta(int(d)) for d in day]))
-    path = frame.regr.ridge("y", FEATURES, alpha=cv(2, GRID, order_by="when", gap="2d")).path()
+    path = frame.regr.ridge("y", FEATURES, alpha=regr.cv(2, GRID, order_by="when", gap="2d")).path()
     splits = [(day < 4, (day >= 6) & (day < 13)), (day < 11, day >= 13)]
     assert_errors(path, fold_errors(PEERS["ridge"], frame, splits))
 
@@ -101,7 +101,7 @@ def test_labelled_folds_in_time_order(batches, request):
         request.getfixturevalue("small_batches")
     year = (DATA["t"] // 60).to_numpy()
     frame = DATA.with_columns(year=pl.Series(year).cast(pl.String))
-    path = frame.regr.ridge("y", FEATURES, alpha=cv("year", GRID, order_by="t")).path()
+    path = frame.regr.ridge("y", FEATURES, alpha=regr.cv("year", GRID, order_by="t")).path()
     splits = [(year < each, year == each) for each in (1, 2, 3)]
     assert_errors(path, fold_errors(PEERS["ridge"], frame, splits))
 
@@ -111,7 +111,7 @@ def test_rules():
     best = path.row(path["cv_error"].arg_min(), named=True)
     near = path.filter(pl.col("cv_error") <= best["cv_error"] + best["cv_std_error"])
     chosen = [
-        DATA.regr.lasso("y", FEATURES, alpha=cv(rule=rule)).metrics()["alpha"][0]
+        DATA.regr.lasso("y", FEATURES, alpha=regr.cv(rule=rule)).metrics()["alpha"][0]
         for rule in ("min", "1se")
     ]
     assert chosen == [best["alpha"], near["alpha"].max()]
@@ -169,7 +169,7 @@ def test_every_group_of_two_rows_or_more_gets_an_alpha(model, options):
     sizes = np.tile(np.arange(1, 7), 20)
     frame = sample(sizes.sum()).with_columns(g=np.repeat(np.arange(len(sizes)), sizes))
     with pytest.warns(regr.FitWarning, match="20 of 120 groups are too_few_rows"):
-        fit = getattr(frame.regr, model)("y", FEATURES, alpha=cv(**options), by="g")
+        fit = getattr(frame.regr, model)("y", FEATURES, alpha=regr.cv(**options), by="g")
     assert (fit.metrics()["alpha"].is_null() == (sizes == 1)).all()
     assert fit.path().filter(g=0).row(0) == (0, *[None] * 7)
 
@@ -187,7 +187,7 @@ def test_order_of_the_features_does_not_matter():
 
 def test_each_group_has_its_own_labels(small_batches):
     own = pl.format("{}-{}", "g", "fold")
-    fits = (DATA.regr.ridge("y", FEATURES, alpha=cv(f, GRID), by="g") for f in ("fold", own))
+    fits = (DATA.regr.ridge("y", FEATURES, alpha=regr.cv(f, GRID), by="g") for f in ("fold", own))
     assert_same(*(fit.path() for fit in fits))
 
 
@@ -197,7 +197,7 @@ def test_a_row_without_a_fold_is_left_out(role, missing):
     column = "fold" if role == "folds" else "t"
     gappy = DATA.with_columns(pl.when(pl.col("t") > 9).then(column).otherwise(missing))
     whole, rest = (
-        frame.regr.lasso("y", FEATURES, alpha=cv(**{role: column})).metrics()
+        frame.regr.lasso("y", FEATURES, alpha=regr.cv(**{role: column})).metrics()
         for frame in (gappy, DATA.filter(pl.col("t") > 9))
     )
     assert whole["n_dropped"][0] == 10
@@ -206,7 +206,7 @@ def test_a_row_without_a_fold_is_left_out(role, missing):
 
 def test_seed_picks_the_folds():
     errors = [
-        DATA.regr.ridge("y", "a", alpha=cv(seed=s)).metrics()["cv_error"][0] for s in (0, 1, 0)
+        DATA.regr.ridge("y", "a", alpha=regr.cv(seed=s)).metrics()["cv_error"][0] for s in (0, 1, 0)
     ]
     assert errors[0] == errors[2] != errors[1]
 
@@ -215,12 +215,12 @@ def test_seed_picks_the_folds():
 def test_one_pass(options, monkeypatch):
     passes, read = [], ScanSource.map
     monkeypatch.setattr(ScanSource, "map", lambda *args: passes.append(1) or read(*args))
-    DATA.lazy().regr.lasso("y", FEATURES, alpha=cv(**options), by="g").path().collect()
+    DATA.lazy().regr.lasso("y", FEATURES, alpha=regr.cv(**options), by="g").path().collect()
     assert len(passes) == 1
 
 
 def test_options_can_be_sent_to_a_worker():
-    alpha = pickle.loads(pickle.dumps(cv(pl.col("t") % 3, GRID)))
+    alpha = pickle.loads(pickle.dumps(regr.cv(pl.col("t") % 3, GRID)))
     assert DATA.regr.ridge("y", FEATURES, alpha=alpha).metrics()["n_folds"][0] == 3
 
 
@@ -243,4 +243,36 @@ def test_options_can_be_sent_to_a_worker():
 )
 def test_bad_options(options, error, message):
     with pytest.raises(error, match=message):
-        sample(1200).regr.ridge("y", FEATURES, alpha=cv(**options))
+        sample(1200).regr.ridge("y", FEATURES, alpha=regr.cv(**options))
+
+
+POOLED = DATA.with_columns(label=pl.when(pl.col("t") > 80).then("label").otherwise(pl.lit("west")))
+LEVELS = ["a", regr.categorical("label"), regr.poly("b", 2)]
+
+
+@pytest.mark.parametrize("folds", [4, pl.col("t") // 50])
+@pytest.mark.parametrize("features", [FEATURES, LEVELS], ids=["plain", "levels"])
+def test_update_and_merge_equal_one_fit(folds, features):
+    def fit(frame):
+        return frame.regr.ridge("y", features, alpha=regr.cv(folds), by="g")
+
+    early, late = POOLED.filter(pl.col("t") <= 80), POOLED.filter(pl.col("t") > 80)
+    for pooled in (fit(early).update(late), regr.merge([fit(early), fit(late)])):
+        assert_same(pooled.metrics(), fit(POOLED).metrics())
+        assert_same(pooled.predict(POOLED), fit(POOLED).predict())
+
+
+def test_folds_in_time_order_cannot_be_updated():
+    with pytest.raises(TypeError, match="update"):
+        DATA.regr.ridge("y", FEATURES, alpha=regr.cv(order_by="t")).update(DATA)
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": "fold"}, {"order_by": "t", "gap": 1}])
+def test_saved_and_partitioned(options, tmp_path):
+    call = {"alpha": regr.cv(**options), "by": "g"}
+    fit = DATA.regr.lasso("y", FEATURES, **call)
+    fit.save(tmp_path / "fit")
+    assert_same(regr.load(tmp_path / "fit").path(), fit.path())
+    with ThreadPoolExecutor(2) as executor:
+        parts = regr.partitioned([part.lazy() for part in DATA.iter_slices(70)], executor)
+        assert_same(parts.lasso("y", FEATURES, **call).path(), fit.path())

@@ -13,6 +13,7 @@ from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.folds import Folds, LabelledFolds, RandomFolds
 from polars_regr.core.forward import Cuts, ForwardFolds
+from polars_regr.core.hashing import mixed
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
 from polars_regr.engine.batch import Batch, Lens, View
@@ -108,8 +109,9 @@ def _label_hashes(batch: Batch, source: Input) -> Array:
     """A hash of each label, which is never zero."""
     series = labels_of(batch.read(source))
     if series.dtype.is_integer():
-        series = series.cast(pl.Int64, wrap_numerical=True)
-    elif isinstance(series.dtype, pl.Categorical | pl.Enum):
+        numbers = series.cast(pl.Int64, wrap_numerical=True).fill_null(0).to_numpy()
+        return mixed(numbers.view(np.uint64)) | np.uint64(1)
+    if isinstance(series.dtype, pl.Categorical | pl.Enum):
         series = series.cast(pl.String)
     return series.hash().to_numpy() | np.uint64(1)  # type: ignore[no-any-return]
 

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
 
+import polars_regr as regr
 from tests.support import assert_same, run, sample
 
 
@@ -38,13 +39,14 @@ def test_a_fit_keeps_the_rows_it_saw():
     assert_same(fit.augment(), before)
 
 
-@pytest.mark.parametrize("gaps", [False, True])
-def test_several_targets(interface, gaps):
-    frame = sample().with_columns(c=pl.when((pl.col("t") > 20) | (not gaps)).then("c"))
-    call = (interface, frame, "ols", ["y", "c"], ["a", "b"])
+@pytest.mark.parametrize("gap", ["c", None, float("nan")])
+@pytest.mark.parametrize("features", [["a", "b"], ["a", regr.poly("b", 2)], regr.scale("a")])
+def test_several_targets(interface, gap, features, small_batches):
+    frame = sample().with_columns(c=pl.when(pl.col("t") > 9).then("c").otherwise(gap))
+    call = (interface, frame, "ols", ["y", "c"], features)
     coefficients, rows = (run(*call, verb, by="g") for verb in ("coefficients", "augment"))
     assert coefficients["target"].to_list() == ["y", "c"] * 5
     for target in ("y", "c"):
-        alone = frame.regr.ols(target, ["a", "b"], by="g")
+        alone = frame.regr.ols(target, features, by="g")
         assert_same(coefficients.filter(target=target).drop("target"), alone.coefficients())
         assert_allclose(rows[f"residual_{target}"], alone.residuals()["residual"])

@@ -103,12 +103,14 @@ def _by_products(rows: Rows, groups: Array, reweight: Reweight | None) -> tuple[
         _require_finite(rows, products[:, 0])
 
     threads.run(multiply, slabs.blocks(rows_per_block(width + 1), rows.partition.order))
+    squares = diagonal(grams)
     if n_slabs > len(groups):
         firsts = np.searchsorted(slabs.groups, groups)
         with np.errstate(all="ignore"):
             grams, shifts = _sum_slabs(grams, shifts, firsts)
+        squares = np.maximum(np.add.reduceat(squares, firsts), diagonal(grams))
         used, log_weights = np.add.reduceat(used, firsts), np.add.reduceat(log_weights, firsts)
-    r, offset, safe = stacks.in_chunks(_root, grams, len(groups))
+    r, offset, safe = stacks.in_chunks(lambda part: _root(*part), (grams, squares), len(groups))
     return _factor(used, grams[:, 0, 0].copy(), log_weights, shifts, offset, r), safe
 
 
@@ -130,17 +132,16 @@ def _sum_slabs(grams: Array, shifts: Array, firsts: Array) -> tuple[Array, Array
     else:
         summed = np.add.reduceat(grams, firsts)
         cross = np.add.reduceat(step[:, :, None] * half[:, None], firsts)
-    # Shifts far from their slab's mean would cancel here unseen; such groups go to QR.
-    before = diagonal(summed)[:, 1:].copy()
     summed[:, 1:, 1:] += cross + cross.mT
     summed[:, 0, 1:] = summed[:, 1:, 0] = np.add.reduceat(sums + weights * step, firsts)
-    summed[(before > 30 * diagonal(summed)[:, 1:]).any(axis=1), -1, -1] = np.nan
     return summed, common
 
 
-def _root(grams: Array) -> tuple[Array, Array, Array]:
-    """The centred triangle and mean of shifted products, and whether rounding left them intact."""
-    squares = diagonal(grams).copy()
+def _root(grams: Array, squares: Array) -> tuple[Array, Array, Array]:
+    """The centred triangle and mean of shifted products, and whether rounding left them intact.
+
+    `squares` are the largest that each column's sum of squares has been: they set its rounding.
+    """
     constant = squares == 0
     any_constant = constant.any()
     if any_constant:

@@ -18,6 +18,7 @@ from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
 from polars_regr.core.status import status_of_rows
 from polars_regr.core.system import System, Terms
+from polars_regr.core.targets import factors_of_targets
 from polars_regr.engine.batch import Batch, Lens, View
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import Source
@@ -160,6 +161,9 @@ def _summarise_rows(
     ]
     if summarise is not None:
         return tuple(map(summarise, views))
+    if known is None:  # nothing was learned, so all targets have the same terms
+        each = [view.rows for view in views]
+        return tuple(factors_of_targets(each, partial(_factor, layout, learned=Learned())))
     return tuple(
         _factor(layout, view.rows, stacks.take(own, view.groups))
         for view, own in zip(views, learned, strict=True)

@@ -72,6 +72,9 @@ class Design(Composite):
                 for position, centre in zip(self._centred, learned.centres.values.T, strict=True):
                     inputs[position] = inputs[position] - centre[groups]
             self.expand(inputs, learned.state, groups, out)
+            # Further inputs, which are other targets, follow the terms as they are.
+            for values, row in zip(inputs[len(self.inputs) :], out[len(self.terms) :], strict=True):
+                row[:] = values
 
         return expand
 

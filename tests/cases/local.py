@@ -5,6 +5,13 @@ ROWS = ("metrics", "predict", "residuals", "augment", "score")
 TREE = (*ROWS, "rules", "importances")
 
 CASES = {
+    "kernel": Case("kernel", features=("a",), verbs=ROWS),
+    "weighted kernel": Case(
+        "kernel",
+        {"weights": "w", "bandwidth": [2.5, 0.8], "degree": 2, "kernel": "tricube"},
+        ("a", "c"),
+        verbs=ROWS,
+    ),
     "tree": Case("tree", verbs=TREE),
     "weighted tree": Case(
         "tree",

@@ -1,0 +1,1 @@
+"""Local polynomial regression, for many groups at once."""

@@ -1,0 +1,103 @@
+"""Points sorted into cells as wide as the kernel's reach, so that neighbours are quick to find."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from polars_regr.core.arrays import Array
+from polars_regr.core.solvers.kernel.sample import Points
+
+MAX_GROUPS = 1 << 15
+# A key packs the group and a cell number for each feature, by number of features.
+_BITS = {1: 40, 2: 24, 3: 16}
+_MOST_ZOOM = 60
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Points `(d, m)` in bandwidths from their group's origin, and where they lie in their cells.
+
+    `within` is from 0 to 1, except for strays, which are assigned to the nearest cell in use.
+    """
+
+    u: Array
+    keys: Array
+    within: Array
+
+    def take(self, index: Array) -> "Placed":
+        return Placed(*(a.take(index, axis=-1) for a in (self.u, self.keys, self.within)))
+
+
+class Cells:
+    """The points of at most `MAX_GROUPS` groups, sorted by cell. `bandwidth` is `(d, G)`.
+
+    Where a feature's range is below the reach, its cells are halved `zoom` times to fit it.
+    A group of at most `few` points has a single cell.
+    """
+
+    def __init__(self, points: Points, bandwidth: Array, reach: float, few: int) -> None:
+        low, _, median, _, high = points.quantiles
+        self.bits, self.n_features = _BITS[len(low)], len(low)
+        self.is_whole: Array = points.sizes <= few
+        cover = reach * bandwidth / ((high - low) * (1 + 1e-9))
+        zoom = np.where(high > low, np.floor(np.log2(cover)), 0)
+        self.zoom: Array = zoom.clip(0, _MOST_ZOOM).astype(np.int64)
+        self._origin, self._bandwidth = np.where(cover >= 1, low, median), bandwidth
+        self._per_bandwidth = 2.0**self.zoom / reach
+        self._ends = [
+            (end - self._origin) / bandwidth + s * reach for end, s in ((low, -1), (high, 1))
+        ]
+        limit = (1 << self.bits - 1) - 2
+        self._first, self._last = (
+            np.floor((end - self._origin) / bandwidth * self._per_bandwidth).clip(-limit, limit)
+            * ~self.is_whole
+            for end in (low, high)
+        )
+
+        self.sources = self.place(points.x, points.sizes)
+        self.weights, self.totals, self.order = points.weights, points.totals, None
+        if (np.diff(self.sources.keys) < 0).any():
+            self.order = order = order_of(self.sources.keys)
+            self.sources = self.sources.take(order)
+            self.weights, self.totals = self.weights.take(order), self.totals.take(order)
+
+    def place(self, x: Array, sizes: Array) -> Placed:
+        def each(values: Array) -> Array:
+            return values if len(sizes) == 1 else values.repeat(sizes, axis=-1)
+
+        u = x - each(self._origin)
+        u /= each(self._bandwidth)
+        within = u * each(self._per_bandwidth)
+        cells = np.floor(within).clip(each(self._first), each(self._last))
+        within -= cells
+        keys = each(np.arange(len(sizes)))
+        for own in cells:
+            keys = (keys << self.bits) + (own.astype(np.int64) + (1 << self.bits - 1))
+        return Placed(u, keys, within)
+
+    def covers(self, points: Placed) -> Array:
+        """Which points are within reach of the range of their group's features."""
+        low, high = (end.take(self.group_of(points.keys), axis=1) for end in self._ends)
+        return np.logical_and.reduce((points.u >= low) & (points.u <= high))  # type: ignore[no-any-return]
+
+    def group_of(self, keys: Array) -> Array:
+        return keys >> self.bits * self.n_features
+
+    def steps(self, n_features: int) -> Array:
+        """What to add to a key to reach each neighbour, moving along the first few features."""
+        strides = [1 << self.bits * (self.n_features - 1 - j) for j in range(n_features)]
+        return np.array([sum(steps) for steps in product(*([-s, 0, s] for s in strides))])
+
+    def neighbours(self, keys: Array) -> tuple[Array, Array]:
+        """The starts and sizes `(m, runs)` of the runs of sources in and around some cells."""
+        middles = keys[:, None] + self.steps(self.n_features - 1)
+        starts = self.sources.keys.searchsorted(middles - 1)
+        return starts, self.sources.keys.searchsorted(middles + 2) - starts
+
+
+def order_of(keys: Array) -> Array:
+    """A stable argsort. Keys that lie close together take the much faster radix sort."""
+    if keys.max() - (lowest := keys.min()) < 1 << 16:
+        keys = (keys - lowest).astype(np.uint16)
+    return keys.argsort(kind="stable")

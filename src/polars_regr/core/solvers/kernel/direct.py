@@ -1,0 +1,66 @@
+"""Exact moments, summed over each point's neighbours."""
+
+import numpy as np
+
+from polars_regr.core.arrays import Array
+from polars_regr.core.ragged import bundles, ranges, starts_of
+from polars_regr.core.solvers.kernel.cells import Cells
+from polars_regr.core.solvers.kernel.method import Method, Powers
+
+_PAIRS_PER_BLOCK = 1 << 15
+
+
+def direct_moments(
+    method: Method, cells: Cells, u: Array, starts: Array, sizes: Array, omit: Array | None
+) -> Array:
+    """The moments at points `u` `(d, m)`, which are zero where no source is nearby.
+
+    `starts` and `sizes` `(m, runs)` are the neighbours, of which each point has some.
+    `omit` gives each point a source to leave out, or -1.
+    """
+    counts = sizes.sum(axis=1)
+    moments = np.empty((len(method.weight_powers) + len(method.term_powers), len(counts)))
+    for block in bundles(counts, _PAIRS_PER_BLOCK):
+        own, out = counts[block], moments[:, block]
+        firsts, index = starts_of(own), ranges(starts[block].ravel(), sizes[block].ravel())
+        distances = [column.take(index, mode="wrap") for column in cells.sources.u]
+        for distance, centre in zip(distances, u[:, block], strict=True):
+            distance -= centre.repeat(own)
+        height = method.height(distances)
+        if omit is not None:
+            middle = sizes.shape[1] // 2
+            place = omit[block] - starts[block, middle] + sizes[block, :middle].sum(axis=1)
+            height[(firsts + place)[omit[block] >= 0]] = 0
+        nearby = np.maximum.reduceat(height, firsts) >= method.least_height
+        if len(out) > 5:  # with many moments, it pays to drop the pairs that add nothing
+            counted = height > (1e-13 if method.is_gaussian else 0)
+            counted[firsts] = True
+            kept = np.flatnonzero(counted)
+            index, height, firsts = index.take(kept), height.take(kept), kept.searchsorted(firsts)
+            distances = [distance.take(kept) for distance in distances]
+
+        parts = (cells.weights, method.weight_powers), (cells.totals, method.term_powers)
+        for (values, powers), rows in zip(parts, np.split(out, [len(parts[0][1])]), strict=True):
+            weighted = values.take(index, mode="wrap")
+            weighted *= height
+            _sum_products(weighted, distances, powers[0], 0, powers, firsts, rows)
+        out[:, ~nearby] = 0
+    return moments
+
+
+def _sum_products(
+    values: Array,
+    distances: list[Array],
+    own: Powers,
+    lowest: int,
+    powers: list[Powers],
+    firsts: Array,
+    out: Array,
+) -> None:
+    """Sum `values`, which hold the powers `own`, and their products with features from `lowest`."""
+    np.add.reduceat(values, firsts, out=out[powers.index(own)])
+    for j in range(lowest, len(own)) if sum(own) < sum(powers[-1]) else ():
+        raised = (*own[:j], own[j] + 1, *own[j + 1 :])
+        spent = values if j == len(own) - 1 else None
+        product = np.multiply(values, distances[j], out=spent)
+        _sum_products(product, distances, raised, j, powers, firsts, out)

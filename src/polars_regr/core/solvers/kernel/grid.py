@@ -1,0 +1,168 @@
+"""Binned moments, for points with many neighbours.
+
+Sources are spread onto a grid in each cell with Lagrange weights, the grids are convolved with
+the kernel's powers one feature at a time, and the result is interpolated at the points. A further
+convolution, with the interpolation's own error, tells how far the moments may be off.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from polars_regr.core import threads
+from polars_regr.core.arrays import EPS, Array
+from polars_regr.core.ragged import ranges, starts_of
+from polars_regr.core.solvers.kernel.cells import Cells
+from polars_regr.core.solvers.kernel.mesh import Mesh, transfer
+from polars_regr.core.solvers.kernel.method import Method, Powers
+
+_NODES_IN_MEMORY = 1 << 22
+_NODES_PER_BLOCK = 1 << 17
+_POINTS_PER_BLOCK = 1 << 13
+
+
+@dataclass(frozen=True)
+class _Grids:
+    """Σ w and Σ w·y at the nodes of some cells, and the nodes in use `(d, cells)` in each.
+
+    After the cells `keys` comes an empty one.
+    """
+
+    keys: Array
+    sums: Array
+    low: Array
+    high: Array
+
+
+def binned_fits(
+    method: Method, mesh: Mesh, cells: Cells, within: Array, keys: Array, sizes: Array
+) -> Array:
+    """`Method.solve` at points that lie in runs of `sizes`, in the cells `keys`, which ascend."""
+    fits, starts = np.empty((3, within.shape[1])), starts_of(sizes)
+    volume, steps = mesh.side**method.n_features, cells.steps(method.n_features)
+    zoom = cells.zoom[:, cells.group_of(keys)]
+    kinds = (zoom << 8 * np.arange(len(zoom))[:, None]).sum(axis=0)
+    low, high = _nodes_in_use(mesh, within, starts)
+
+    def fit(job: tuple[_Grids, Array]) -> None:
+        grids, own = job
+        box = _box(low[:, own], high[:, own])
+        window, extent = _window(mesh, grids, keys[own, None] + steps)
+        matrices = [
+            transfer(method, mesh, int(z))[:, rows, columns]
+            for z, rows, columns in zip(zoom[:, own[0]], extent, box, strict=True)
+        ]
+        nodes = _convolve(method, window, matrices)
+        index, slots = ranges(starts[own], sizes[own]), np.arange(len(own)).repeat(sizes[own])
+
+        def read(span: slice) -> None:
+            points, where = within.take(index[span], axis=1), slots[span]
+            moments = np.empty((nodes.shape[1], len(where)))
+            for part in threads.spans(len(where), 2 * _NODES_PER_BLOCK // numbers):
+                around, weights = mesh.stencils(points[:, part], where[part], box)
+                values = nodes.take(around.T, axis=0, mode="wrap")
+                moments[:, part] = (np.ascontiguousarray(weights.T)[:, None] @ values)[:, 0].T
+            fits[:, index[span]] = method.solve(moments[:-1], _noise(method, mesh, moments))
+
+        numbers = nodes.shape[1] * mesh.order**method.n_features
+        threads.run(read, threads.spans(len(index), _POINTS_PER_BLOCK))
+
+    for part in threads.spans(len(keys), _NODES_IN_MEMORY // volume):
+        grids = _spread(mesh, cells, np.unique(keys[part, None] + steps))
+        alike = [np.flatnonzero(kinds[part] == k) + part.start for k in np.unique(kinds[part])]
+        most = _NODES_PER_BLOCK // (volume * len(steps))
+        threads.run(fit, [(grids, own[s]) for own in alike for s in threads.spans(len(own), most)])
+    return fits
+
+
+def _nodes_in_use(mesh: Mesh, within: Array, starts: Array) -> tuple[Array, Array]:
+    """For each run of points, the first node that it touches and the one after the last."""
+    low, high = (f.reduceat(within, starts, axis=1) for f in (np.minimum, np.maximum))
+    return mesh.first_nodes(low), mesh.first_nodes(high) + mesh.order
+
+
+def _box(low: Array, high: Array) -> list[slice]:
+    return [slice(int(a.min()), int(b.max())) for a, b in zip(low, high, strict=True)]
+
+
+def _spread(mesh: Mesh, cells: Cells, keys: Array) -> _Grids:
+    """The grids of the cells among `keys` that have sources."""
+    starts = cells.sources.keys.searchsorted(keys)
+    sizes = cells.sources.keys.searchsorted(keys + 1) - starts
+    keys, starts, sizes = keys[sizes > 0], starts[sizes > 0], sizes[sizes > 0]
+    rows, slots = ranges(starts, sizes), np.arange(len(keys)).repeat(sizes)
+    within = cells.sources.within.take(rows, axis=1).clip(0, 1)
+    low, high = _nodes_in_use(mesh, within, starts_of(sizes))
+    sums = np.zeros((len(keys) + 1, 2, *[mesh.side] * cells.n_features))
+
+    def spread(span: slice) -> tuple[tuple[slice, ...], Array]:
+        own = slice(int(slots[span.start]), int(slots[span.stop - 1]) + 1)
+        box = _box(low[:, own], high[:, own])
+        index, weights = mesh.stencils(within[:, span], slots[span] - own.start, box)
+        shape = [part.stop - part.start for part in (own, *box)]
+        totals = [
+            np.bincount(index.ravel(), (weights * values.take(rows[span])).ravel(), np.prod(shape))
+            for values in (cells.weights, cells.totals)
+        ]
+        return (own, slice(None), *box), np.stack([t.reshape(shape) for t in totals], axis=1)
+
+    step = min(_NODES_PER_BLOCK // mesh.order**cells.n_features, _POINTS_PER_BLOCK)
+    spans = threads.spans(len(rows), step)
+    for wave in threads.spans(len(spans), 32):
+        for place, part in threads.run(spread, spans[wave]):
+            sums[place] += part
+    return _Grids(keys, sums, low, high)
+
+
+def _window(mesh: Mesh, grids: _Grids, around: Array) -> tuple[Array, list[slice]]:
+    """For some cells, one grid of each and those `around` it, cut down to the nodes in use."""
+    slots = grids.keys.searchsorted(around)
+    found = grids.keys.take(slots, mode="clip") == around
+    slots[~found] = -1
+    corners = np.array(list(product(range(3), repeat=len(grids.low)))) * mesh.steps
+    shift = corners[np.nonzero(found)[1]].T
+    extent = _box(grids.low[:, slots[found]] + shift, grids.high[:, slots[found]] + shift)
+    window = np.zeros((len(slots), 2, *[span.stop - span.start for span in extent]))
+    for k in np.flatnonzero(found.any(axis=0)):
+        used = slots[found[:, k], k]
+        box = _box(grids.low[:, used], grids.high[:, used])
+        moved = [
+            slice(own.start + corner - span.start, own.stop + corner - span.start)
+            for own, corner, span in zip(box, corners[k], extent, strict=True)
+        ]
+        window[:, :, *moved] += grids.sums[:, :, *box][slots[:, k]]
+    return window, extent
+
+
+def _convolve(method: Method, window: Array, matrices: list[Array]) -> Array:
+    """The moments at the cells' nodes, a row for each node. The last column is their noise."""
+    # Each job is a kind of sum, with the powers that it has taken of the features so far.
+    jobs: dict[tuple[str, Powers], Array] = {
+        ("weights", ()): window[:, 0],
+        ("totals", ()): window[:, 1],
+        ("noise", ()): window[:, 0],
+    }
+    most = {"weights": 2 * method.degree, "totals": method.degree, "noise": 0}
+    for matrix in matrices:
+        done: dict[tuple[str, Powers], Array] = {}
+        for (kind, powers), grid in jobs.items():
+            lines = grid.reshape(len(window), matrix.shape[1], -1).mT
+            lines = lines[:, 0] if lines.shape[1] == 1 else lines
+            for power in range(most[kind] - sum(powers) + 1):
+                done[kind, (*powers, power)] = lines @ matrix[-1 if kind == "noise" else power]
+        jobs = done
+    constant = method.term_powers[0]
+    jobs["noise", constant] -= jobs["weights", constant]
+    wanted = [("weights", powers) for powers in method.weight_powers]
+    wanted += [("totals", powers) for powers in method.term_powers] + [("noise", constant)]
+    return np.array([jobs[job].ravel() for job in wanted]).T.copy()
+
+
+def _noise(method: Method, mesh: Mesh, moments: Array) -> Array:
+    mass, noise = np.abs(moments[0]), np.abs(moments[-1])
+    if not method.is_gaussian:
+        # The errors of the rows at the kernel's edge partly cancel; the small ones inside do not.
+        noise *= (4 / np.sqrt(mass)).clip(1 / 8, 1)
+        noise += 2 * method.n_features / mesh.steps**mesh.order * mass
+    return np.asarray(noise + 64 * EPS * mass + 1e-9)

@@ -1,0 +1,112 @@
+"""The grids on which rows are binned, and the kernel's powers between their nodes."""
+
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+
+from polars_regr.core.arrays import Array
+from polars_regr.core.solvers.kernel.method import Method
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """A cell has `steps` intervals along each feature, and a point touches `order` nodes.
+
+    Binning on it pays for points with more than `few` neighbours.
+    """
+
+    steps: int
+    order: int
+    few: int
+
+    @property
+    def side(self) -> int:
+        """A cell's nodes along one feature, with those that overhang it."""
+        return self.steps + self.order - 1
+
+    def first_nodes(self, within: Array) -> Array:
+        return (within * self.steps).astype(np.intp).clip(0, self.steps - 1)
+
+    def stencils(self, within: Array, slots: Array, box: list[slice]) -> tuple[Array, Array]:
+        """The nodes `(orderᵈ, m)` around some points, and their weights.
+
+        Nodes are counted through the `box` of one cell after another; `slots` are those cells.
+        """
+        index, offsets, weights = slots, np.zeros(1, np.intp), None
+        for position, span in zip(within, box, strict=True):
+            first, width = self.first_nodes(position), span.stop - span.start
+            own = _lagrange(position * self.steps - first, self.order)
+            index = index * width + (first - span.start)
+            offsets = (offsets[:, None] * width + np.arange(self.order)).ravel()
+            weights = own if weights is None else (weights[:, None] * own).reshape(-1, len(first))
+        assert weights is not None
+        return offsets[:, None] + index, weights
+
+
+@dataclass(frozen=True)
+class Binning:
+    """Ever finer meshes to try, and when to believe them, in standard deviations of the target.
+
+    A fit stands if its estimated error, which is pessimistic, is within `tolerance`, or if it is
+    within `agreement` of the fit on the mesh before.
+    """
+
+    meshes: tuple[Mesh, ...]
+    tolerance: float
+    agreement: float
+
+    @staticmethod
+    def of(method: Method) -> "Binning":
+        return (_GAUSSIAN if method.is_gaussian else _COMPACT)[method.n_features]
+
+
+_GAUSSIAN = {
+    1: Binning((Mesh(84, 8, 64),), 1e-5, 0),
+    2: Binning((Mesh(35, 6, 300), Mesh(84, 8, 2000)), 2e-2, 2e-3),
+    3: Binning((Mesh(21, 4, 2000), Mesh(35, 6, 8000)), 0.3, 1e-2),
+}
+_COMPACT = {
+    1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000)), 2e-3, 2e-4),
+    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 2000)), 2e-2, 4e-3),
+    3: Binning((Mesh(12, 4, 1000), Mesh(36, 4, 8000)), 0.15, 1e-2),
+}
+
+
+@lru_cache(maxsize=16)
+def transfer(method: Method, mesh: Mesh, zoom: int) -> Array:
+    """Matrices from the nodes of three cells in a row to those of the middle one.
+
+    There is one of `K(u)·uᵃ` for each power, and last one of `K(u)` plus its interpolation error.
+    """
+    half, powers = 2 * mesh.steps + 2 * mesh.order, np.arange(2 * method.degree + 1)[:, None]
+
+    def moments_at(nodes: Array) -> Array:
+        distances = nodes * (method.reach / mesh.steps)
+        return np.asarray(method.height([distances / 2.0**zoom]) * distances**powers)
+
+    nodes = np.arange(-half, half + 1.0)
+    shares = _lagrange(np.array([0.5]), mesh.order)[:, 0]
+    guessed = sum(
+        share * moments_at(nodes + k + 1 - mesh.order // 2) for k, share in enumerate(shares)
+    )
+    # Higher powers enter the fit only through products of small terms.
+    error = np.abs(guessed - moments_at(nodes + 0.5))[:3].max(axis=0)
+    error = np.convolve(error, np.array([1, 2, 3, 3, 2, 1]) / 12, "same")
+    table = moments_at(nodes)
+    gaps = np.arange(2 * mesh.steps + mesh.side)[:, None] - mesh.steps - np.arange(mesh.side)
+    return np.vstack([table, table[0] + error]).take(gaps + half, axis=1)
+
+
+def _lagrange(shares: Array, order: int) -> Array:
+    """The weights `(order, m)` of even nodes, for points `shares` along the middle interval."""
+    powers = np.empty((order, len(shares)))
+    powers[0], powers[1] = 1, shares - 0.5
+    for k in range(2, order):
+        np.multiply(powers[k - 1], powers[1], out=powers[k])
+    return _lagrange_coefficients(order) @ powers
+
+
+@cache
+def _lagrange_coefficients(order: int) -> Array:
+    return np.linalg.inv(np.vander(np.arange(order) - (order - 1) / 2, increasing=True)).T

@@ -1,0 +1,127 @@
+"""A kernel and a local polynomial, and the weighted fit that their moments define."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from polars_regr.core.arrays import Array
+
+KERNELS = ("gaussian", "epanechnikov", "tricube")
+MAX_FEATURES = 3
+
+_GAUSSIAN_REACH, _GAUSSIAN_NEARBY = 7.0, 5.0
+# A term with less than this share of its squares left after the earlier terms is redundant.
+_REDUNDANT = 1e-10
+
+Powers = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Method:
+    """Distances `u` count in bandwidths, and the kernel is a product over the features.
+
+    The *moments* at a point are `Σ w·K(u)·uᵃ` for each of `weight_powers`, followed by
+    `Σ w·K(u)·uᵃ·y` for each of `term_powers`.
+    """
+
+    kernel: str
+    degree: int
+    n_features: int
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.kernel == "gaussian"
+
+    @property
+    def reach(self) -> float:
+        """The distance beyond which a row's weight is zero, or below 3e-11."""
+        return _GAUSSIAN_REACH if self.is_gaussian else 1.0
+
+    @property
+    def least_height(self) -> float:
+        """The height of the kernel at the farthest row that counts as nearby."""
+        return float(np.exp(-(_GAUSSIAN_NEARBY**2) / 2)) if self.is_gaussian else 1e-14
+
+    @property
+    def term_powers(self) -> list[Powers]:
+        return _powers(self.n_features, self.degree)
+
+    @property
+    def weight_powers(self) -> list[Powers]:
+        return _powers(self.n_features, 2 * self.degree)
+
+    def height(self, distances: list[Array]) -> Array:
+        """The kernel, which is 1 at its centre, at one array of distances for each feature."""
+        total: Array | None = None
+        for distance in distances:
+            part = distance * distance
+            if self.is_gaussian:
+                total = part if total is None else np.add(total, part, out=total)
+                continue
+            if self.kernel == "tricube":
+                part *= np.abs(distance)
+            np.subtract(1, np.minimum(part, 1, out=part), out=part)
+            total = part if total is None else np.multiply(total, part, out=total)
+        assert total is not None
+        if self.is_gaussian:
+            np.minimum(total, 400, out=total)  # underflow is slow
+            total *= -0.5
+            return np.exp(total, out=total)
+        return total * total * total if self.kernel == "tricube" else total
+
+    def solve(self, moments: Array, noise: Array | None = None) -> Array:
+        """`(3, m)`: each local fit's value, the leverage of a unit weight there, and its error.
+
+        Terms that the nearby rows do not determine are left out, highest powers first. `noise`
+        is how far each moment may be off; the error is what that may do to the value.
+        """
+        size, count = len(self.term_powers), moments.shape[1]
+        # The upper triangle, row by row, beside the target's moments and the point itself.
+        rows = [moments[index] for index in _system(self.n_features, self.degree)]
+        floors = [_REDUNDANT * row[0] + (0 if noise is None else 3 * noise) for row in rows]
+        point, inverse = np.zeros((size, count)), np.empty((size, count))
+        point[0] = 1
+        for j, row in enumerate(rows):
+            np.divide(1, np.where(row[0] > floors[j], row[0], np.inf), out=inverse[j])
+            for k in range(j + 1, size):
+                share = row[k - j] * inverse[j]
+                rows[k] -= share * row[k - j :]
+                point[k] -= share * point[j]
+        result, pull = np.zeros((3, count)), point * inverse
+        for j, row in enumerate(rows):
+            result[0] += pull[j] * row[-1]
+            result[1] += pull[j] * point[j]
+        result[0, inverse[0] == 0] = np.nan
+        if noise is None:
+            return result
+
+        slopes = np.array([row[-1] for row in rows]) * inverse
+        for j in reversed(range(size - 1)):
+            for solved in (pull, slopes):
+                solved[j] -= np.einsum("km,km->m", rows[j][1:-1], solved[j + 1 :]) * inverse[j]
+        result[2] = noise * np.abs(pull).sum(axis=0) * (1 + np.abs(slopes[1:]).sum(axis=0))
+        # A term that was lost in the noise is harmless only if it is zero at the point.
+        share = noise / moments[0]
+        lost = (inverse == 0) & (np.abs(point) > np.clip(2e-3, 3 * share, 50 * share))
+        result[2, lost.any(axis=0) | (inverse[0] == 0)] = np.inf
+        return result
+
+
+@cache
+def _powers(n_features: int, degree: int) -> list[Powers]:
+    """The exponents of the products up to a degree, lowest degree first."""
+    every = product(range(degree, -1, -1), repeat=n_features)
+    return sorted((powers for powers in every if sum(powers) <= degree), key=sum)
+
+
+@cache
+def _system(n_features: int, degree: int) -> list[list[int]]:
+    """For each term, which moments make up its row of the normal equations' upper triangle."""
+    terms, weights = _powers(n_features, degree), _powers(n_features, 2 * degree)
+    return [
+        [weights.index(tuple(map(sum, zip(own, other, strict=True)))) for other in terms[j:]]
+        + [len(weights) + j]
+        for j, own in enumerate(terms)
+    ]

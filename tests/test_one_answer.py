@@ -63,7 +63,10 @@ def test_trouble_stays_in_its_group(case, interface):
         metrics = case.run(interface, pl.concat([empty, clean, infinite]), "metrics", "g")
     assert_same(metrics[:5], case.run("eager", clean, "metrics", "g"), case.tolerance)
     assert metrics["status"][5] == "too_few_rows"
-    assert metrics["status"][6] in ("non_finite", "too_few_rows" if case.target != "y" else "")
+    assert metrics["status"][6] in (
+        "non_finite",
+        "" if isinstance(case.target, str) else "too_few_rows",
+    )
     assert not any(series.is_nan().any() for series in metrics.select(pl.col(pl.Float64)))
 
 

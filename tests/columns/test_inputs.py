@@ -112,6 +112,9 @@ def test_selectors_skip_target_weights_and_keys(features, interface):
         interface, frame, "ols", pl.col("y") / 2, features, "coefficients", by="g", weights="w"
     )
     assert found.columns == ["g", "intercept", "a", "b", "c"]
+    model = pl.col("y").regr.ols(features, weights="w")
+    found = frame.select(model.coefficients().alias("fit").over("g")).unnest("fit")
+    assert found.columns == ["intercept", "a", "b", "c"]
 
 
 def test_expressions_stay_within_groups(interface):
@@ -133,6 +136,7 @@ def test_bare_aggregates_are_refused_on_new_data():
     frame, a = sample(), pl.col("a")
     for feature in (
         a - a.mean(),
+        regr.scale("a") * 2,
         (a / pl.len()).exp(),
         cs.by_name("a", "b") / pl.col("a", "b").max(),
     ):
@@ -140,6 +144,8 @@ def test_bare_aggregates_are_refused_on_new_data():
         assert fit.predict().height == frame.height
         with pytest.raises(ValueError, match=r"regr\.scale"):
             fit.predict(frame)
+    fit = frame.regr.ols("y", regr.poly("a", 2) * 2)
+    assert_same(fit.predict(frame), fit.predict())
     fit = frame.regr.ols("y", (a - a.mean().over("g")).clip(-1, pl.lit(1) + 1))
     assert_same(fit.predict(frame), fit.predict())
 

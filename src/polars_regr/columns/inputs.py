@@ -10,6 +10,9 @@ import polars.selectors as cs
 Column: TypeAlias = str | pl.Expr
 Schema: TypeAlias = Mapping[str, pl.DataType]
 
+# A field that this package's own expressions put in their plan.
+PLACEHOLDER = "__regr_none"
+
 
 @dataclass(frozen=True)
 class Input:
@@ -146,7 +149,14 @@ def is_rowwise(expression: pl.Expr, schema: Schema) -> bool:
     return meta.is_row_separable(schema=schema) and meta.is_length_preserving(schema=schema)
 
 
-def has_bare_aggregate(expression: pl.Expr) -> bool:
+def learns_from_data(expression: pl.Expr, schema: Schema) -> bool:
+    """Whether the expression holds a bare aggregate, or a basis or model that it would fit anew."""
+    if PLACEHOLDER in str(expression):
+        return not is_rowwise(expression, schema)
+    return _has_bare_aggregate(expression)
+
+
+def _has_bare_aggregate(expression: pl.Expr) -> bool:
     """Whether the expression reduces a whole column, as `x - x.mean()` does, outside `.over`."""
     children = expression.meta.pop()
     if any(str(expression).startswith(f"{child}.over(") for child in children):
@@ -154,7 +164,7 @@ def has_bare_aggregate(expression: pl.Expr) -> bool:
     if _is_scalar(expression):
         text = str(expression)
         return bool(expression.meta.root_names()) or "len()" in text or "cs." in text
-    return any(map(has_bare_aggregate, children))
+    return any(map(_has_bare_aggregate, children))
 
 
 def _is_scalar(expression: pl.Expr) -> bool:

@@ -39,7 +39,7 @@ class TextColumnError(TypeError):
         if values is not None:
             values = values.drop_nulls()
             bad = values.filter(values.cast(pl.Float64, strict=False).is_null())
-            hints = _hints(bad[0]) if len(bad) else []
+            hints = _hints(bad[0]) if len(bad) and values.str.contains(r"\d").any() else []
             problem = f" (it holds {bad[0][:60]!r})" if len(bad) else ""
         advice = "; ".join(["If it holds numbers, cast it with `.cast(pl.Float64)`", *hints])
         if source.argument == "features":

@@ -3,23 +3,62 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Catalog, Column, Input, Schema, exact
+from polars_regr.columns.inputs import PLACEHOLDER, Catalog, Column, Input, Schema, exact
 from polars_regr.columns.numbers import to_lists
 from polars_regr.core.arrays import Array
 from polars_regr.engine.batch import Batch
-
-_PLACEHOLDER = "__regr_none"
+from polars_regr.engine.layout import Layout, Request
+from polars_regr.features.recipe import leaves
 
 
 def when_typed(columns: Sequence[Column], plan: Callable[[Catalog], pl.Expr]) -> pl.Expr:
     """The expression that `plan` builds, once Polars knows what the columns expand to."""
-    filler = pl.lit(None).alias(_PLACEHOLDER)  # a selector may match nothing
+    filler = pl.lit(None).alias(PLACEHOLDER)  # a selector may match nothing
     structs = [pl.struct(exact(c) if isinstance(c, str) else c, filler) for c in columns]
     return pl.pipe_with_dtype(structs, partial(_plan, columns, plan))
+
+
+def when_resolved(request: Request, build: Callable[[Layout, "Operands"], pl.Expr]) -> pl.Expr:
+    """The expression that `build` makes of a request's layout, once the dtypes are known."""
+
+    def expression(keys: frozenset[str]) -> pl.Expr:
+        def plan(catalog: Catalog) -> pl.Expr:
+            catalog.mentioned |= keys
+            layout = request.resolve(catalog)
+            return build(layout, Operands.of(layout.inputs, catalog.computed))
+
+        return when_typed(request.columns(), plan)
+
+    features = [feature for feature in leaves(request.features) if not isinstance(feature, str)]
+    if any(feature.meta.has_multiple_outputs() for feature in features):
+        return _Selecting.of(expression)
+    return expression(frozenset())
+
+
+class _Selecting(pl.Expr):
+    """A model of a selector. Polars hides the keys of `agg` from it, but not those of `over`."""
+
+    _without: Callable[[frozenset[str]], pl.Expr]
+
+    @classmethod
+    def of(cls, without: Callable[[frozenset[str]], pl.Expr]) -> "_Selecting":
+        carrier = cls.__new__(cls)
+        vars(carrier).update(vars(without(frozenset())), _without=without)
+        return carrier
+
+    def alias(self, name: str) -> pl.Expr:
+        return _Selecting.of(lambda keys: self._without(keys).alias(name))
+
+    def over(self, partition_by: Any = None, *more_exprs: Any, **options: Any) -> pl.Expr:
+        given = [*(partition_by if isinstance(partition_by, list | tuple) else [partition_by])]
+        keys = [pl.col(key) if isinstance(key, str) else key for key in (*given, *more_exprs)]
+        names = [name for key in keys if isinstance(key, pl.Expr) for name in key.meta.root_names()]
+        return self._without(frozenset(names)).over(partition_by, *more_exprs, **options)
 
 
 def _plan(

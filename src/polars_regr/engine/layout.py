@@ -13,8 +13,8 @@ from polars_regr.columns.inputs import (
     Schema,
     describe_in,
     exact,
-    has_bare_aggregate,
     is_rowwise,
+    learns_from_data,
     require_columns,
 )
 from polars_regr.columns.keys import comparable_type
@@ -138,11 +138,11 @@ class Layout:
                 require_columns([source.column], schema, source.argument)
                 dtype = schema[source.column]
             else:
-                if source.argument != "weights" and has_bare_aggregate(expression):
+                if source.argument != "weights" and learns_from_data(expression, schema):
                     raise ValueError(
                         f"{source} is {expression}, whose aggregate would be taken over the new "
-                        "data instead of the fitted data; use `regr.scale`, which remembers its "
-                        "mean and spread, or compute the column before fitting"
+                        "data instead of the fitted data; pass `regr.scale(...)` or another basis "
+                        "by itself, which remembers what it learns, or compute the column first"
                     )
                 (dtype,) = describe(expression, source.argument).values()
             _check_dtype(

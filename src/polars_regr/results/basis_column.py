@@ -1,5 +1,6 @@
 """A basis as an expression in its own right."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -20,8 +21,20 @@ from polars_regr.models.base import floats
 
 def basis_column(recipe: Recipe) -> pl.Expr:
     """A struct of the terms. What the basis learns, it learns from each group of the context."""
-    column = when_typed(list(leaves(recipe.sources)), partial(_plan, recipe))
-    return column if recipe.output is None else column.alias(recipe.output)
+    sources = list(leaves(recipe.sources))
+    column = when_typed(sources, partial(_plan, recipe))
+    if recipe.output is not None:
+        return column.alias(recipe.output)
+    names = [
+        s if isinstance(s, str) else s.meta.output_name(raise_if_undetermined=False)
+        for s in sources
+    ]
+    known = [name for name in names if name is not None]
+    return column.alias(_name(recipe, known)) if len(known) == len(names) else column
+
+
+def _name(recipe: Recipe, columns: Iterable[str]) -> str:
+    return f"{recipe.stem or '_'.join(dict.fromkeys(columns))}_{recipe.kind}"
 
 
 def _plan(recipe: Recipe, catalog: Catalog) -> pl.Expr:
@@ -31,9 +44,8 @@ def _plan(recipe: Recipe, catalog: Catalog) -> pl.Expr:
     layout = Layout(design, (), False, (), None, {}, {}, catalog.computed)
     operands = Operands.of(design.inputs, catalog.computed)
     apply = operands.per_row_of_group if design.learns else operands.per_row
-    stem = recipe.stem or "_".join(dict.fromkeys(source.name for source in design.inputs))
     column = apply(partial(_terms, layout), pl.Struct(floats(*design.terms)))
-    return column.alias(f"{stem}_{recipe.kind}")
+    return column.alias(_name(recipe, (source.name for source in design.inputs)))
 
 
 def _terms(layout: Layout, batch: Batch) -> pl.Series:

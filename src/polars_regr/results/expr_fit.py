@@ -6,10 +6,9 @@ from functools import partial
 import polars as pl
 
 from polars_regr.arguments import text
-from polars_regr.columns.inputs import Catalog
 from polars_regr.columns.numbers import to_frame, to_lists
 from polars_regr.engine.batch import Batch
-from polars_regr.engine.expression import Operands, when_typed
+from polars_regr.engine.expression import Operands, when_resolved
 from polars_regr.engine.layout import Request
 from polars_regr.engine.source import MemorySource
 from polars_regr.errors import warn
@@ -59,13 +58,9 @@ class ExprFit(GroupVerbs[pl.Expr]):
         return self._expression(partial(_row_expression, verb)).alias(name)
 
     def _expression(self, build: Callable[["_Run", Operands], pl.Expr]) -> pl.Expr:
-        def plan(catalog: Catalog) -> pl.Expr:
-            layout = self._request.resolve(catalog)
-            return build(
-                _Run(Plan(self._model, layout)), Operands.of(layout.inputs, catalog.computed)
-            )
-
-        return when_typed(self._request.columns(), plan)
+        return when_resolved(
+            self._request, lambda layout, operands: build(_Run(Plan(self._model, layout)), operands)
+        )
 
     def __repr__(self) -> str:
         return f"ExprFit: {self._model.name}; a verb such as `.residuals()` gives an expression"

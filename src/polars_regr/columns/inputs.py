@@ -153,10 +153,10 @@ def learns_from_data(expression: pl.Expr, schema: Schema) -> bool:
     """Whether the expression holds a bare aggregate, or a basis or model that it would fit anew."""
     if PLACEHOLDER in str(expression):
         return not is_rowwise(expression, schema)
-    return _has_bare_aggregate(expression)
+    return has_bare_aggregate(expression)
 
 
-def _has_bare_aggregate(expression: pl.Expr) -> bool:
+def has_bare_aggregate(expression: pl.Expr) -> bool:
     """Whether the expression reduces a whole column, as `x - x.mean()` does, outside `.over`."""
     children = expression.meta.pop()
     if any(str(expression).startswith(f"{child}.over(") for child in children):
@@ -164,7 +164,7 @@ def _has_bare_aggregate(expression: pl.Expr) -> bool:
     if _is_scalar(expression):
         text = str(expression)
         return bool(expression.meta.root_names()) or "len()" in text or "cs." in text
-    return any(map(_has_bare_aggregate, children))
+    return any(map(has_bare_aggregate, children))
 
 
 def _is_scalar(expression: pl.Expr) -> bool:

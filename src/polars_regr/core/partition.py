@@ -91,7 +91,7 @@ class Partition:
     def sum(self, values: Array) -> Array:
         """Per-group sums of a value per row."""
         if self.n_groups == 1:
-            return values.sum(dtype=np.float64, keepdims=True)
+            return np.array([values.sum(dtype=np.float64)])
         if self.n_groups and ("codes" in vars(self) or self.order is not None):
             return np.bincount(self.codes, values, self.n_groups)
         return self.reduce(np.add, values.astype(np.float64, copy=False), 0.0)

@@ -49,11 +49,16 @@ def descent(report, model, rows, features, target):
 
 
 def ridge(report):
-    """The peer runs in its fastest way, leave-one-out, on its 3 alphas against our 100."""
+    """The peer runs in its fastest way, leave-one-out: on our grid, and on its own three alphas."""
+    if not report.wants(name := "ridge by cv, 100k x 100"):
+        return
     frame, names = table(100_000, 100)
+    grid = frame.regr.ridge("y", names, alpha=1).path()["alpha"].to_numpy()
     ours = (lambda: frame.regr.ridge("y", names, alpha="cv").coefficients(), peers.without(None))
-    peer = peers.scikit_learn(RidgeCV(), frame, names)
-    report.race("ridge by cv, 100k x 100", 10, ours, {"RidgeCV": peer}, tolerance=1e-2)
+    rivals = [("same grid", 10, RidgeCV(grid)), ("100 alphas against 3", None, RidgeCV())]
+    for grids, target, estimator in rivals:
+        peer = peers.scikit_learn(estimator, frame, names)
+        report.race(f"{name}, {grids}", target, ours, {"RidgeCV": peer}, tolerance=1e-2)
 
 
 def grouped(report, model):

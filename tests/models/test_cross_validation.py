@@ -276,3 +276,11 @@ def test_saved_and_partitioned(options, tmp_path):
     with ThreadPoolExecutor(2) as executor:
         parts = regr.partitioned([part.lazy() for part in DATA.iter_slices(70)], executor)
         assert_same(parts.lasso("y", FEATURES, **call).path(), fit.path())
+
+
+def test_a_hundred_terms_inside_a_polars_thread():
+    """A threaded LU of this size crashes the process there."""
+    x = np.random.default_rng(0).normal(size=(400, 100))
+    frame = pl.DataFrame({"x": x, "y": x.sum(axis=1)})
+    found = frame.lazy().regr.lasso("y", "x", alpha="cv").coefficients().collect()
+    np.testing.assert_allclose(found.row(0)[1:], 1, atol=1e-3)

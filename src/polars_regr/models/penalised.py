@@ -106,6 +106,11 @@ class ElasticNet(LeastSquares):
         trace = partial(self._trace, training.intercept)
         return in_path_chunks(trace, problems, self._path_cells(training))
 
+    def advice(self, reason: Status) -> str:
+        if reason == Status.TOO_FEW_ROWS:
+            return "Cross-validation needs two folds, or two values of `order_by` beyond the `gap`"
+        return super().advice(reason)
+
     def metrics_schema(self) -> Schema:
         chosen = {**floats("cv_error"), "n_folds": pl.Int64()} if self.cv else {}
         return {**super().metrics_schema(), **floats("alpha"), "n_iter": pl.Int64(), **chosen}

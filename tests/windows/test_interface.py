@@ -20,6 +20,13 @@ def test_struct_verbs_add_one_column():
     assert "rolling_ols of y on a, b, by g, window 10 rows" in repr(fit)
 
 
+def test_fit_shows_its_rows():
+    fit = expanding(order_by=-pl.col("t")).fit(DATA, by=pl.col("g") % 2)
+    assert_same(fit.data, DATA)
+    assert_same(fit.keys.hstack([fit.order]), DATA.select(pl.col("g") % 2, -pl.col("t")))
+    assert expanding().fit(DATA).order is None
+
+
 def test_several_targets(interface):
     both = WindowCase("expanding_ols", target=["y", "c"])
     alone = WindowCase("expanding_ols", target="c")

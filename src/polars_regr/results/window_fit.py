@@ -184,17 +184,36 @@ class FrameWindowVerbs(WindowVerbs[Output]):
 class WindowFit(FrameWindowVerbs[pl.DataFrame]):
     """One fit for each row. Each verb solves the windows for what it reports."""
 
+    _data: pl.DataFrame
+
     def __init__(self, plan: Plan, data: pl.DataFrame) -> None:
         self._plan, self._data, layout = plan, data, plan.layout
         self._ordered = WindowRun(plan, Batch(layout.attach(data, layout.inputs), layout.by))
         if layout.weights is not None:
             self._ordered.batch.weights(layout.weights)  # refuses negative ones
 
+    @property
+    def data(self) -> pl.DataFrame:
+        """The fitted frame."""
+        return self._data.clone()
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        """Each row's values of `by`."""
+        read, by = self._ordered.batch.read, self._plan.layout.by
+        return to_frame([read(key).alias(key.name) for key in by], self._data.height)
+
+    @property
+    def order(self) -> pl.Series | None:
+        """Each row's value of `order_by`, if that was given."""
+        order = self._plan.layout.labels.get("order_by")
+        return None if order is None else self._ordered.batch.read(order).alias(order.name)
+
     def _run(self, rows: pl.DataFrame | None) -> WindowRun:
         return self._ordered
 
     def __repr__(self) -> str:
-        height = self._ordered.batch.frame.height
+        height = self._data.height
         return f"WindowFit: {describe(self._plan)}; {height:,} rows, each with a fit of its own"
 
 

@@ -8,7 +8,7 @@ from polars_regr.core.windows.problem import Estimates, FreshFit, Goodness, Want
 from polars_regr.core.windows.products import Products
 
 # Rounding in the products may be magnified by the square of this, which leaves about ten digits.
-_MAX_CONDITION = 500.0
+_MAX_CONDITION = 700.0
 # Products this small have lost digits to underflow.
 _SMALLEST_NORM = 1e-140
 
@@ -32,11 +32,11 @@ def solve_products(
     first = 1 - fresh.intercept
     if fresh.alpha:
         if wanted.goodness:  # the rank is that of the terms without their penalty
-            safe &= _eliminate(sums[first:-1, first:-1].copy(), floors[first:-1]).all(axis=0)
+            safe &= _is_clear(_eliminate(sums[first:-1, first:-1].copy()), floors[first:-1])
         squares[1:-1] += fresh.alpha
-    system = sums[first:, first:]
-    clear = _eliminate(system, floors[first:])
-    safe &= clear[:-1].all(axis=0)
+    system = _eliminate(sums[first:, first:])
+    # The last pivot is the residual sum of squares, which the coefficients do not depend on.
+    safe &= _is_clear(system, floors[first:] if wanted.goodness else floors[first:-1])
 
     solution = system[-1, :-1]
     for j in reversed(range(len(solution) - 1)):
@@ -60,39 +60,54 @@ def solve_products(
         if fresh.alpha and variances is not None:
             rss = rss - fresh.alpha * np.einsum("im,im->m", slopes, slopes)
             dof -= fresh.alpha * variances[fresh.intercept :].sum(axis=0)
-        safe &= clear[-1] & (floors[-1] ** 2 <= rss)
+        safe &= floors[-1] ** 2 <= rss
         goodness = Goodness(rss, rank, dof, weight, shift[-1] + offset, spread)
     variances = variances.T if wanted.variances and variances is not None else None
     return Estimates(np.zeros(count, np.int8), solution.T, goodness, variances, predictions), safe
 
 
-def _eliminate(system: Array, floors: Array) -> Array:
-    """Factor `system` `(k, k, m)` as `L·D·Lᵀ` in place: `D·Lᵀ` above, and `L` below the diagonal.
-
-    Returns whether each pivot is clear of its floor, and of those that it inherits. Taking every
-    multiplier as positive bounds that inheritance without inverting `L`.
-    """
-    inherited, clear = floors.copy(), np.empty(floors.shape, bool)
+def _eliminate(system: Array) -> Array:
+    """Factor `system` `(k, k, m)` as `L·D·Lᵀ` in place: `D·Lᵀ` above, `L` below the diagonal."""
     for j in range(len(system)):
         row = system[j, j:]
         if j:
             row -= np.einsum("im,ikm->km", system[j, :j], system[:j, j:])
-            inherited[j] += np.einsum("im,im->m", np.abs(system[j, :j]), inherited[:j])
         system[j + 1 :, j] = row[1:] * (1 / row[0])
-        np.less_equal(inherited[j] ** 2, row[0], out=clear[j])
+    return system
+
+
+def _is_clear(factored: Array, floors: Array) -> Array:
+    """Whether the roots of the first pivots exceed `|L⁻¹|·floors`, as in the rule for rank.
+
+    Taking every multiplier as positive gives a bound that spares most windows the inverse.
+    """
+    factored = factored[: len(floors), : len(floors)]
+    pivots, bounds = np.einsum("iim->im", factored), floors.copy()
+    for j in range(1, len(floors)):
+        bounds[j] += np.einsum("im,im->m", np.abs(factored[j, :j]), bounds[:j])
+    clear: Array = (bounds**2 <= pivots).all(axis=0)
+    if not clear.all():
+        open_ = np.flatnonzero(~clear & (floors**2 <= pivots).all(axis=0))
+        inverse = np.abs(_invert(factored.take(open_, axis=2)))
+        exact = np.einsum("ijm,jm->im", inverse, floors[:, open_])
+        clear[open_] = (exact**2 <= pivots[:, open_]).all(axis=0)
     return clear
 
 
-def _variances(system: Array, shift: Array | None) -> Array:
-    """The diagonal of the inverse of a factored system, with the intercept moved to the origin."""
-    variances = np.zeros(system.shape[1:])
-    inverse = np.zeros(system.shape)
-    for j in range(len(system)):
-        row = inverse[j, : j + 1]
-        row[j] = 1
-        row[:j] = -np.einsum("im,ikm->km", system[j, :j], inverse[:j, :j])
-        squared = row * row
-        if shift is not None and j:
-            squared[0] = (row[0] - np.einsum("im,im->m", row[1:], shift[:j])) ** 2
-        variances[: j + 1] += squared / system[j, j]
+def _invert(factored: Array) -> Array:
+    """`L⁻¹`."""
+    inverse = np.zeros(factored.shape)
+    for j in range(len(factored)):
+        inverse[j, j] = 1
+        inverse[j, :j] = -np.einsum("im,ikm->km", factored[j, :j], inverse[:j, :j])
+    return inverse
+
+
+def _variances(factored: Array, shift: Array | None) -> Array:
+    """The diagonal of the system's inverse, with the intercept moved from `shift` to zero."""
+    inverse = _invert(factored)
+    if shift is not None:
+        inverse[:, 0] -= np.einsum("ijm,jm->im", inverse[:, 1:], shift)
+    inverse *= inverse
+    variances: Array = np.einsum("ijm,im->jm", inverse, 1 / np.einsum("iim->im", factored))
     return variances

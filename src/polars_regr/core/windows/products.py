@@ -48,35 +48,39 @@ def window_products(
 
     width, count = len(shift) + 1, span.stop - span.start
     size = width * (width + 1) // 2
-    buffer = threads.scratch(places.size * size + width * width * count)
-    values = buffer[: places.size * size].reshape(length, size, len(owner))
-    sums = buffer[places.size * size :].reshape(width, width, count)
+    buffer = threads.scratch(places.size * size + (width + 1) * width * count)
+    values = buffer[: places.size * size].reshape(size, *places.shape)
+    rest = buffer[values.size :].reshape(width + 1, width, count)
+    sums, spare = rest[:-1], rest[-1]
     _multiply(track, places, run_shift.take(owner, axis=1), values)
-    values[0][:, heads] = 0
+    values[:, 0, heads] = 0
     if tiles is not None and len(based := np.flatnonzero(runs.base)):
         bases = stacks.take(tiles, runs.base[based])
-        values[0][:, heads[based]] = _products_of(bases, run_shift[:, based].T)
-    running_sums(values, lane > 0, _decay(track, places))
+        values[:, 0, heads[based]] = _products_of(bases, run_shift[:, based].T)
+    running_sums(values.transpose(1, 0, 2), lane > 0, _decay(track, places))
 
     def entries(first_lanes: Array, reach: Array) -> Array:
         lanes = reach // length
-        index = (reach - lanes * length) * values[0].size + lanes
+        index = (reach - lanes * length) * len(owner) + lanes
         return np.add(index, first_lanes.repeat(pieces.count), out=index)  # type: ignore[no-any-return]
 
-    n_pieces, flat = len(pieces.first), values.ravel()
+    n_pieces, flat = len(pieces.first), values.reshape(size, -1)
     ahead = windows.stop[span] - pieces.forward.first.repeat(pieces.count)
     ahead = entries(heads[:n_pieces], ahead)
     if two_way:
         behind = (pieces.backward.first + 1).repeat(pieces.count) - windows.start[span]
         behind = entries(heads[n_pieces:], behind)
-    for product, (i, j) in enumerate(zip(*np.triu_indices(width), strict=True)):
-        own = flat[product * len(owner) :]
-        own.take(ahead, out=sums[i, j], mode="wrap")
+    for j, own in enumerate(_triangle_rows(flat, width)):
+        row = own.take(ahead, axis=1, out=sums[j, j:], mode="wrap")
         if two_way:
-            sums[i, j] += own.take(behind, mode="wrap")
+            row += own.take(behind, axis=1, out=spare[j:], mode="wrap")
         if windows.fade is not None:
-            sums[i, j] *= windows.fade[span]
+            row *= windows.fade[span]
     return Products(sums, shift.repeat(pieces.count, axis=1))
+
+
+def _triangle_rows(packed: Array, width: int) -> list[Array]:
+    return np.split(packed, np.arange(width, 1, -1).cumsum())
 
 
 def _columns(track: Track, places: Array) -> Array:
@@ -85,20 +89,20 @@ def _columns(track: Track, places: Array) -> Array:
 
 
 def _multiply(track: Track, places: Array, shift: Array, out: Array) -> None:
-    """Write the upper triangle of each row's products, row by row, to `out` `(L, ·, S)`."""
-    rows, width = track.pick(places.ravel()), len(shift)
-    first = out[:, 1 : width + 1]
-    # Apart from `out`, or NumPy would fear an overlap and copy.
-    shifted = np.empty(first.shape)
+    """Write the upper triangle of each row's products to `out` `(·, L, S)`."""
+    rows = track.pick(places.ravel())
+    first, *rest = _triangle_rows(out, len(shift) + 1)
+    weighted = first[1:]
+    shifted = weighted if rows.weights is None else np.empty(weighted.shape)
     for j, column in enumerate([*rows.terms(), rows.target]):
-        np.subtract(column.reshape(places.shape), shift[j], out=shifted[:, j])
-    weights = 1.0 if rows.weights is None else rows.weights.reshape(places.shape)
-    weighted = shifted if rows.weights is None else shifted * np.asarray(weights)[:, None]
-    out[:, 0], first[:] = weights, weighted
-    done = width + 1
-    for j in range(width):
-        np.multiply(weighted[:, j, None], shifted[:, j:], out=out[:, done : done + width - j])
-        done += width - j
+        np.subtract(column.reshape(places.shape), shift[j], out=shifted[j])
+    if rows.weights is None:
+        first[0] = 1
+    else:
+        first[0] = rows.weights.reshape(places.shape)
+        np.multiply(shifted, first[0], out=weighted)
+    for j, row in enumerate(rest):
+        np.multiply(weighted[j], shifted[j:], out=row)
 
 
 def _products_of(factor: Factor, shift: Array) -> Array:

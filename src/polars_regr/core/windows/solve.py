@@ -18,7 +18,7 @@ from polars_regr.core.windows.products import window_products
 # A block holds a matrix over the terms for each of at least a tile's rows.
 MAX_TERMS = 200
 
-_CELLS_PER_BLOCK = 700_000
+_CELLS_PER_BLOCK = 900_000
 _WINDOWS_PER_BLOCK = 32_768
 _CELLS_PER_TILE = 1 << 18
 

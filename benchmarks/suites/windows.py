@@ -69,11 +69,11 @@ def durations(report, frame, names):
     gaps = np.random.default_rng(0).exponential(86_400e6 / WINDOW, ROWS).astype(np.int64)
     at = pl.Series(gaps.cumsum()).cast(pl.Datetime("us"))
     grouped, few = panel()
-    for name, data, features, by, times, size in [
-        ("1d, 1M x 5", frame, names, None, at, "1d"),
-        ("1mo, 1M x 5", frame, names, None, at, "1mo"),
-        ("1d in a time zone, 1M x 5", frame, names, None, at.cast(LONDON), "1d"),
-        ("1000d, 1M x 1, 1,000 groups", grouped, few, "id", at, "1000d"),
+    for name, data, features, by, times, size, rows in [
+        ("1d, 1M x 5", frame, names, None, at, "1d", WINDOW),
+        ("1mo, 1M x 5", frame, names, None, at, "1mo", 30 * WINDOW),
+        ("1d in a time zone, 1M x 5", frame, names, None, at.cast(LONDON), "1d", WINDOW),
+        ("1000d, 1M x 1, 1,000 groups", grouped, few, "id", at, "1000d", WINDOW),
     ]:
         timed = data.with_columns(at=times).regr
 
@@ -81,7 +81,8 @@ def durations(report, frame, names):
             fit = timed.rolling_ols("y", features, window_size=size, order_by="at", by=by)
             return fit.coefficients()
 
-        report.cost(f"window {name}", 1.5, partial(call, size), partial(call, WINDOW), "252 rows")
+        calls = partial(call, size), partial(call, rows)
+        report.cost(f"window {name}", 1.5, *calls, f"{rows:,} rows")
 
 
 def lengths(report, frame, names):

@@ -71,6 +71,13 @@ def test_time_unit_and_its_range_do_not_matter():
             assert_allclose(found, expected, 1e-9)
 
 
+@pytest.mark.parametrize("size", ["400y", "1000y", "150000d", "999999999d"])
+def test_window_longer_than_the_range_of_the_times(size):
+    frame = DATA.with_columns(pl.col("day").cast(pl.Datetime("ns")))
+    found, expected = (rolling(s, order_by="day").fit(frame).predict() for s in (size, "5y"))
+    assert_same(found, expected)
+
+
 def test_anything_sortable_gives_an_order(interface):
     frame, t = sample(100), pl.col("t")
     expected = expanding(order_by="t").run("eager", frame, "predict")

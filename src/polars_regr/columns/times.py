@@ -60,15 +60,27 @@ class Duration:
     def before(self, ticks: Array, dtype: pl.DataType) -> Array:
         """The last tick that lies at least this long before each of `ticks`."""
         zoned = getattr(dtype, "time_zone", None) is not None
+        length, per_day = -(-self.length // _tick(dtype)), UNITS_PER_DAY["ns"] // _tick(dtype)
+        if not len(ticks) or length >= 2**64:
+            return np.full(len(ticks), _EARLIEST)
         if not re.search("mo|q|y|d|w" if zoned else "mo|q|y", self.text):
-            length = min(-(-self.length // _tick(dtype)), -_EARLIEST - 1)
-            return np.maximum(ticks, _EARLIEST + length) - length
-        times = pl.Series("times", ticks).cast(pl.Int32 if dtype == pl.Date else pl.Int64)
-        moved = pl.col("times").cast(dtype)
+            earlier = (ticks.view(np.uint64) - np.uint64(length)).view(np.int64)
+        elif zoned or (ticks.max() // per_day - (first := ticks.min() // per_day)) > len(ticks):
+            earlier = self._on_calendar(ticks, dtype)
+        else:  # all of a day moves alike, and days are fewer than rows
+            day = ticks // per_day - first
+            midnights = (first + np.arange(day.max() + 1)) * per_day
+            earlier = ticks + (self._on_calendar(midnights, dtype) - midnights).take(day)
+        earlier[earlier > ticks] = _EARLIEST  # they fell out of their range, and wrapped round
+        return earlier
+
+    def _on_calendar(self, ticks: Array, dtype: pl.DataType) -> Array:
+        moved = pl.col("ticks").cast(dtype)
         moved = moved.cast(pl.Datetime("ms")) if dtype == pl.Date else moved
         moved = moved.dt.offset_by(f"-{self.text}").to_physical()
         moved = moved // UNITS_PER_DAY["ms"] if dtype == pl.Date else moved
-        return times.to_frame().lazy().select(moved).collect().to_series().to_numpy()
+        result = pl.LazyFrame({"ticks": ticks}).select(moved).collect()
+        return result.to_series().to_numpy(writable=True)
 
 
 def ticks_of(times: pl.Series) -> pl.Series:

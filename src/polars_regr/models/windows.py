@@ -78,6 +78,8 @@ class WindowModel(Model):
         _refuse_learning(layout.design, self.name)
         for source in (*layout.targets, *layout.design.inputs):
             _refuse_aggregate(source, layout.computed.get(source.column), self.name)
+        if not layout.design.coefficient_names:
+            raise ValueError("`features` make no term and `intercept` is False: nothing to fit")
         if (count := len(layout.design.terms)) > MAX_TERMS:
             raise ValueError(
                 f"`features` make {count:,} terms, and {self.name} takes at most {MAX_TERMS}; "

@@ -36,7 +36,7 @@ def tile_factors(track: Track, tiles: Tiles, fresh: FreshFit, budget: int) -> Fa
             rows = replace(rows, weights=decay if rows.weights is None else decay * rows.weights)
         return fresh.factor(rows)
 
-    spans = threads.spans(len(ends), 4 * budget // int(tiles.size.max()))
+    spans = threads.spans(len(ends), 8 * budget // int(tiles.size.max()))
     factor = stacks.concat(threads.run(summarise, spans))
     factor = running_factors(factor, tiles.depth, _clock_at(track, ends))
     return stacks.concat([stacks.transform(np.zeros_like, stacks.take(factor, slice(1))), factor])

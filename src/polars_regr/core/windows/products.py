@@ -32,10 +32,14 @@ def window_products(
     """The products of the windows of consecutive pieces, valid until this thread's next call."""
     span = slice(int(pieces.first[0]), int(pieces.first[-1] + pieces.count[-1]))
     two_way = bool(pieces.backward.size.any())
-    runs = stacks.concat([pieces.forward, pieces.backward]) if two_way else pieces.forward
     shift = _columns(track, pieces.forward.first.clip(0, len(track) - 1))
     shift = shift if intercept else np.zeros_like(shift)
-    run_shift = np.tile(shift, 1 + two_way)
+    # Pieces that differ only in their backward tile share the longest of their forward runs.
+    moves = np.diff(pieces.forward.first, append=-1) | np.diff(pieces.forward.base, append=-1)
+    longest = np.flatnonzero(moves)
+    runs, run_shift = stacks.take(pieces.forward, longest), shift[:, longest]
+    if two_way:
+        runs, run_shift = stacks.concat([runs, pieces.backward]), np.hstack([run_shift, shift])
 
     # A run's first entry is its base. Entries past its end hold any row, and are never read.
     length = min(int(runs.size.max()) + 1, _LANE)
@@ -64,13 +68,12 @@ def window_products(
         index = (reach - lanes * length) * len(owner) + lanes
         return np.add(index, first_lanes.repeat(pieces.count), out=index)  # type: ignore[no-any-return]
 
-    n_pieces, flat = len(pieces.first), values.reshape(size, -1)
     ahead = windows.stop[span] - pieces.forward.first.repeat(pieces.count)
-    ahead = entries(heads[:n_pieces], ahead)
+    ahead = entries(heads[longest.searchsorted(np.arange(len(moves)))], ahead)
     if two_way:
         behind = (pieces.backward.first + 1).repeat(pieces.count) - windows.start[span]
-        behind = entries(heads[n_pieces:], behind)
-    for j, own in enumerate(_triangle_rows(flat, width)):
+        behind = entries(heads[len(longest) :], behind)
+    for j, own in enumerate(_triangle_rows(values.reshape(size, -1), width)):
         row = own.take(ahead, axis=1, out=sums[j, j:], mode="wrap")
         if two_way:
             row += own.take(behind, axis=1, out=spare[j:], mode="wrap")

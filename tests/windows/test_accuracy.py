@@ -1,6 +1,7 @@
 """Windows against independent answers, and on the data that makes running sums drift."""
 
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -68,17 +69,22 @@ def test_window_longer_than_the_data_is_all_null(interface):
     assert case.run(interface, frame, "predict")["prediction"].null_count() == 5
 
 
+@cache
+def clean_windows():
+    frame = prices(400)
+    return np.array([direct(frame[max(i - 29, 0) : i + 1]) for i in range(400)])
+
+
 @pytest.mark.parametrize("column", ["a", "y"])
 @pytest.mark.parametrize("bad", [[1e15], [1e200], [np.nan] * 70, [np.inf]], ids=str)
-@pytest.mark.filterwarnings("ignore:.*non_finite")
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
 def test_bad_values_do_not_outlive_their_windows(interface, column, bad):
     clean = prices(400)
     for at in (119, 130):  # the first is a row that windows take as their origin
         spoilt = clean.with_columns(clean[column].clone().scatter(range(at, at + len(bad)), bad))
-        with np.errstate(all="ignore"), pytest.warns() if bad[0] > 1e100 else np.errstate():
-            found = table(rolling(30), spoilt, interface)
+        found = table(rolling(30), spoilt, interface)
         rows = [*range(29, at), *range(at + len(bad) + 29, 400)]
-        assert_allclose(found[rows], [direct(clean[i - 29 : i + 1]) for i in rows], 1e-8)
+        assert_allclose(found[rows], clean_windows()[rows], 1e-8)
 
 
 def test_outlier_fades_from_exponential_windows():

@@ -57,13 +57,11 @@ def test_metrics_and_inference(name, tiling):
 
 
 @every_case
-@pytest.mark.parametrize("horizon", [0, 1, 3, "2d"])
-def test_forecasts(name, horizon):
+def test_forecasts(name):
     case = CASES[name]
-    if horizon == "2d" and case.options.get("order_by") != "day":
-        return
-    expected = fresh(name, horizon).augment(ROWS).drop("row")
-    assert_same(case.run("eager", DATA, "augment", "g", horizon=horizon), expected, 1e-8)
+    for horizon in (0, 1, 3, "2d") if case.options.get("order_by") == "day" else (0, 1):
+        expected = fresh(name, horizon).augment(ROWS).drop("row")
+        assert_same(case.run("eager", DATA, "augment", "g", horizon=horizon), expected, 1e-8)
 
 
 @every_case

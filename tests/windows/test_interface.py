@@ -53,6 +53,12 @@ def test_expression_in_group_by():
     assert_same(found.sort("t"), expected.sort("t"))
 
 
+def test_selector_skips_the_keys_of_over():
+    frame = DATA.select("g", "a", "b", "y")
+    column = pl.col("y").regr.expanding_ols(pl.all()).predict().over("g")
+    assert_same(frame.with_columns(column), expanding().fit(frame, by="g").predict())
+
+
 def test_lazy_fit_reads_nothing_until_collected():
     reads = []
     source = pl.defer(lambda: reads.append(1) or DATA, schema=DATA.schema)
@@ -112,6 +118,7 @@ def test_infinite_values_warn_once(interface):
         (expanding((regr.wavelet("a", "haar", 2),)), ValueError, "look ahead"),
         (expanding((regr.categorical("label"),)), ValueError, "look ahead.*levels="),
         (expanding((pl.col("a") - pl.col("a").mean(),)), ValueError, "look ahead"),
+        (expanding((regr.scale("a").struct["a"] * 2,)), ValueError, "inside an expression"),
         (expanding((regr.fourier("a", 1, 101),)), ValueError, "at most 200"),
     ],
 )

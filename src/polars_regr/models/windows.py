@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Column, Input, Schema, has_bare_aggregate
+from polars_regr.columns.inputs import PLACEHOLDER, Column, Input, Schema, has_bare_aggregate
 from polars_regr.columns.times import Duration
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
@@ -77,7 +77,7 @@ class WindowModel(Model):
             self.extent.check(order)
         _refuse_learning(layout.design, self.name)
         for source in (*layout.targets, *layout.design.inputs):
-            _refuse_aggregate(source, layout.computed.get(source.column), self.name)
+            _refuse_whole_column(source, layout.computed.get(source.column), self.name)
         if not layout.design.coefficient_names:
             raise ValueError("`features` make no term and `intercept` is False: nothing to fit")
         if (count := len(layout.design.terms)) > MAX_TERMS:
@@ -186,8 +186,15 @@ def _refuse_learning(basis: Basis, model: str) -> None:
         )
 
 
-def _refuse_aggregate(source: Input, expression: pl.Expr | None, model: str) -> None:
-    if expression is not None and has_bare_aggregate(expression):
+def _refuse_whole_column(source: Input, expression: pl.Expr | None, model: str) -> None:
+    if expression is None:
+        return
+    if PLACEHOLDER in str(expression):
+        raise ValueError(
+            f"{source} holds a basis or model inside an expression, which could let {model} look "
+            "ahead; pass the basis by itself, or compute the column before fitting"
+        )
+    if has_bare_aggregate(expression):
         raise ValueError(
             f"{source} is {expression}, whose aggregate is taken over all rows, which lets {model} "
             "look ahead; use a rolling or cumulative one, or compute the column before fitting"

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import polars as pl
 
 from polars_regr.arguments import text
-from polars_regr.columns.inputs import Catalog
 from polars_regr.columns.numbers import to_frame, to_lists
 from polars_regr.engine.batch import Batch
-from polars_regr.engine.expression import Operands, when_typed
+from polars_regr.engine.expression import Operands, when_resolved
 from polars_regr.engine.layout import Request
 from polars_regr.errors import warn
 from polars_regr.models.windows import WindowModel
@@ -88,12 +87,10 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
         return self._expression(build).alias(verb.name)
 
     def _expression(self, build: Callable[[Plan, Operands, "_Reporter"], pl.Expr]) -> pl.Expr:
-        def plan(catalog: Catalog) -> pl.Expr:
-            layout = self._request.resolve(catalog)
-            operands = Operands.of(layout.inputs, catalog.computed)
-            return build(Plan(self._model, layout), operands, _Reporter())
-
-        return when_typed(self._request.columns(), plan)
+        return when_resolved(
+            self._request,
+            lambda layout, operands: build(Plan(self._model, layout), operands, _Reporter()),
+        )
 
     def __repr__(self) -> str:
         name = self._model.name

@@ -1,0 +1,111 @@
+"""Rows along which a fit can be drawn as a smooth curve."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input, is_rowwise
+from polars_regr.columns.numbers import scale_of
+from polars_regr.core.arrays import Array
+from polars_regr.engine.batch import Batch
+from polars_regr.results.plots.subjects import Subject
+
+
+def column(subject: Subject, name: str, argument: str = "x") -> Input:
+    return Input(name, subject.schema[name], name, argument)
+
+
+def is_label(subject: Subject, source: Input) -> bool:
+    """Whether the model reads this column as labels, or it can be nothing else."""
+    labels = {(each.column, each.path) for each in subject.plan.layout.design.label_inputs()}
+    quantity = scale_of(source.dtype) is not None and source.dtype != pl.Boolean
+    return (source.column, source.path) in labels or not quantity
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The data's column that predictions vary along, and any column of labels that splits them."""
+
+    along: Input
+    split: Input | None
+
+    @classmethod
+    def of(cls, subject: Subject) -> "Sweep | None":
+        """None if predictions depend on more than that."""
+        layout, names = subject.plan.layout, []
+        for source in _varying(subject):
+            expression = layout.computed.get(source.column)
+            if source.path or not (expression is None or is_rowwise(expression, subject.schema)):
+                return None
+            names += [source.column] if expression is None else expression.meta.root_names()
+        keys = {key.column for key in layout.by}
+        roots = [column(subject, name) for name in dict.fromkeys(names) if name not in keys]
+        roots.sort(key=lambda root: is_label(subject, root))
+        if not (subject.fixed and roots) or any(root.dtype.is_nested() for root in roots):
+            return None
+        if len(roots) == 1:
+            return cls(roots[0], None)
+        return cls(*roots) if len(roots) == 2 and is_label(subject, roots[1]) else None
+
+    @property
+    def columns(self) -> list[str]:
+        return [root.column for root in (self.along, self.split) if root is not None]
+
+    def axis(self, subject: Subject) -> Input:
+        """A lone feature that was given a name, such as `log_price`, or else the column."""
+        features = {s.column: s for s in _varying(subject) if not is_label(subject, s)}
+        named = [s for s in features.values() if s.name not in subject.schema]
+        return named[0] if len(features) == len(named) == 1 else self.along
+
+    def covers(self, subject: Subject, x: Input) -> bool:
+        expression = subject.plan.layout.computed.get(x.column)
+        roots = [x.column] if expression is None else expression.meta.root_names()
+        return set(roots) == {self.along.column} and not x.path
+
+    def rows(
+        self, subject: Subject, sample: pl.DataFrame, slots: Array, budget: int
+    ) -> tuple[Batch, Array]:
+        """Rows that span the sample, for each group and label, and their slots."""
+        layout, name = subject.plan.layout, self.along.column
+        labelled = is_label(subject, self.along)
+        splits = self.columns if labelled else self.columns[1:]
+        series = sample.get_column(name)
+        index = pl.DataFrame({str(i): sample.get_column(split) for i, split in enumerate(splits)})
+        index = pl.DataFrame({"slot": slots, "value": series.to_physical(), **index.to_dict()})
+        curves = (
+            index.with_row_index("row")
+            .group_by(pl.exclude("row", "value"), maintain_order=True)
+            .agg(pl.first("row"), low=pl.min("value"), high=pl.max("value"))
+        )
+        first = curves.get_column("row").to_numpy()
+        if labelled:
+            return Batch(sample[first], layout.by), slots[first]
+        simple = subject.straight and not layout.computed
+        count = 60 if simple else int(np.clip(budget // len(first), 60, 1000))
+        first = first.repeat(count)
+        grid = self._grid(subject, curves, series, count)
+        kept = pl.DataFrame({"row": first, "x": grid}).select(pl.struct("row", "x"))
+        new = kept.to_series().is_first_distinct().to_numpy()
+        rows = layout.attach(sample[first].with_columns(grid.alias(name)), _varying(subject))
+        return Batch(rows.filter(new), layout.by), slots[first[new]]
+
+    def _grid(self, subject: Subject, ends: pl.DataFrame, like: pl.Series, count: int) -> pl.Series:
+        shares = pl.Series(np.tile(np.linspace(0, 1, count), ends.height))
+        low, high = (
+            ends.get_column(end)[np.arange(ends.height).repeat(count)] for end in ("low", "high")
+        )
+        dtype = like.dtype
+        if dtype.is_decimal():
+            low, high = (end.cast(pl.Float64) / 10**dtype.scale for end in (low, high))  # type: ignore[attr-defined]
+        # Whole numbers stay whole where an expression might count on it.
+        whole = dtype.is_temporal() or (dtype.is_integer() and bool(subject.plan.layout.computed))
+        low_float, high_float = low.cast(pl.Float64), high.cast(pl.Float64)
+        grid = low_float + (high_float - low_float) * shares
+        if not whole:
+            return grid.clip(low_float, high_float)
+        return grid.round().cast(low.dtype, strict=False).clip(low, high).cast(dtype)
+
+
+def _varying(subject: Subject) -> list[Input]:
+    return [source for source in subject.inputs if source.argument != "by"]

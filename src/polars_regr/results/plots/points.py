@@ -1,0 +1,58 @@
+"""What the charts of a fit's rows have in common."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_regr.arguments import text, whole
+from polars_regr.columns.inputs import Input, require_columns
+from polars_regr.results.plots.curves import column, is_label
+from polars_regr.results.plots.panels import Panels
+from polars_regr.results.plots.sampling import Sample
+from polars_regr.results.plots.subjects import Subject
+from polars_regr.results.plots.text import Axis, on_axis
+
+
+def named_axis(subject: Subject, name: str | None) -> Input | None:
+    """A column of the data, or else a feature."""
+    if name is None:
+        return None
+    features = {source.name: source for source in subject.plan.layout.design.inputs}
+    require_columns(
+        [text("x", name)], {**subject.schema, **dict.fromkeys(features, pl.Null())}, "x"
+    )
+    source = column(subject, name) if name in subject.schema else features[name]
+    if source.dtype.is_nested() or source.dtype == pl.Object:
+        raise TypeError(f"{source} is {source.dtype}, which cannot go on an axis")
+    return source
+
+
+def points_a_panel(panels: Panels, most: int) -> int:
+    return max(whole("max_points", most) // (len(panels.groups) * len(panels.targets)), 1)
+
+
+def sampling_note(samples: Sequence[Sample], strata: slice = slice(None)) -> list[str]:
+    sizes = [np.bincount(s.strata, minlength=len(s.counts))[strata].sum() for s in samples]
+    kept, total = int(sum(sizes)), int(sum(s.counts[strata].sum() for s in samples))
+    if kept == total:
+        return []
+    if extreme := sum(int(np.count_nonzero(s.side)) for s in samples):
+        return [f"the {extreme:,} most extreme and a random {kept - extreme:,} of {total:,} points"]
+    return [f"a random {kept:,} of {total:,} points"]
+
+
+def with_axis(
+    subject: Subject, table: pl.DataFrame, field: str, source: Input | None
+) -> tuple[pl.DataFrame, Axis]:
+    name, label = (source.name, is_label(subject, source)) if source else ("prediction", False)
+    axis, values = on_axis(name, table.get_column(field), label=label)
+    if source and source.dtype.is_integer() and not label:
+        axis = Axis(axis.title, "whole")
+    return table.with_columns(values.alias(field)), axis
+
+
+def require_rows(table: pl.DataFrame) -> pl.DataFrame:
+    if table.is_empty():
+        raise ValueError("there is nothing to plot: no row of these groups has a result")
+    return table

@@ -1,0 +1,155 @@
+"""The rows of an ordinary or a moving-window fit, and what the fit makes of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Input, Schema, exact
+from polars_regr.columns.keys import key_table, look_up
+from polars_regr.core.arrays import Array
+from polars_regr.core.status import failed
+from polars_regr.engine.batch import Batch
+from polars_regr.engine.source import ScanSource
+from polars_regr.models.inference import Inferential
+from polars_regr.results import window_verbs
+from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.frame_verbs import Data
+from polars_regr.results.plots.panels import Panels
+from polars_regr.results.plots.sampling import slices
+from polars_regr.results.printing import headline
+from polars_regr.results.row_verbs import Misses, RowVerb
+from polars_regr.results.verbs import Interval, augment_verb, predict_verb
+from polars_regr.results.window_run import WindowRun
+
+CheckData = Callable[[Data | None, Sequence[Input]], Data]
+
+
+class Subject:
+    """What the charts of rows need of a fit. Targets are given by position."""
+
+    plan: Plan
+    keys: pl.DataFrame
+    title: str
+    schema: Schema
+    inputs: list[Input]  # what `predictions` and `residuals` read
+
+    usable: Array | None = None
+    band: str | None = None  # the kind of interval that `predictions` gives
+    standardised = False
+    order: Input | None = None  # the column along which the fit changes
+    straight = False  # whether the fit is a line, or its image under a link
+    fixed = True  # whether a prediction depends on nothing but `inputs`
+
+    def predictions(self, target: int, batch: Batch) -> list[Array]:
+        """The predictions, then any lower and upper limits."""
+        raise NotImplementedError
+
+    def residuals(self, target: int, batch: Batch) -> tuple[Array, Array]:
+        """The predictions, and the residuals."""
+        prediction = self.predictions(target, batch)[0]
+        return prediction, batch.floats(self.plan.layout.targets[target]) - prediction
+
+    def batches(self, panels: Panels, more: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
+        """The rows of the groups shown, with `more` of the data's columns, and their slots."""
+        by, slots = self.plan.layout.by, panels.slots(self.keys.height)
+        for whole in self._frames(more):
+            for frame in slices(whole):
+                batch, own = Batch(frame, by), np.zeros(frame.height, np.int32)
+                if by:
+                    own = slots[look_up(self.keys, key_table([batch.read(key) for key in by]))]
+                if own.min(initial=0) < 0:
+                    batch, own = Batch(frame.filter(own >= 0), by), own[own >= 0]
+                yield batch, own
+
+    def _frames(self, more: Sequence[str]) -> Iterator[pl.DataFrame]:
+        raise NotImplementedError
+
+
+class FitSubject(Subject):
+    def __init__(
+        self,
+        fitted: Fitted,
+        check: CheckData,
+        data: Data | None,
+        *,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        standardise: bool = False,
+    ) -> None:
+        if isinstance(data, str):
+            raise TypeError(f"`data` must be a Polars frame; to pick the axis, pass `x={data!r}`")
+        self.plan, self.keys, self._fitted = fitted.plan, fitted.keys, fitted
+        model, layout = self.plan.model, self.plan.layout
+        self.title, self.usable = headline(self.plan), with_results(fitted)
+        inferential = isinstance(model, Inferential) and model.has_inference
+        if interval == "confidence" and not inferential:
+            interval = None
+        self._predict = predict_verb("prediction", interval, level)
+        self._predict.check(model)
+        self.band = interval and f"{level * 100:g}% {interval} interval"
+        self.standardised = standardise and inferential and data is None
+        self.straight = layout.design.plain and "coefficients" in model.verbs
+        self.inputs = self._predict.inputs(self.plan)
+        # A row that the fit left out for its weight is no part of the picture.
+        self._weights = layout.weights if data is None else None
+        self._read = [*self.inputs, *layout.targets, *filter(None, [self._weights])]
+        self._data = check(data, self._read)
+        self.schema = self._data.collect_schema()
+
+    def predictions(self, target: int, batch: Batch) -> list[Array]:
+        return self._evaluate(self._predict, target, batch)
+
+    def residuals(self, target: int, batch: Batch) -> tuple[Array, Array]:
+        columns = self._evaluate(augment_verb("", self.standardised), target, batch)
+        return columns[0], columns[3 if self.standardised else 1]
+
+    def batches(self, panels: Panels, more: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
+        for batch, slots in super().batches(panels, more):
+            if self._weights is not None and (unused := batch.floats(self._weights) == 0).any():
+                batch, slots = Batch(batch.frame.filter(~unused), batch.by), slots[~unused]
+            yield batch, slots
+
+    def _evaluate(self, verb: RowVerb, target: int, batch: Batch) -> list[Array]:
+        fit = self._fitted.targets[target]
+        layout = replace(self.plan.layout, targets=(fit.training.lens.target,))
+        alone = Fitted(Plan(self.plan.model, layout), (fit,))
+        return [column.to_numpy() for column in verb.evaluate(alone, batch, Misses())]
+
+    def _frames(self, more: Sequence[str]) -> Iterator[pl.DataFrame]:
+        layout = self.plan.layout
+        names = dict.fromkeys([*(source.column for source in self._read), *more])
+        rows = layout.attach(self._data, self._read).select(map(exact, names))  # type: ignore[type-var]
+        if isinstance(rows, pl.DataFrame):
+            return iter([rows])
+        return ScanSource(rows, ()).map(lambda batch: batch.frame, len(names))
+
+
+class WindowSubject(Subject):
+    """Its predictions are forecasts from the window that ended `horizon` before the row."""
+
+    fixed = False
+
+    def __init__(self, run: WindowRun, title: str, horizon: window_verbs.Length) -> None:
+        self.plan, self.keys, self.title, self._run = run.plan, run.batch.grouping[0], title, run
+        self.schema, self.inputs = run.batch.frame.schema, run.layout.predictors
+        self.order = run.layout.labels.get("order_by")
+        self._verb = window_verbs.Predict("prediction", window_verbs.horizon_of(horizon))
+        self._verb.schema(run.plan)
+
+    def predictions(self, target: int, batch: Batch) -> list[Array]:
+        return [batch.frame.get_column(f"__regr_forecast_{target}").to_numpy()]
+
+    def _frames(self, more: Sequence[str]) -> Iterator[pl.DataFrame]:
+        run = self._run
+        forecasts, _ = self._verb.evaluate(run, run.outlook(self._verb.horizon))
+        names = dict.fromkeys([*(source.column for source in run.layout.inputs), *more])
+        added = [series.alias(f"__regr_forecast_{i}") for i, series in enumerate(forecasts)]
+        yield run.batch.frame.select(map(exact, names)).hstack(added)
+
+
+def with_results(fitted: Fitted) -> Array:
+    """Which groups have a result for some target."""
+    found: Array = np.logical_or.reduce([~failed(fit.solution.status) for fit in fitted.targets])
+    return found

@@ -33,7 +33,7 @@ def direct_moments(
             height[(firsts + place)[omit[block] >= 0]] = 0
         nearby = np.maximum.reduceat(height, firsts) >= method.least_height
         if len(out) > 5:  # with many moments, it pays to drop the pairs that add nothing
-            counted = height > (1e-13 if method.is_gaussian else 0)
+            counted = height > 0
             counted[firsts] = True
             kept = np.flatnonzero(counted)
             index, height, firsts = index.take(kept), height.take(kept), kept.searchsorted(firsts)

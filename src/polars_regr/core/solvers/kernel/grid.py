@@ -1,8 +1,8 @@
 """Binned moments, for points with many neighbours.
 
 Sources are spread onto a grid in each cell with Lagrange weights, the grids are convolved with
-the kernel's powers one feature at a time, and the result is interpolated at the points. A further
-convolution, with the interpolation's own error, tells how far the moments may be off.
+the kernel's powers one feature at a time, and the result is interpolated at the points. How rough
+it is from node to node tells how far it may be off.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from polars_regr.core import threads
-from polars_regr.core.arrays import EPS, Array
+from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import ranges, starts_of
 from polars_regr.core.solvers.kernel.cells import Cells
 from polars_regr.core.solvers.kernel.mesh import Mesh, transfer
@@ -20,6 +20,7 @@ from polars_regr.core.solvers.kernel.method import Method, Powers
 _NODES_IN_MEMORY = 1 << 22
 _NODES_PER_BLOCK = 1 << 17
 _POINTS_PER_BLOCK = 1 << 13
+_ROUNDING, _LEAST_NOISE = 1e-10, 1e-9
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ def binned_fits(
                 around, weights = mesh.stencils(points[:, part], where[part], box)
                 values = nodes.take(around.T, axis=0, mode="wrap")
                 moments[:, part] = (np.ascontiguousarray(weights.T)[:, None] @ values)[:, 0].T
-            fits[:, index[span]] = method.solve(moments[:-1], _noise(method, mesh, moments))
+            noise = np.abs(moments[-2:]) + (_ROUNDING * np.abs(moments[0]) + _LEAST_NOISE)
+            fits[:, index[span]] = method.solve(moments[:-2], noise)
 
         numbers = nodes.shape[1] * mesh.order**method.n_features
         threads.run(read, threads.spans(len(index), _POINTS_PER_BLOCK))
@@ -136,33 +138,33 @@ def _window(mesh: Mesh, grids: _Grids, around: Array) -> tuple[Array, list[slice
 
 
 def _convolve(method: Method, window: Array, matrices: list[Array]) -> Array:
-    """The moments at the cells' nodes, a row for each node. The last column is their noise."""
-    # Each job is a kind of sum, with the powers that it has taken of the features so far.
-    jobs: dict[tuple[str, Powers], Array] = {
-        ("weights", ()): window[:, 0],
-        ("totals", ()): window[:, 1],
-        ("noise", ()): window[:, 0],
-    }
-    most = {"weights": 2 * method.degree, "totals": method.degree, "noise": 0}
-    for matrix in matrices:
-        done: dict[tuple[str, Powers], Array] = {}
-        for (kind, powers), grid in jobs.items():
-            lines = grid.reshape(len(window), matrix.shape[1], -1).mT
-            lines = lines[:, 0] if lines.shape[1] == 1 else lines
-            for power in range(most[kind] - sum(powers) + 1):
-                done[kind, (*powers, power)] = lines @ matrix[-1 if kind == "noise" else power]
-        jobs = done
-    constant = method.term_powers[0]
-    jobs["noise", constant] -= jobs["weights", constant]
-    wanted = [("weights", powers) for powers in method.weight_powers]
-    wanted += [("totals", powers) for powers in method.term_powers] + [("noise", constant)]
-    return np.array([jobs[job].ravel() for job in wanted]).T.copy()
+    """A row for each of the cells' nodes: the moments, then the roughness of w and of w·y."""
+    # A sum is named by its grid and by the matrix that it has applied along each feature so far.
+    sums: dict[Powers, Array] = {(0,): window[:, 0], (1,): window[:, 1]}
+    shape = (len(window), *(matrix.shape[2] for matrix in matrices))
 
+    def total(name: Powers) -> Array:
+        if name not in sums:
+            matrix = matrices[len(name) - 2][name[-1]]
+            lines = total(name[:-1]).reshape(len(window), len(matrix), -1).mT
+            sums[name] = (lines[:, 0] if lines.shape[1] == 1 else lines) @ matrix
+        return sums[name]
 
-def _noise(method: Method, mesh: Mesh, moments: Array) -> Array:
-    mass, noise = np.abs(moments[0]), np.abs(moments[-1])
-    if not method.is_gaussian:
-        # The errors of the rows at the kernel's edge partly cancel; the small ones inside do not.
-        noise *= (4 / np.sqrt(mass)).clip(1 / 8, 1)
-        noise += 2 * method.n_features / mesh.steps**mesh.order * mass
-    return np.asarray(noise + 64 * EPS * mass + 1e-9)
+    def roughness(grid: int, kinds: list[int]) -> Array:
+        along = np.eye(len(matrices), dtype=int)
+        summed = np.zeros(shape)
+        for axis, own in enumerate(along, start=1):
+            rough = sum(np.abs(total((grid, *map(int, own * kind)))) for kind in kinds)
+            # Differences cross zero from node to node, so each takes in its neighbours'.
+            lines = np.reshape(rough, shape).swapaxes(0, axis)
+            spread = lines.copy()
+            np.maximum(spread[1:], lines[:-1], out=spread[1:])
+            np.maximum(spread[:-1], lines[1:], out=spread[:-1])
+            summed += spread.swapaxes(0, axis)
+        return summed
+
+    columns = [total((0, *powers)) for powers in method.weight_powers]
+    columns += [total((1, *powers)) for powers in method.term_powers]
+    columns += [roughness(0, [-1, -2] if method.degree else [-1]), roughness(1, [-1])]
+    sums.clear()  # the closures refer to each other, and would keep these alive
+    return np.array([column.ravel() for column in columns]).T.copy()

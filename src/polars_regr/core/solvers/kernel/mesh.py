@@ -5,8 +5,11 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, ratio
 from polars_regr.core.solvers.kernel.method import Method
+
+# Rows and points are both interpolated, and roughness is read as an average, not at its peak.
+_CAUTION = 4
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,8 @@ class Mesh:
 class Binning:
     """Ever finer meshes to try, and when to believe them, in standard deviations of the target.
 
-    A fit stands if its estimated error, which is pessimistic, is within `tolerance`, or if it is
-    within `agreement` of the fit on the mesh before.
+    A fit stands if its estimated error, which is pessimistic, is within `tolerance`. If it is
+    within `agreement` of the fit on the mesh before, the estimate may be ten times that.
     """
 
     meshes: tuple[Mesh, ...]
@@ -62,14 +65,14 @@ class Binning:
 
 
 _GAUSSIAN = {
-    1: Binning((Mesh(84, 8, 64),), 1e-5, 0),
-    2: Binning((Mesh(35, 6, 300), Mesh(84, 8, 2000)), 2e-2, 2e-3),
-    3: Binning((Mesh(21, 4, 2000), Mesh(35, 6, 8000)), 0.3, 1e-2),
+    1: Binning((Mesh(84, 8, 64),), 1e-4, 0),
+    2: Binning((Mesh(35, 6, 300), Mesh(84, 8, 1500)), 2e-2, 2e-3),
+    3: Binning((Mesh(21, 4, 2000), Mesh(30, 6, 4000), Mesh(42, 8, 15_000)), 0.1, 1e-2),
 }
 _COMPACT = {
-    1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000)), 2e-3, 2e-4),
-    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 2000)), 2e-2, 4e-3),
-    3: Binning((Mesh(12, 4, 1000), Mesh(36, 4, 8000)), 0.15, 1e-2),
+    1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000)), 1e-3, 2e-4),
+    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 1500)), 2e-2, 4e-3),
+    3: Binning((Mesh(12, 4, 1000), Mesh(24, 4, 2500), Mesh(48, 6, 15_000)), 0.1, 1e-2),
 }
 
 
@@ -77,7 +80,8 @@ _COMPACT = {
 def transfer(method: Method, mesh: Mesh, zoom: int) -> Array:
     """Matrices from the nodes of three cells in a row to those of the middle one.
 
-    There is one of `K(u)·uᵃ` for each power, and last one of `K(u)` plus its interpolation error.
+    There is one of `K(u)·uᵃ` for each power. The last two give the *roughness* of the highest
+    and the lowest: differences of the mesh's order, scaled to the error of interpolating.
     """
     half, powers = 2 * mesh.steps + 2 * mesh.order, np.arange(2 * method.degree + 1)[:, None]
 
@@ -85,17 +89,14 @@ def transfer(method: Method, mesh: Mesh, zoom: int) -> Array:
         distances = nodes * (method.reach / mesh.steps)
         return np.asarray(method.height([distances / 2.0**zoom]) * distances**powers)
 
-    nodes = np.arange(-half, half + 1.0)
+    nodes, overhang = np.arange(-half, half + 1.0), mesh.order // 2
     shares = _lagrange(np.array([0.5]), mesh.order)[:, 0]
-    guessed = sum(
-        share * moments_at(nodes + k + 1 - mesh.order // 2) for k, share in enumerate(shares)
-    )
-    # Higher powers enter the fit only through products of small terms.
-    error = np.abs(guessed - moments_at(nodes + 0.5))[:3].max(axis=0)
-    error = np.convolve(error, np.array([1, 2, 3, 3, 2, 1]) / 12, "same")
-    table = moments_at(nodes)
+    guessed = sum(share * moments_at(nodes + k + 1 - overhang) for k, share in enumerate(shares))
+    error = np.abs(guessed - moments_at(nodes + 0.5)).max(axis=1)
+    rough = np.diff(moments_at(np.arange(-half - overhang, half + overhang + 1.0)), mesh.order)
+    rough *= _CAUTION * np.minimum(ratio(error, np.abs(rough).max(axis=1)), 1)[:, None]
     gaps = np.arange(2 * mesh.steps + mesh.side)[:, None] - mesh.steps - np.arange(mesh.side)
-    return np.vstack([table, table[0] + error]).take(gaps + half, axis=1)
+    return np.vstack([moments_at(nodes), rough[[-1, 0]]]).take(gaps + half, axis=1)
 
 
 def _lagrange(shares: Array, order: int) -> Array:

@@ -14,6 +14,8 @@ MAX_FEATURES = 3
 _GAUSSIAN_REACH, _GAUSSIAN_NEARBY = 7.0, 5.0
 # A term with less than this share of its squares left after the earlier terms is redundant.
 _REDUNDANT = 1e-10
+# By degree, how large a binned term may be and still count as zero.
+_FAINT = (0.0, 2e-3, 1e-4)
 
 Powers = tuple[int, ...]
 
@@ -36,7 +38,7 @@ class Method:
 
     @property
     def reach(self) -> float:
-        """The distance beyond which a row's weight is zero, or below 3e-11."""
+        """The distance beyond which a row's weight is zero."""
         return _GAUSSIAN_REACH if self.is_gaussian else 1.0
 
     @property
@@ -66,21 +68,24 @@ class Method:
             total = part if total is None else np.multiply(total, part, out=total)
         assert total is not None
         if self.is_gaussian:
-            np.minimum(total, 400, out=total)  # underflow is slow
+            reached = total <= _GAUSSIAN_REACH**2
+            np.minimum(total, 100, out=total)  # underflow is slow
             total *= -0.5
-            return np.exp(total, out=total)
+            np.exp(total, out=total)
+            total *= reached
+            return total
         return total * total * total if self.kernel == "tricube" else total
 
     def solve(self, moments: Array, noise: Array | None = None) -> Array:
         """`(3, m)`: each local fit's value, the leverage of a unit weight there, and its error.
 
         Terms that the nearby rows do not determine are left out, highest powers first. `noise`
-        is how far each moment may be off; the error is what that may do to the value.
+        `(2, m)` is how far the moments of w and w·y may be off, which makes the error.
         """
         size, count = len(self.term_powers), moments.shape[1]
         # The upper triangle, row by row, beside the target's moments and the point itself.
         rows = [moments[index] for index in _system(self.n_features, self.degree)]
-        floors = [_REDUNDANT * row[0] + (0 if noise is None else 3 * noise) for row in rows]
+        floors = [_REDUNDANT * row[0] + (0 if noise is None else 2 * noise[0]) for row in rows]
         point, inverse = np.zeros((size, count)), np.empty((size, count))
         point[0] = 1
         for j, row in enumerate(rows):
@@ -101,10 +106,12 @@ class Method:
         for j in reversed(range(size - 1)):
             for solved in (pull, slopes):
                 solved[j] -= np.einsum("km,km->m", rows[j][1:-1], solved[j + 1 :]) * inverse[j]
-        result[2] = noise * np.abs(pull).sum(axis=0) * (1 + np.abs(slopes[1:]).sum(axis=0))
-        # A term that was lost in the noise is harmless only if it is zero at the point.
-        share = noise / moments[0]
-        lost = (inverse == 0) & (np.abs(point) > np.clip(2e-3, 3 * share, 50 * share))
+        result[2] = np.abs(pull).sum(axis=0) * (noise[1] + noise[0] * np.abs(slopes).sum(axis=0))
+        # A term that was lost in the noise is harmless only if it is zero at the point. With one
+        # feature, that is never what a point with many neighbours is like.
+        faint = np.array([[_FAINT[sum(powers)]] for powers in self.term_powers])
+        zero = np.minimum(20 * noise[0] / moments[0], faint) if self.n_features > 1 else -1
+        lost = (inverse == 0) & (np.abs(point) > zero)
         result[2, lost.any(axis=0) | (inverse[0] == 0)] = np.inf
         return result
 

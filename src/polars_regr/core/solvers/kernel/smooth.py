@@ -119,7 +119,7 @@ def _fit(
     is_open &= cells.covers(points).take(order)
     binnable = ~cells.is_whole[cells.group_of(keys)] * neighbours
     inside = np.logical_and.reduce((points.within >= 0) & (points.within <= 1)).take(order)
-    tolerance = binning.tolerance * slack * (3 if method.degree == 2 else 1)
+    tolerance = binning.tolerance * slack
     for mesh in binning.meshes:
         chosen = np.flatnonzero((binnable > mesh.few).repeat(sizes) & inside & is_open)
         if not len(chosen):
@@ -129,7 +129,7 @@ def _fit(
         values, leverage, error = binned_fits(method, mesh, cells, within, keys[used], counts[used])
         values[~np.isfinite(error)] = np.nan
         agrees = np.abs(values - fits[0].take(index)) <= binning.agreement * slack
-        trusted = (error <= tolerance) | agrees
+        trusted = (error <= tolerance) | (agrees & (error <= 10 * tolerance))
         if omit is not None:  # taking a row out of a fit that leans on it magnifies the error
             trusted &= (leverage * cells.weights.take(index) < 0.5) | (omit.take(index) < 0)
         fits[0, index], fits[1, index], is_open[chosen] = values, leverage, ~trusted

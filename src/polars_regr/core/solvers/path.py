@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_regr.core import stacks, threads
+from polars_regr.core import stacks
 from polars_regr.core.arrays import EPS, Array, dot, norms, times
 from polars_regr.core.linalg import cholesky, diagonal, invert_upper
 from polars_regr.core.penalty import Penalty
@@ -29,9 +29,7 @@ def solve_path(system: System, penalty: Penalty, strengths: Array) -> Array:
     if penalty.is_ridge:
         slopes, solved = _by_svd(system, np.sqrt(l2), strengths)
     else:
-        # OpenBLAS's threaded LU overflows the small stacks of Polars' threads.
-        with threads.single_threaded_blas():
-            slopes, solved = _by_signs(system, penalty, l1, l2, strengths)
+        slopes, solved = _by_signs(system, penalty, l1, l2, strengths)
 
     # What is left goes to QR, which minds neither scale nor collinearity.
     for place in range(int(solved.min()), strengths.shape[1]):

@@ -1,11 +1,108 @@
 """Models that minimise something other than squared error."""
 
-from polars_regr.namespace.base import Door, ExprDoor, Result
+from typing import Literal
+
+from polars_regr.arguments import Columns, as_column, choice, flag, number, positive_number
+from polars_regr.columns.inputs import Column
+from polars_regr.core.families import FAMILIES
+from polars_regr.models.glm import Glm
+from polars_regr.models.huber import Huber
+from polars_regr.models.quantile import Quantile
+from polars_regr.namespace.base import Door, ExprDoor, Result, least_rows, on_expression
+from polars_regr.namespace.covariance import Cov, as_cov
+from polars_regr.results.expr_fit import ExprFit
 
 
 class CostModels(Door[Result]):
-    pass
+    def quantile(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        q: float = 0.5,
+        relative: bool = False,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+    ) -> Result:
+        """Quantile regression: minimise `Σ w·r·(q − [r < 0])`. Other arguments are as in `ols`.
+
+        The rows are held in memory.
+
+        Args:
+            q: The share of the target that should lie below the fit. 0.5 gives the median, which
+                has the least absolute error.
+            relative: Divide each error by `|target|`; with `q=0.5`, minimise percentage error.
+        """
+        model = Quantile(
+            q=number("q", q, 0, 1, open_=True),
+            relative=flag("relative", relative),
+            min_samples=least_rows(min_samples),
+        )
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def huber(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        epsilon: float = 1.345,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+    ) -> Result:
+        """Huber's robust regression, as statsmodels' `RLM`. Other arguments are as in `ols`.
+
+        The rows are held in memory.
+
+        Args:
+            epsilon: Errors count as squares up to this many scales, and linearly beyond. The
+                scale is the median absolute residual over 0.6745.
+        """
+        model = Huber(
+            epsilon=positive_number("epsilon", epsilon), min_samples=least_rows(min_samples)
+        )
+        return self._fit(model, target, features, by, weights, intercept)
+
+    def glm(
+        self,
+        target: Columns,
+        features: Columns,
+        *,
+        family: Literal["binomial", "poisson", "gamma"],
+        offset: Column | None = None,
+        alpha: float = 0.0,
+        cov: Cov = "classical",
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+    ) -> Result:
+        """A generalised linear model: minimise `deviance / (2 Σw) + alpha·‖β‖² / 2`.
+
+        Predictions are means. Other arguments are as in `ols`.
+
+        Args:
+            family: "binomial" (logit link) for outcomes or shares from 0 to 1, "poisson" (log)
+                for counts, or "gamma" (log) for positive amounts.
+            offset: Added to the linear predictor, such as `pl.col("exposure").log()`.
+            alpha: The strength of a ridge penalty, which spares the intercept.
+        """
+        model = Glm(
+            family=choice("family", family, list(FAMILIES)),
+            offset=None if offset is None else as_column("offset", offset),
+            alpha=number("alpha", alpha, 0),
+            cov=as_cov(cov),
+            min_samples=least_rows(min_samples),
+        )
+        if model.alpha and model.cov is not None:
+            raise ValueError("a penalised fit has no standard errors; leave out `cov` or `alpha`")
+        return self._fit(model, target, features, by, weights, intercept)
 
 
 class CostExprModels(ExprDoor):
-    pass
+    quantile = on_expression(CostModels[ExprFit].quantile)
+    huber = on_expression(CostModels[ExprFit].huber)
+    glm = on_expression(CostModels[ExprFit].glm)

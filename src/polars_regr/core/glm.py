@@ -1,0 +1,196 @@
+"""A GLM's fit, from its first guess to the figures that describe it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polars_regr.core import stacks
+from polars_regr.core.arrays import Array, dot, ratio, times
+from polars_regr.core.factor import Factor
+from polars_regr.core.families import FAMILIES, Binomial, Family
+from polars_regr.core.goodness import residual_dof
+from polars_regr.core.linalg import diagonal, invert_upper
+from polars_regr.core.panels import Axes, Panel, root_of, solution_at
+from polars_regr.core.rows import Rows
+from polars_regr.core.solution import LinearSolution
+from polars_regr.core.solvers.likelihood import (
+    Constant,
+    Newton,
+    allowing_rounding,
+    predictor,
+    weighted_products,
+)
+from polars_regr.core.solvers.reweighting import reweight
+from polars_regr.core.solvers.ridge import damped_triangle
+from polars_regr.core.stacks import Stack
+from polars_regr.core.status import Status, failed, marked
+from polars_regr.core.sweeps import Sweep
+from polars_regr.core.system import System
+
+
+@dataclass(frozen=True)
+class GlmSolution(LinearSolution):
+    """Predicts means. Unless the fit is penalised, `factor` has the working weights."""
+
+    family: str = "binomial"
+
+    def predict(self, rows: Rows, groups: Array) -> Array:
+        eta = super().predict(rows, groups)
+        if "offset" in rows.extras:
+            eta += rows.extras["offset"]
+        return FAMILIES[self.family].mean(np.where(np.isinf(eta), np.nan, eta))
+
+
+@dataclass(frozen=True)
+class _Totals(Stack):
+    """Weighted sums at the solution. `products` has the expected curvature as its weights."""
+
+    products: Array
+    loss: Array
+    deviance: Array
+    pearson: Array
+    squares: Array
+    best_likelihood: Array
+
+
+def fit_glm(
+    system: System,
+    status: Array,
+    family_name: str,
+    alpha: float,
+    has_offset: bool,
+    sweep_on: Callable[[Axes], Sweep],
+) -> GlmSolution:
+    """`system` is the least-squares problem of the same rows."""
+    family, factor = FAMILIES[family_name], system.factor
+    mean = factor.mean[:, -1]
+    if system.intercept:  # every outcome is the same, and at the end of the range
+        status = marked(status, ~np.isfinite(family.link(mean)), Status.SEPARATED)
+    mean = np.where(np.isfinite(family.link(mean)), mean, 0.5)
+    information = factor.weight * family.information(mean)
+    axes, penalty = _axes(system, alpha * factor.weight, family.information(mean))
+    sweep, groups = sweep_on(axes), np.flatnonzero(~failed(status))
+
+    newton = Newton(family, sweep, axes.idle, information, penalty)
+    if isinstance(family, Binomial) and not has_offset and not alpha and system.intercept:
+        start = _discriminant(system, mean, axes.idle[:, 1:])
+    else:
+        start = np.zeros(axes.idle.shape)
+        start[groups] = newton.guess(mean, groups)
+    null = np.zeros(axes.idle.shape)
+    null[:, 0], null_loss = _null_fit(system, family, mean, sweep if has_offset else None, groups)
+    bar = np.where(np.isnan(null_loss), np.inf, allowing_rounding(null_loss, information))
+    point, steps, outcome = reweight(newton, null, start - null, groups, bar)
+    status = np.maximum(status, outcome)
+    groups, n_groups = np.flatnonzero(~failed(status)), system.n_groups
+    point[failed(status)] = 0
+
+    state = (point, newton.turn)
+    totals = stacks.scatter(sweep(partial(_totals, family), state, groups), groups, n_groups)
+    if penalty is None:
+        solution = solution_at(system, axes, point, status, {})
+        root = root_of(totals.products, axes.idle)
+        root = root if newton.turn is None else root @ invert_upper(newton.turn.mT)
+        solution = replace(solution, factor=_reweighted(system, root, solution.slopes))
+    else:
+        penalty = penalty if newton.turn is None else newton.turn @ penalty @ newton.turn.mT
+        inverse = invert_upper(root_of(totals.products + penalty, axes.idle))
+        dof = np.einsum("gij,gij->g", totals.products @ inverse, inverse) - system.intercept
+        solution = solution_at(system, axes, point, status, {}, dof)
+
+    dispersion, best = np.ones(n_groups), totals.best_likelihood
+    if family.has_dispersion:
+        dispersion, best = totals.pearson / residual_dof(factor, solution.dof), np.zeros(n_groups)
+        best[groups] = sweep(partial(_best_likelihood, family), dispersion, groups)
+    metrics = {
+        "deviance": totals.deviance,
+        "null_deviance": np.maximum(totals.deviance + 2 * (null_loss - totals.loss), 0),
+        "dispersion": dispersion,
+        "rmse": np.sqrt(totals.squares / factor.weight),
+        "log_likelihood": best - totals.deviance / (2 * dispersion),
+        "n_iter": steps,
+    }
+    fields = {name: getattr(solution, name) for name in solution.__dataclass_fields__}
+    return replace(GlmSolution(**fields), family=family_name, rss=totals.squares, metrics=metrics)
+
+
+def _axes(system: System, strength: Array, curvature: Array) -> tuple[Axes, Array | None]:
+    """Axes that suit the penalised problem, and the penalty's matrix on them."""
+    if not strength.any():
+        return Axes.of(system), None
+    width = system.n_terms
+    damping = np.sqrt(np.where(strength > 0, strength, 1) / curvature)[:, None].repeat(width, 1)
+    triangle = damped_triangle(system.x, system.y, damping)[:, :width, :width]
+    axes = Axes.of(system, invert_upper(triangle))
+    slopes = axes.matrix[:, :, 1:]
+    return axes, strength[:, None, None] * (slopes @ slopes.mT)
+
+
+def _null_fit(
+    system: System, family: Family, mean: Array, sweep: Sweep | None, groups: Array
+) -> tuple[Array, Array]:
+    """The best intercept without the terms, and its loss. Only an offset needs a `sweep`."""
+    level, factor = family.link(mean) * system.intercept, system.factor
+    if sweep is None:  # the loss is linear in the target
+        return level, factor.weight * family.derivatives(factor.mean[:, -1], level)[0]
+    method = Constant(family, sweep, np.full(system.n_groups, np.nan), free=system.intercept)
+    found, _, status = reweight(method, np.zeros((len(level), 1)), level[:, None], groups)
+    return np.where(failed(status), level, found[:, 0]), np.where(
+        failed(status), np.nan, method.loss
+    )
+
+
+def _discriminant(system: System, mean: Array, idle: Array) -> Array:
+    """Fisher's linear discriminant: close to the logistic fit, and known from the factor."""
+    total = system.factor.weight * mean * (1 - mean)
+    explained = system.y[:, : idle.shape[1]] * ~idle
+    share = np.minimum(ratio(dot(explained, explained), total), 0.7)
+    slopes = ratio(
+        explained * np.sqrt(system.factor.weight)[:, None], (total * (1 - share))[:, None]
+    )
+    # Rare outcomes can make it absurdly steep.
+    slopes *= 3 / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 3)
+    spread = dot(slopes, slopes)
+    level = np.log(mean / (1 - mean)) + (mean - 0.5) * spread * (1 - share)
+    return np.concatenate([level[:, None], slopes], axis=1)
+
+
+def _reweighted(system: System, root: Array, slopes: Array) -> Factor:
+    """The factor under the working weights, from the triangle `root` of the axes under them.
+
+    Its target is the linear predictor.
+    """
+    factor, first = system.factor, int(system.intercept)
+    terms = system.x[:, : root.shape[1] - first] / np.sqrt(factor.weight)[:, None, None]
+    terms = np.nan_to_num(np.concatenate([terms, times(terms, slopes)[:, :, None]], axis=2))
+    r = np.zeros((system.n_groups, terms.shape[1] + 1, terms.shape[2]))
+    r[:, :-1] = root[:, first:, first:] @ terms
+    if not first:
+        shift, offset = np.zeros((2, *factor.shift.shape))
+        return replace(factor, shift=shift, offset=offset, r=r, weight=diagonal(root).max(1) ** 2)
+    offset = factor.offset + times(terms.mT, root[:, 0, 1:] / root[:, 0, :1])
+    return replace(factor, weight=root[:, 0, 0] ** 2, offset=offset, r=r)
+
+
+def _totals(family: Family, panel: Panel, state: tuple[Array, Array | None]) -> _Totals:
+    y, eta = panel.target, predictor(panel, state[0])
+    loss, mean = family.derivatives(y, eta)[0], family.mean(eta)
+    squares = (y - mean) ** 2
+    known = np.ones(len(y))
+    return _Totals(
+        loss=panel.total(loss),
+        deviance=np.maximum(2 * panel.total(loss - family.least_loss(y)), 0),
+        pearson=panel.total(squares / mean**2) if family.has_dispersion else known,
+        squares=panel.total(squares),
+        best_likelihood=known if family.has_dispersion else _best_likelihood(family, panel, known),
+        products=weighted_products(panel, state[1], family.information(mean)),
+    )
+
+
+def _best_likelihood(family: Family, panel: Panel, dispersion: Array) -> Array:
+    if not family.has_dispersion:
+        return panel.total(family.best_likelihood(panel.target, np.ones(1)))
+    precision = (1 if panel.weights is None else panel.padded(panel.weights)) / dispersion[:, None]
+    return np.vecdot(family.best_likelihood(panel.target, precision), panel.real)  # type: ignore[no-any-return]

@@ -1,0 +1,66 @@
+"""The loop of Huber's estimator and the GLMs: weigh the rows at a point, solve, step."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from polars_regr.core.arrays import Array
+from polars_regr.core.status import Status
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a method makes of the current point of some groups.
+
+    `merit` falls towards the solution. The point after `step` stands only if its merit is at most
+    `bar`. `verdict` is `NOT_CONVERGED` to go on, `OK` if this step is the last, or a failure.
+    """
+
+    merit: Array
+    step: Array
+    bar: Array
+    verdict: Array
+
+
+class Method(Protocol):
+    # The share of a step that is tried next, after that step went too far.
+    retreat: float
+    max_iter: int
+
+    def propose(self, points: Array, steps: Array, streaks: Array, groups: Array) -> Proposal:
+        """Arguments have an entry for every group, and the result one for each of `groups`.
+
+        `steps` led to `points`, and `streaks` counts the steps since one last went too far.
+        """
+
+
+def reweight(
+    method: Method, base: Array, steps: Array, groups: Array, bar: Array | float = np.inf
+) -> tuple[Array, Array, Array]:
+    """Iterate `groups` (ascending) from `base + steps`, whose merit must be at most `bar`.
+
+    Returns every group's point, number of iterations and status.
+    """
+    n_groups = len(base)
+    base, steps, bar = base.copy(), steps.copy(), np.full(n_groups, bar)
+    counts, streaks = np.zeros((2, n_groups), np.int64)
+    status = np.zeros(n_groups, np.int8)
+    status[groups] = Status.NOT_CONVERGED
+    for _ in range(method.max_iter):
+        if not len(groups):
+            break
+        proposal = method.propose(base + steps, steps, streaks, groups)
+        counts[groups] += 1
+        good = np.isfinite(proposal.merit) & (proposal.merit <= bar[groups])
+        ahead, back = groups[good], groups[~good]
+        base[ahead] += steps[ahead]
+        steps[ahead], bar[ahead] = proposal.step[good], proposal.bar[good]
+        status[ahead] = proposal.verdict[good]
+        streaks[ahead] += 1
+        steps[back] *= method.retreat
+        streaks[back] = 0
+        if not method.retreat:
+            bar[back] = np.inf
+        groups = groups[status[groups] == Status.NOT_CONVERGED]
+    return base + steps, counts, status

@@ -1,0 +1,168 @@
+"""Generalised linear models."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_regr.columns.inputs import Column, Input, Schema
+from polars_regr.core import stacks
+from polars_regr.core.arrays import Array
+from polars_regr.core.families import FAMILIES
+from polars_regr.core.glm import fit_glm
+from polars_regr.core.inference import Whitening
+from polars_regr.core.linalg import invert_upper
+from polars_regr.core.panels import Axes, Panel, root_of, usable
+from polars_regr.core.rows import Rows
+from polars_regr.core.sandwich import products
+from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.status import Status
+from polars_regr.core.sweeps import HeldPanels, Sweep, sweep_once
+from polars_regr.engine.batch import View
+from polars_regr.engine.training import Training
+from polars_regr.models.base import floats
+from polars_regr.models.inference import Inferential
+from polars_regr.models.iterative import EXTREMES, posed
+
+T = TypeVar("T")
+
+# Past this many cells of the design matrix, even a frame in memory is read anew in each pass.
+_MOST_HELD_CELLS = 1 << 27
+_FIGURES = ("pseudo_r2", "rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Glm(Inferential):
+    name = "glm"
+    intervals = ("confidence",)
+
+    family: str
+    offset: Column | None
+    alpha: float
+
+    @property
+    def has_inference(self) -> bool:
+        return not self.alpha
+
+    @property
+    def shift_invariant(self) -> bool:
+        return not self.alpha
+
+    def numbers(self) -> Mapping[str, Column]:
+        return {} if self.offset is None else {"offset": self.offset}
+
+    def fit(self, training: Training) -> Solution:
+        system, status = posed(training, penalised=self.alpha > 0)
+        has_offset, sweep_on = self.offset is not None, partial(self._sweep, training)
+        solution = fit_glm(system, status, self.family, self.alpha, has_offset, sweep_on)
+        if self.alpha:
+            return solution
+        lens = training.lens  # rounding is judged under the working weights too
+        return replace(solution, terms=lens.layout.design.describe(solution.factor, lens.learned))
+
+    def advice(self, reason: Status) -> str:
+        if reason == Status.SEPARATED:
+            return (
+                "Unless all outcomes are the same, set `alpha` above 0, or remove or merge the "
+                "terms and levels that predict them perfectly"
+            )
+        return f"{EXTREMES}, or set `alpha` above 0"
+
+    def dispersion(self, solution: LinearSolution) -> Array:
+        return solution.metrics["dispersion"]
+
+    def test_dof(self, solution: LinearSolution) -> Array:
+        return np.full(len(solution.status), np.inf)
+
+    def working(
+        self, target: Array, predictions: Array, weights: Array | None
+    ) -> tuple[Array | None, Array]:
+        family = FAMILIES[self.family]
+        mean = family.inside(predictions)
+        information = family.information(mean)
+        residuals = (target - mean) / family.slope(mean)
+        return information if weights is None else information * weights, residuals
+
+    def widened(self, predictions: Array, margin: Array) -> tuple[Array, Array]:
+        family = FAMILIES[self.family]
+        eta = family.link(family.inside(predictions))
+        return family.mean(eta - margin), family.mean(eta + margin)
+
+    def completed(self, training: Training, solution: Solution) -> Solution:
+        done = super().completed(training, solution)
+        if done is solution or self.family != "gamma":
+            return done
+        # A sandwich needs the observed curvature. Only gamma's differs from the expected one.
+        assert isinstance(done, LinearSolution) and done.sandwich is not None
+        whitening = Whitening.of(done.system())
+        observed = training.reduce(partial(self._observed_curvature, done, whitening))
+        root = invert_upper(root_of(observed, np.zeros(observed.shape[:2], bool)))
+        bread = root @ root.mT
+        return replace(
+            done, sandwich=replace(done.sandwich, meat=bread @ done.sandwich.meat @ bread)
+        )
+
+    def metrics_schema(self) -> Schema:
+        figures = floats(*_FIGURES, "aic", "bic", "alpha")
+        return {"rank": pl.Int64(), **figures, "n_iter": pl.Int64(), **self.cluster_schema()}
+
+    def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
+        assert isinstance(solution, LinearSolution)
+        own, dof = solution.metrics, solution.dof
+        # What is left of a constant target's deviance is rounding.
+        varies = own["null_deviance"] > 1e-13 * solution.factor.weight
+        return {
+            **own,
+            **self.cluster_metrics(solution),
+            "rank": solution.rank,
+            "pseudo_r2": np.where(varies, 1 - own["deviance"] / own["null_deviance"], np.nan),
+            "aic": 2 * dof - 2 * own["log_likelihood"],
+            "bic": np.log(solution.counts.used) * dof - 2 * own["log_likelihood"],
+            "alpha": np.full(len(dof), self.alpha),
+        }
+
+    def _observed_curvature(
+        self, solution: LinearSolution, whitening: Whitening, view: View
+    ) -> Array:
+        scores = self._scores(solution, whitening, view)
+        curvature = np.maximum(scores.weights + scores.residuals, 0)
+        return products(view.rows.partition, scores.rows * np.sqrt(curvature))
+
+    def _sweep(self, training: Training, axes: Axes) -> Sweep:
+        checked = partial(_checked_rows, self.family, training.lens.target)
+        cells = int(training.factor.counts.rows.sum()) * axes.matrix.shape[2]
+        if training.rows_source().in_memory and cells <= _MOST_HELD_CELLS:
+            return HeldPanels(checked(training.whole()), axes, whole=False)
+
+        def sweep(task: Callable[[Panel, Any], T], state: Any, groups: Array) -> T:
+            chosen = np.zeros(len(axes.idle), bool)
+            chosen[groups] = True
+            total = training.reduce(partial(_sweep_batch, checked, task, (axes, state, chosen)))
+            return stacks.take(total, groups)
+
+        return sweep
+
+
+def _sweep_batch(
+    checked: Callable[[View], Rows],
+    task: Callable[[Panel, Any], T],
+    per_group: tuple[Axes, Any, Array],
+    view: View,
+) -> T:
+    axes, state, chosen = stacks.take(per_group, view.groups)
+    return sweep_once(checked(view), axes, task, state, np.flatnonzero(chosen))
+
+
+def _checked_rows(name: str, target: Input, view: View) -> Rows:
+    rows, family = usable(view.rows), FAMILIES[name]
+    if len(rows.target):
+        for value in (rows.target.min(), rows.target.max()):
+            if not family.covers(value):
+                raise ValueError(
+                    f"{target} holds {value}, but the target of the {name} family must be "
+                    f"{family.range}. Filter those rows out, or choose another `family`"
+                )
+    return rows

@@ -144,7 +144,7 @@ class Canvas:
         if axis.kind == "time":
             scale["type"] = "utc"
         elif axis.kind == "log":
-            scale["type"], guide["format"] = "log", "~g"
+            scale["type"], guide["format"] = "log", ",~g"
             guide["labelOverlap"] = True
         elif axis.kind == "whole":
             guide |= {"format": "d", "tickMinStep": 1}

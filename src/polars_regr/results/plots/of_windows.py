@@ -62,8 +62,9 @@ def window_chart(
         for target in range(len(panels.targets))
         for place, term in enumerate(chosen)
     ]
-    table = pl.concat(tables).drop_nulls("x")
-    if table.get_column("y").is_nan().all():
+    warmed_up = pl.col("y").is_not_nan().cum_max().over("panel", "colour")
+    table = pl.concat(tables).drop_nulls("x").filter(warmed_up)
+    if table.is_empty():
         raise ValueError("there is nothing to plot: no window has a result; see `metrics()`")
     names = [shown(key.name) for key in layout.by] + ["target"] * (len(panels.targets) > 1)
     canvas = Canvas(

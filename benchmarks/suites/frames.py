@@ -20,11 +20,17 @@ def run(report):
     awkward(report, 10, 0)
     awkward(report, 5, 10_000)
     if report.wants("import"):
-        seconds = min(
-            in_process("import polars, numpy", "bool(__import__('polars_regr'))")[0]
-            for _ in range(7)
-        )
-        report.row("import", duration(seconds), "", "", "under 50 ms", met=seconds < 0.05)
+        loading(report)
+
+
+def loading(report):
+    setup = "import sys; sys.dont_write_bytecode = False\nimport numpy, polars"
+    alone, used = (
+        min(in_process(setup, f"bool(__import__('polars_regr'){use})")[0] for _ in range(5))
+        for use in ("", ".on")
+    )
+    report.row("import", duration(alone), "", "", "under 50 ms", met=alone < 0.05)
+    report.row("import and loading on first use", duration(used), "", "", "", met=None)
 
 
 def ungrouped(report, rows, features, target):

@@ -1,43 +1,32 @@
-"""Regression for Polars. Importing this package adds `.regr` to frames and expressions."""
+"""Regression for Polars. Importing this package adds `.regr` to frames and expressions.
 
-from polars_regr.engine.progress import show_progress
-from polars_regr.errors import FitError, FitWarning
-from polars_regr.namespace.bases import (
-    categorical,
-    fourier,
-    interact,
-    poly,
-    scale,
-    spline,
-    wavelet,
-)
-from polars_regr.namespace.covariance import cluster, hac
-from polars_regr.namespace.lasting import load, merge
-from polars_regr.namespace.partitioned import partitioned
-from polars_regr.namespace.penalised import cv
-from polars_regr.namespace.registration import on
-from polars_regr.results.expr_fit import ExprFit
-from polars_regr.results.fit import Fit, LazyFit
+The rest of the package loads on first use, so that importing it costs next to nothing.
+"""
 
-__all__ = [
-    "ExprFit",
-    "Fit",
-    "FitError",
-    "FitWarning",
-    "LazyFit",
-    "categorical",
-    "cluster",
-    "cv",
-    "fourier",
-    "hac",
-    "interact",
-    "load",
-    "merge",
-    "on",
-    "partitioned",
-    "poly",
-    "scale",
-    "show_progress",
-    "spline",
-    "wavelet",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+_PUBLIC = "polars_regr.namespace.public"
+
+if TYPE_CHECKING:
+    from polars_regr.namespace.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__all__" or (name[:1] != "_" and name in import_module(_PUBLIC).__all__):
+            return getattr(import_module(_PUBLIC), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(import_module(_PUBLIC).__all__)
+
+
+def _namespace(subject: Any) -> Any:
+    return import_module(_PUBLIC).on(subject)
+
+
+pl.api.register_dataframe_namespace("regr")(_namespace)  # type: ignore[arg-type]
+pl.api.register_lazyframe_namespace("regr")(_namespace)  # type: ignore[arg-type]
+pl.api.register_expr_namespace("regr")(_namespace)  # type: ignore[arg-type]

@@ -102,3 +102,20 @@ for _ in range(12):
 """
     environment = {**os.environ, "POLARS_MAX_THREADS": threads}
     subprocess.run([sys.executable, "-c", script], env=environment, timeout=120, check=True)
+
+
+def test_wide_fits_run_on_the_small_stacks_of_polars_threads():
+    script = """
+import numpy as np, polars as pl, polars_regr
+frame = pl.DataFrame(np.random.default_rng(0).normal(size=(1500, 600)))
+target, *features = frame.columns
+lazy = frame.lazy().regr
+fits = [
+    lazy.ols(target, features, cov="hc1"),
+    lazy.ridge(target, features, alpha=1.0),
+    lazy.lasso(target, features, alpha=0.01),
+    lazy.bayesian_ridge(target, features),
+]
+assert all(fit.metrics().collect()["status"][0] == "ok" for fit in fits)
+"""
+    subprocess.run([sys.executable, "-c", script], timeout=120, check=True)

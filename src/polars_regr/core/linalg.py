@@ -11,6 +11,10 @@ import numpy as np
 
 from polars_regr.core.arrays import Array, ratio
 
+# NumPy solves and inverts by LU. On larger matrices that wastes work on a triangle, and OpenBLAS
+# turns to a threaded LU that overflows the stacks of Polars' threads.
+_WIDEST_LU = 48
+
 
 def triangularize(matrices: Array) -> Array:
     """The upper-trapezoidal `R` `(G, min(m, k), k)` of a Householder QR."""
@@ -56,7 +60,12 @@ def solve_upper(triangles: Array, right: Array, *, transposed: bool = False) -> 
         flipped = triangles.mT[:, ::-1, ::-1]
         return solve_upper(flipped, right[:, ::-1])[:, ::-1]
     n_groups, width, _ = triangles.shape
-    if not _many_small(n_groups, width) and (width < 64 or right.shape[2] > 8):
+    if width > _WIDEST_LU:
+        half = width // 2
+        second = solve_upper(triangles[:, half:, half:], right[:, half:])
+        rest = right[:, :half] - triangles[:, :half, half:] @ second
+        return np.concatenate([solve_upper(triangles[:, :half, :half], rest), second], axis=1)
+    if not _many_small(n_groups, width):
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(triangles, right)
     upper, work = _group_last(triangles), _group_last(right)
@@ -70,7 +79,7 @@ def invert_upper(triangles: Array) -> Array:
     """`R⁻¹` for square upper-triangular `R`."""
     n_groups, width, _ = triangles.shape
     if not _many_small(n_groups, width):
-        if width > 64:
+        if width > _WIDEST_LU:
             return _invert_by_halves(triangles)
         with suppress(np.linalg.LinAlgError):
             return np.linalg.inv(triangles)
@@ -90,7 +99,6 @@ def diagonal(matrices: Array) -> Array:
 
 
 def _invert_by_halves(triangles: Array) -> Array:
-    """NumPy has no triangular inverse, and its general one does eight times the work."""
     half = triangles.shape[1] // 2
     inverse = np.zeros(triangles.shape)
     inverse[:, :half, :half] = first = invert_upper(triangles[:, :half, :half])

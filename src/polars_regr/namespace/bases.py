@@ -8,8 +8,18 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_regr import arguments
-from polars_regr.arguments import Columns, as_column, as_columns, whole
+from polars_regr.arguments import (
+    Columns,
+    as_column,
+    as_columns,
+    choice,
+    duration,
+    flag,
+    number,
+    positive_number,
+    text,
+    whole,
+)
 from polars_regr.columns.inputs import Column
 from polars_regr.columns.numbers import UNITS_PER_DAY, as_numbers, scale_of
 from polars_regr.features.basis import Basis
@@ -44,11 +54,11 @@ def fourier(
     """
     options: dict[str, Any] = {"order": whole("order", order)}
     if isinstance(period, str | timedelta):
-        length = arguments.duration("period", period)
+        length = duration("period", period)
         options |= {"period": length / UNITS_PER_DAY["ns"], "nanoseconds": length}
     else:
-        options["period"] = arguments.positive_number("period", period)
-    stem = None if name is None else arguments.text("name", name)
+        options["period"] = positive_number("period", period)
+    stem = None if name is None else text("name", name)
     return _of_each("fourier", column, partial(Fourier, **options), stem)
 
 
@@ -69,8 +79,8 @@ def spline(
         natural: Give a cubic spline no curvature at the end knots.
         extrapolate: What the terms are beyond the end knots.
     """
-    degree, natural = whole("degree", degree), arguments.flag("natural", natural)
-    arguments.choice("extrapolate", extrapolate, ("null", "linear", "constant"))
+    degree, natural = whole("degree", degree), flag("natural", natural)
+    choice("extrapolate", extrapolate, ("null", "linear", "constant"))
     if natural and degree != 3:
         raise ValueError(f"a natural spline is cubic, but `degree` is {degree}")
     if knots is None:
@@ -126,7 +136,7 @@ def _knots(knots: Sequence[float | date | timedelta]) -> tuple[float, ...]:
         raise TypeError(f"`knots` must be a list of positions, not {knots!r}; for a count use `df`")
     series = pl.Series(list(knots), strict=False)
     usable = scale_of(series.dtype) is not None and len(series) > 1
-    places = [arguments.number("knots", place) for place in as_numbers(series)] if usable else []
+    places = [number("knots", place) for place in as_numbers(series)] if usable else []
     if not places or any(low >= high for low, high in pairwise(places)):
         raise ValueError("`knots` must be two or more ascending values, both ends included")
     return tuple(places)

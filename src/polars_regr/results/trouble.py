@@ -71,6 +71,8 @@ def _failure(fit: TargetFit) -> str:
         return lead + f"{columns}. Filter those rows out, or make the values null"
     if reason == Status.TOO_FEW_ROWS:
         lead += f"{counts.used[0]:,} of {counts.rows[0]:,} rows are usable"
+        if counts.used[0] >= fit.model.min_samples:  # the model itself found them too few
+            return f"{lead}. {fit.model.advice(reason)}"
         if fit.model.min_samples > 1:
             lead += f", and `min_samples` is {fit.model.min_samples}"
         if counts.outside[0]:

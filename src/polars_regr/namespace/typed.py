@@ -1,4 +1,4 @@
-"""Puts `.regr` on Polars' classes, and offers the same namespaces with their types."""
+"""The namespace of a frame or an expression, with its type."""
 
 from typing import overload
 
@@ -6,10 +6,6 @@ import polars as pl
 
 from polars_regr.namespace.expressions import ExprNamespace
 from polars_regr.namespace.frames import DataFrameNamespace, LazyFrameNamespace
-
-pl.api.register_dataframe_namespace("regr")(DataFrameNamespace)
-pl.api.register_lazyframe_namespace("regr")(LazyFrameNamespace)
-pl.api.register_expr_namespace("regr")(ExprNamespace)
 
 
 @overload

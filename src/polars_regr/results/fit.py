@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import polars as pl
 
@@ -14,6 +15,8 @@ from polars_regr.results import pooling
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.frame_verbs import Data, FrameVerbs
 from polars_regr.results.group_verbs import GroupVerb
+from polars_regr.results.notebook import as_html
+from polars_regr.results.plots.accessors import Plots
 from polars_regr.results.printing import as_text, headline
 from polars_regr.results.saving import file
 from polars_regr.results.saving.expressions import require_expressions
@@ -47,6 +50,11 @@ class Fit(FrameVerbs[pl.DataFrame]):
     def _per_group(self, verb: GroupVerb) -> pl.DataFrame:
         return verb.frame(self._result)
 
+    @property
+    def plot(self) -> Plots:
+        """Altair charts: `fit`, `residuals`, `qq`, `coefficients`, `path` and `history`."""
+        return Plots(self._result, self._checked)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, for `regr.load`. A failure leaves any old file whole."""
         file.write(self._result, self._across_rows(), as_path(path))
@@ -74,6 +82,9 @@ class Fit(FrameVerbs[pl.DataFrame]):
     def __repr__(self) -> str:
         return as_text(self._result)
 
+    def _repr_html_(self) -> str:
+        return as_html(self._result)
+
 
 class LazyFit(FrameVerbs[pl.LazyFrame]):
     """A model that is fitted when a result is collected. Its verbs return LazyFrames."""
@@ -89,6 +100,10 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
     def collect(self) -> Fit:
         """Fit now. The rows are not kept: verbs that need them read the frame again."""
         return Fit(self._fitted(), self._data)
+
+    @property
+    def plot(self) -> NoReturn:
+        raise AttributeError("a lazy fit has nothing to plot yet; use `.collect().plot`")
 
     def _fitted(self) -> Fitted:
         return self._deferred.get()

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.core import stacks
+from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.solution import Solution
 from polars_regr.engine.layout import Layout
@@ -47,7 +48,7 @@ class TargetFit:
         with np.errstate(all="ignore"):
             return self.model.completed(self.training, self.solution)
 
-    def of_groups(self, index: slice) -> "TargetFit":
+    def of_groups(self, index: slice | Array) -> "TargetFit":
         """The fit of some of the groups, without their rows."""
         lens, summary = self.training.lens, stacks.take(self.training.summary, index)
         lens = replace(lens, keys=lens.keys[index], learned=stacks.take(lens.learned, index))

@@ -1,7 +1,7 @@
 """The window fits of DataFrames and LazyFrames."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from polars_regr.errors import warn
 from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
 from polars_regr.results.frame_verbs import Data, _scoring_keys, with_example
+from polars_regr.results.plots.accessors import WindowPlots
 from polars_regr.results.printing import headline
 from polars_regr.results.row_verbs import Misses
 from polars_regr.results.score import Score
@@ -209,6 +210,11 @@ class WindowFit(FrameWindowVerbs[pl.DataFrame]):
         order = self._plan.layout.labels.get("order_by")
         return None if order is None else self._ordered.batch.read(order).alias(order.name)
 
+    @property
+    def plot(self) -> WindowPlots:
+        """Altair charts: `coefficients` over time, `fit`, `residuals` and `qq`."""
+        return WindowPlots(self._ordered, describe(self._plan))
+
     def _run(self, rows: pl.DataFrame | None) -> WindowRun:
         return self._ordered
 
@@ -228,6 +234,10 @@ class LazyWindowFit(FrameWindowVerbs[pl.LazyFrame]):
     def collect(self) -> WindowFit:
         """Read the rows into memory."""
         return WindowFit(self._plan, self._data.collect())
+
+    @property
+    def plot(self) -> NoReturn:
+        raise AttributeError("a lazy fit has nothing to plot yet; use `.collect().plot`")
 
     def _run(self, rows: pl.DataFrame | None) -> WindowRun:
         layout = self._plan.layout

@@ -1,5 +1,6 @@
 """The package's own exception and warning."""
 
+import itertools
 import sys
 import warnings
 from pathlib import Path
@@ -23,3 +24,14 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
+
+
+class WarnOnce:
+    """Passes on only its first message. Polars may call an expression's function many times."""
+
+    def __init__(self) -> None:
+        self._calls = itertools.count()  # safe between threads
+
+    def __call__(self, message: str | None) -> None:
+        if message and next(self._calls) == 0:
+            warn(message)

@@ -163,14 +163,14 @@ def _summarise_rows(
         return tuple(map(summarise, views))
     if known is None:  # nothing was learned, so all targets have the same terms
         each = [view.rows for view in views]
-        return tuple(factors_of_targets(each, partial(_factor, layout, learned=Learned())))
+        return tuple(factors_of_targets(each, partial(factor_of, layout, learned=Learned())))
     return tuple(
-        _factor(layout, view.rows, stacks.take(own, view.groups))
+        factor_of(layout, view.rows, stacks.take(own, view.groups))
         for view, own in zip(views, learned, strict=True)
     )
 
 
-def _factor(layout: Layout, rows: Rows, learned: Learned) -> Factor:
+def factor_of(layout: Layout, rows: Rows, learned: Learned) -> Factor:
     """The factor of some rows, with polynomials about their own centres."""
     if layout.design.plain:
         return accumulate(rows)

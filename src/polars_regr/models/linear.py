@@ -13,7 +13,7 @@ from polars_regr.core.system import System
 from polars_regr.engine.training import Training
 from polars_regr.models.base import ROW_VERBS, Model, floats
 
-_GOODNESS = floats("r2", "adj_r2", "rmse", "sigma", "sigma_ml", "log_likelihood", "aic", "bic")
+GOODNESS = floats("r2", "adj_r2", "rmse", "sigma", "sigma_ml", "log_likelihood", "aic", "bic")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +36,7 @@ class LeastSquares(Model):
         raise NotImplementedError
 
     def metrics_schema(self) -> Schema:
-        return {"rank": pl.Int64(), **_GOODNESS}
+        return {"rank": pl.Int64(), **GOODNESS}
 
     def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
         assert isinstance(solution, LinearSolution)

@@ -18,16 +18,16 @@ from polars_regr.core.windows.problem import Clock
 from polars_regr.core.windows.solve import MAX_TERMS
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.timeline import Timeline
-from polars_regr.engine.training import _factor
+from polars_regr.engine.training import factor_of
 from polars_regr.features.basis import Basis, Composite
 from polars_regr.features.categorical import Categorical
 from polars_regr.features.design import Learned
 from polars_regr.features.spline import Spline
 from polars_regr.models.base import Model, floats
+from polars_regr.models.linear import GOODNESS
 from polars_regr.models.penalised import Ridge
 
 _VERBS = frozenset({"coefficients", "metrics", "predict", "residuals", "augment", "score"})
-_GOODNESS = floats("r2", "adj_r2", "rmse", "sigma", "sigma_ml", "log_likelihood", "aic", "bic")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,7 +56,7 @@ class WindowModel(Model):
         return {} if self.order_by is None else {"order_by": self.order_by}
 
     def metrics_schema(self) -> Schema:
-        return {"rank": pl.Int64(), **_GOODNESS}
+        return {"rank": pl.Int64(), **GOODNESS}
 
     def least_rows(self, layout: Layout) -> int:
         return self.min_samples or len(layout.design.coefficient_names) + 1
@@ -149,7 +149,7 @@ class OrdinaryFit:
         return self.layout.design.intercept
 
     def factor(self, rows: Rows) -> Factor:
-        return _factor(self.layout, rows, Learned())
+        return factor_of(self.layout, rows, Learned())
 
     def solve(self, factor: Factor) -> LinearSolution:
         system = System(factor, self.layout.design.describe(factor, Learned()), self.intercept)

@@ -18,13 +18,18 @@ from polars_regr.namespace.penalised import cv
 from polars_regr.namespace.typed import on
 from polars_regr.results.expr_fit import ExprFit
 from polars_regr.results.fit import Fit, LazyFit
+from polars_regr.results.window_expr_fit import ExprWindowFit
+from polars_regr.results.window_fit import LazyWindowFit, WindowFit
 
 __all__ = [
     "ExprFit",
+    "ExprWindowFit",
     "Fit",
     "FitError",
     "FitWarning",
     "LazyFit",
+    "LazyWindowFit",
+    "WindowFit",
     "categorical",
     "cluster",
     "cv",

@@ -11,7 +11,7 @@ from polars_regr.engine.batch import Batch
 from polars_regr.engine.expression import Operands, when_resolved
 from polars_regr.engine.layout import Request
 from polars_regr.engine.source import MemorySource
-from polars_regr.errors import warn
+from polars_regr.errors import WarnOnce
 from polars_regr.models.base import Model, floats
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import GroupVerb, require_verb
@@ -70,15 +70,13 @@ class _Run:
     """Fits the batches of one query, and warns about the first that is in trouble."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self._warnings_left = plan, [True]
+        self.plan, self._warn = plan, WarnOnce()
 
     def fit(self, batch: Batch) -> Fitted:
         fitted = self.plan.fit(MemorySource(batch))
         # Polars also calls with an empty group, where the frame has none.
-        if self._warnings_left and batch.frame.height and (message := summary(fitted)):
-            left, self._warnings_left = self._warnings_left, []
-            if left:
-                warn(message)
+        if batch.frame.height:
+            self._warn(summary(fitted))
         return fitted
 
 

@@ -106,7 +106,7 @@ class FrameVerbs(GroupVerbs[Output]):
         if parted and data is None and by is None:
             return verb.frame(self._fitted())
         frame = self._checked(data, inputs)
-        layout, keys = _scoring_keys(layout, frame, by)
+        layout, keys = scoring_keys(layout, frame, by)
         schema = verb.schema(self._plan, keys)
         if isinstance(frame, pl.DataFrame):
             if data is None and by is None:
@@ -182,7 +182,7 @@ def with_example(error: TextColumnError, data: Data) -> TextColumnError:
     return error
 
 
-def _scoring_keys(
+def scoring_keys(
     layout: Layout, frame: Data, by: Columns | None
 ) -> tuple[Layout, tuple[Input, ...]]:
     """The keys to score by, with their dtypes in `frame`, and a layout that can compute them."""

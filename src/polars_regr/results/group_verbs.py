@@ -18,7 +18,7 @@ from polars_regr.models.base import Model, floats
 from polars_regr.models.gradient_descent import GradientDescent
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
 
-_STATUS_LABELS = pl.Series([status.label for status in Status])
+STATUS_LABELS = pl.Series([status.label for status in Status])
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Metrics(GroupVerb):
         figures, lost = fit.model.metrics(fit.training, fit.completed), failed(status)
         n_obs = counts.used + counts.infinite
         columns: list[Array | pl.Series] = [
-            _STATUS_LABELS.gather(status),
+            STATUS_LABELS.gather(status),
             n_obs,
             counts.rows - n_obs,
         ]

@@ -9,7 +9,7 @@ from polars_regr.columns.numbers import to_frame, to_lists
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.expression import Operands, when_resolved
 from polars_regr.engine.layout import Request
-from polars_regr.errors import warn
+from polars_regr.errors import WarnOnce
 from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import require_verb
@@ -53,7 +53,7 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
         """A struct of each group's unweighted forecast errors."""
         verb = Residuals("residual", horizon_of(horizon))
 
-        def build(plan: Plan, operands: Operands, report: _Reporter) -> pl.Expr:
+        def build(plan: Plan, operands: Operands, report: WarnOnce) -> pl.Expr:
             verb.schema(plan)
 
             def compute(batch: Batch) -> pl.Series:
@@ -72,7 +72,7 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
     def _per_row(self, verb: WindowVerb) -> pl.Expr:
         require_verb(self._model, verb.name)
 
-        def build(plan: Plan, operands: Operands, report: _Reporter) -> pl.Expr:
+        def build(plan: Plan, operands: Operands, report: WarnOnce) -> pl.Expr:
             schema = verb.schema(plan)
 
             def compute(batch: Batch) -> pl.Series:
@@ -86,25 +86,12 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
 
         return self._expression(build).alias(verb.name)
 
-    def _expression(self, build: Callable[[Plan, Operands, "_Reporter"], pl.Expr]) -> pl.Expr:
+    def _expression(self, build: Callable[[Plan, Operands, WarnOnce], pl.Expr]) -> pl.Expr:
         return when_resolved(
             self._request,
-            lambda layout, operands: build(Plan(self._model, layout), operands, _Reporter()),
+            lambda layout, operands: build(Plan(self._model, layout), operands, WarnOnce()),
         )
 
     def __repr__(self) -> str:
         name = self._model.name
         return f"ExprWindowFit: {name}; a verb such as `.coefficients()` gives an expression"
-
-
-class _Reporter:
-    """Warns about the first batch of a query that is in trouble."""
-
-    def __init__(self) -> None:
-        self._warnings_left = [True]
-
-    def __call__(self, trouble: str | None) -> None:
-        if trouble:
-            left, self._warnings_left = self._warnings_left, []
-            if left:
-                warn(trouble)

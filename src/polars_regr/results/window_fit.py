@@ -15,7 +15,7 @@ from polars_regr.engine.streaming import scan
 from polars_regr.errors import warn
 from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
-from polars_regr.results.frame_verbs import Data, _scoring_keys, with_example
+from polars_regr.results.frame_verbs import Data, scoring_keys, with_example
 from polars_regr.results.plots.accessors import WindowPlots
 from polars_regr.results.printing import headline
 from polars_regr.results.row_verbs import Misses
@@ -100,7 +100,7 @@ class FrameWindowVerbs(WindowVerbs[Output]):
         verb.schema(self._plan)
         inputs = self._checked(verb, data)
         frame = self._data if data is None else data
-        layout, keys = _scoring_keys(self._plan.layout, frame, by)
+        layout, keys = scoring_keys(self._plan.layout, frame, by)
         schema, frame = Score().schema(self._plan, keys), layout.attach(frame, [*inputs, *keys])  # type: ignore[type-var]
         frame = frame.select(map(exact, _columns([*inputs, *keys])))
 

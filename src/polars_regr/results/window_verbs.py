@@ -16,20 +16,18 @@ from polars_regr.columns.times import Duration
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.inference import coefficient_tests
-from polars_regr.core.status import Status
 from polars_regr.core.windows.problem import Estimates, Wanted
 from polars_regr.core.windows.statistics import Evidence
 from polars_regr.engine.batch import Batch
 from polars_regr.models.base import floats
 from polars_regr.results.fitted import Plan
-from polars_regr.results.group_verbs import Table, assemble, require_verb
+from polars_regr.results.group_verbs import STATUS_LABELS, Table, assemble, require_verb
 from polars_regr.results.score import Errors, Score
 from polars_regr.results.verbs import Output
 from polars_regr.results.window_run import Horizon, Outlook, TargetWindows, WindowRun
 
 Length: TypeAlias = int | str | timedelta
 
-_STATUS_LABELS = pl.Series([status.label for status in Status])
 _TESTS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
@@ -103,7 +101,7 @@ class Metrics(WindowVerb):
         measures = windows.solve(Wanted(goodness=True), len(names), read)
         n_obs = windows.windows.stop - windows.windows.start + windows.n_infinite
         counts = map(outlook.in_row_order, (n_obs, outlook.stop - outlook.start - n_obs))
-        status = _STATUS_LABELS.gather(outlook.in_row_order(windows.status))
+        status = STATUS_LABELS.gather(outlook.in_row_order(windows.status))
         return [_struct(self.own_schema(run.plan)[self.name], [status, *counts, *measures])]
 
 

@@ -34,11 +34,21 @@ def with_nulls(frame, columns, share=0.01):
 
 
 def write_parquet(folder, rows, features, groups, rows_per_file=2_000_000):
-    """Files of one table, made a file at a time; returns the pattern that matches them."""
-    for part in range(-(-rows // rows_per_file)):
-        frame, _ = table(min(rows_per_file, rows - part * rows_per_file), features, groups, part)
-        frame.drop("w").write_parquet(folder / f"part{part:04}.parquet")
-    return str(folder / "*.parquet")
+    """Files of one table, made a file at a time; returns their paths.
+
+    `groups` may exceed a file's rows: every file draws its keys from the same ragged shares.
+    """
+    shares = np.random.default_rng(0).lognormal(0, 0.7, groups)
+    paths = []
+    for part, start in enumerate(range(0, rows, rows_per_file)):
+        frame, _ = table.__wrapped__(min(rows_per_file, rows - start), features, 0, part)
+        rng = np.random.default_rng([part, groups])
+        sizes = rng.multinomial(frame.height, shares / shares.sum())
+        key = rng.permutation(np.repeat(1000 + 3 * np.arange(groups), sizes))
+        frame = frame.drop("w").with_columns(id=key).with_columns(name=pl.format("store_{}", "id"))
+        paths.append(str(folder / f"part{part:04}.parquet"))
+        frame.write_parquet(paths[-1])
+    return paths
 
 
 def short(count):

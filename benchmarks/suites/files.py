@@ -28,7 +28,7 @@ def run(report):
             race(report, f"Parquet, 30M x 8, 1,000 groups, {kind} key", setup, key, 2.5, 800)
         sink = SINK.format(key="name", out=f"{folder}/out.pq")
         memory(report, "the same, `augment` to a sink", setup, sink, 800)
-        tenfold = SETUP.format(files=sorted(map(str, Path(folder).glob("*.parquet"))) * 10)
+        tenfold = SETUP.format(files=files * 10)
         memory(report, "the same fit, files read ten times", tenfold, OURS.format(key="name"), 800)
 
 

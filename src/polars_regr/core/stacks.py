@@ -6,6 +6,7 @@ Other axes may differ in length between stacks that are combined; they are padde
 """
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _CELLS_PER_CHUNK = 1 << 18
+_GROUPS_PER_MERGE = 1 << 17  # bounds the memory of merging millions of groups
 
 
 class Stack:
@@ -91,13 +93,20 @@ def scatter(stack: S, index: Array, n_groups: int) -> S:
     return put(blank, index, stack)
 
 
+def arrays_of(stack: object) -> list[Array]:
+    """The arrays of a stack, in the order in which `transform` visits them."""
+    if isinstance(stack, np.ndarray):
+        return [stack]
+    if isinstance(stack, Stack):
+        stack = tuple(getattr(stack, name) for name in stack.__dataclass_fields__)
+    parts = stack.values() if isinstance(stack, dict) else stack if isinstance(stack, tuple) else ()
+    return [array for part in parts for array in arrays_of(part)]
+
+
 def extent(stack: object) -> tuple[int, int]:
     """How many groups a stack has, and how many numbers for each."""
-    shapes: list[tuple[int, ...]] = []
-    transform(lambda array: shapes.append(array.shape) or array, stack)  # type: ignore[func-returns-value]
-    if not shapes:
-        return 0, 0
-    return shapes[0][0], sum(int(np.prod(shape[1:])) for shape in shapes)
+    arrays = arrays_of(stack)
+    return len(arrays[0]) if arrays else 0, sum(prod(array.shape[1:]) for array in arrays)
 
 
 def in_chunks(function: Callable[[S], T], stack: S, n_groups: int) -> T:
@@ -106,13 +115,38 @@ def in_chunks(function: Callable[[S], T], stack: S, n_groups: int) -> T:
     chunks = threads.spans(n_groups, step)
     if len(chunks) == 1:
         return threads.run(function, [stack])[0]
-    return concat(threads.run(lambda chunk: function(take(stack, chunk)), chunks))
+
+    # An array that the function only hands on, as a solution does its factor, is not copied.
+    originals = arrays_of(stack)
+
+    def apply(chunk: slice) -> tuple[T, list[Array | None]]:
+        part = take(stack, chunk)
+        whole = {id(piece): array for piece, array in zip(arrays_of(part), originals, strict=True)}
+        result = function(part)
+        return result, [whole.get(id(array)) for array in arrays_of(result)]
+
+    results, handed_on = zip(*threads.run(apply, chunks), strict=True)
+    sources = zip(*handed_on, strict=True)
+
+    def join(*pieces: Array) -> Array:
+        first, *rest = next(sources)
+        if first is not None and all(other is first for other in rest):
+            return first  # type: ignore[no-any-return]
+        return np.concatenate(_padded(*pieces))
+
+    return transform(join, *results)  # type: ignore[no-any-return]
 
 
 def merge_into(total: S, index: Array, part: S) -> S:
     """Merge `part` into the groups `index` of `total`, in place where it fits."""
-    merged = in_chunks(lambda pair: merge(take(total, pair[0]), pair[1]), (index, part), len(index))
-    return put(total, index, merged)
+
+    def merged(pair: tuple[Array, S]) -> S:
+        return merge(take(total, pair[0]), pair[1])
+
+    for span in threads.spans(len(index), _GROUPS_PER_MERGE):
+        chosen = index[span]
+        total = put(total, chosen, in_chunks(merged, (chosen, take(part, span)), len(chosen)))
+    return total
 
 
 def merge_runs(stack: S, groups: Array, n_groups: int) -> S:

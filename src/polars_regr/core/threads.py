@@ -24,14 +24,18 @@ _SCRATCH_LIMIT = 1 << 21
 _local = threading.local()
 _lock = threading.Lock()
 _blas_users = 0
-_blas_limit: Any = None
+_blas_limits: list[int] = []
 _count: Callable[[], int] = lambda: 1  # noqa: E731
+_check: Callable[[], None] = lambda: None  # noqa: E731
 
 
-def follow(count: Callable[[], int]) -> None:
-    """Take the number of threads from `count`, which is first called when threads are needed."""
-    global _count
-    _count = count
+def follow(count: Callable[[], int], check: Callable[[], None]) -> None:
+    """Take the number of threads from `count`, which is first called when threads are needed.
+
+    The thread that called `run` calls `check` between tasks, which raises to stop the work.
+    """
+    global _count, _check
+    _count, _check = count, check
 
 
 def thread_count() -> int:
@@ -40,14 +44,16 @@ def thread_count() -> int:
 
 def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Apply `task` to every item, in parallel. Floating-point errors give NaN in silence."""
-    if len(items) < 2 or getattr(_local, "busy", False):
+    if not (nested := getattr(_local, "busy", False)):
+        _check()
+    if len(items) < 2 or nested:
         with np.errstate(all="ignore"):
             return [task(item) for item in items]
 
     results: list[Any] = [None] * len(items)
     waiting = list(range(len(items)))[::-1]
 
-    def work() -> None:
+    def work(check: Callable[[], None] = lambda: None) -> None:
         _local.busy = True
         try:
             with np.errstate(all="ignore"):
@@ -56,15 +62,18 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
                         position = waiting.pop()
                     except IndexError:
                         return
+                    check()
                     results[position] = task(items[position])
         finally:
             waiting.clear()  # after an error or Ctrl-C, the other threads stop too
             _local.busy = False
 
     with single_threaded_blas():
-        helpers = [_pool().submit(work) for _ in range(min(_count(), len(items)) - 1)]
+        with _lock:  # two first callers must not each make a pool
+            pool = _pool()
+        helpers = [pool.submit(work) for _ in range(min(_count(), len(items)) - 1)]
         try:
-            work()
+            work(_check)
         finally:
             # A helper still queued behind another caller's work has nothing left to do.
             errors = [helper.exception() for helper in helpers if not helper.cancel()]
@@ -93,10 +102,11 @@ def scratch(size: int) -> Array:
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS from fighting our threads. The limit is process-wide, so users are counted."""
-    global _blas_users, _blas_limit
+    global _blas_users
     with _lock:
         if not _blas_users:
-            _blas_limit = _blas().limit(limits=1)
+            _blas_limits[:] = [library.num_threads for library in _blas().lib_controllers]
+            _set_blas_threads([1] * len(_blas_limits))
         _blas_users += 1
     try:
         yield
@@ -104,7 +114,14 @@ def single_threaded_blas() -> Iterator[None]:
         with _lock:
             _blas_users -= 1
             if not _blas_users:
-                _blas_limit.restore_original_limits()
+                _set_blas_threads(_blas_limits)
+
+
+def _set_blas_threads(counts: Sequence[int]) -> None:
+    for library, count in zip(_blas().lib_controllers, counts, strict=True):
+        # threadpoolctl 3.8 gives OpenBLAS to the first thread that sets it, and ignores the rest.
+        # Our last user is often not our first, and the application's own limits must still work.
+        getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import polars as pl
@@ -14,7 +15,8 @@ from polars_regr.columns.inputs import Reader, Schema, is_rowwise
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
-from polars_regr.engine.source import MemorySource, ScanSource, Source, needed_columns, reduced
+from polars_regr.engine.source import MemorySource, ScanSource, Source, needed_columns
+from polars_regr.engine.totals import reduced
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
@@ -78,7 +80,7 @@ class PartitionedSource(Source):
         return chain.from_iterable(self._run(partial(_mapped, task, width)))
 
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
-        return reduced(self._run(partial(Source.reduce, task=task, width=width)))
+        return reduced(self._run(methodcaller("reduce", task, width)))
 
     def whole(self) -> Batch:
         raise NeedsAllRows.of(self._model)

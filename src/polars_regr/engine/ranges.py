@@ -67,6 +67,9 @@ class _Limited(Source):
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         return self.source.map(partial(self._limit, task), width)
 
+    def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
+        return self.source.reduce(partial(self._limit, task), width)
+
     def _limit(self, task: Callable[[Batch], T], batch: Batch) -> T:
         return task(_LimitedBatch(batch, self))
 

@@ -9,22 +9,24 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Input, exact
-from polars_regr.columns.keys import look_up, sorted_order
-from polars_regr.core import stacks, threads
+from polars_regr.core import threads
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
-from polars_regr.engine.streaming import read_batches
+from polars_regr.engine.streaming import notice_interrupt, read_batches
+from polars_regr.engine.totals import Shards, reduced
+from polars_regr.engine.totals import absorb as absorb
 
 T = TypeVar("T")
 
-threads.follow(pl.thread_pool_size)
+threads.follow(pl.thread_pool_size, notice_interrupt)
 
 # Batch sizes, in cells of the design matrix. A batch is large enough to repay its fixed costs,
 # which grow with the groups, and otherwise as small as keeps memory bounded.
 _LEAST_CELLS = 1 << 19
-_GROUPED_CELLS = 1 << 22
+_GROUPED_CELLS = 6 << 20
 _MANY_GROUPS_CELLS = 1 << 24
+_SHARD_CELLS = 1 << 22
 _MOST_CELLS = 1 << 27
 _ROWS_PER_GROUP = 100
 
@@ -48,32 +50,6 @@ class Source:
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
         """Merge the stacks that `task` makes of each batch's groups, sorted by key."""
         return reduced(self.map(partial(_with_keys, task), width))
-
-
-def reduced(results: Iterator[tuple[pl.DataFrame, T]]) -> tuple[pl.DataFrame, T]:
-    """Merge stacks, each with its sorted keys, into one. They are used up."""
-    keys, total = next(results)
-    n_sorted = keys.height
-    for more_keys, more in results:
-        keys, total = absorb(keys, total, more_keys, more)
-    if keys.height > n_sorted:
-        order = sorted_order(keys)
-        keys, total = keys[order], stacks.take(total, order)
-    return keys, total
-
-
-def absorb(
-    keys: pl.DataFrame, total: T, more_keys: pl.DataFrame, more: T
-) -> tuple[pl.DataFrame, T]:
-    """Merge `more` into `total`, in place where it fits. New keys go at the end."""
-    positions = look_up(keys, more_keys)
-    new = positions < 0
-    if not new.any():
-        return keys, stacks.merge_into(total, positions, more)
-    if not new.all():
-        total = stacks.merge_into(total, positions[~new], stacks.take(more, ~new))
-    keys = pl.concat([keys, more_keys.filter(new)], how="vertical_relaxed", rechunk=True)
-    return keys, stacks.concat([total, stacks.take(more, new)])
 
 
 def _with_keys(task: Callable[[Batch], T], batch: Batch) -> tuple[pl.DataFrame, T]:
@@ -123,16 +99,20 @@ class ScanSource(Source):
         return cls(needed_columns(frame, layout, layout.inputs), layout.by)
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
-        empty = True
-        for frame in _resized(self._read(), partial(self._batch_rows, width), width):
-            batch, empty = Batch(frame, self._by), False
-            result = task(batch)
-            if "grouping" in vars(batch):
-                self._n_groups = max(self._n_groups, batch.grouping[0].height)
-            del batch, frame
-            yield result
-        if empty:
-            yield task(Batch(pl.DataFrame(schema=self.frame.collect_schema()), self._by))
+        return self._map(task, width, self._read())
+
+    def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
+        """Goes on in shards once a batch shows too many groups to hold several rows of each."""
+        frames, keyed = self._read(), partial(_with_keys, task)
+        most = max(_MANY_GROUPS_CELLS // width // 8, 1)
+        manageable = _until(frames, lambda: self._n_groups > most)
+        self._n_groups = min(self._n_groups, most)
+        keys, total = reduced(self._map(keyed, width, manageable))
+        if self._n_groups <= most:
+            return keys, total
+        shards = Shards(keys, total, self._by, _SHARD_CELLS // width)
+        del total
+        return shards.reduce(frames, keyed)
 
     def stream(self, task: Callable[[Batch], T], width: int, n_groups: int) -> Iterator[T]:
         """Like `map`, for a task that looks rows up among `n_groups` rather than grouping them."""
@@ -142,6 +122,20 @@ class ScanSource(Source):
 
     def whole(self) -> Batch:
         return Batch(self.frame.collect(), self._by)
+
+    def _map(
+        self, task: Callable[[Batch], T], width: int, frames: Iterator[pl.DataFrame]
+    ) -> Iterator[T]:
+        empty = True
+        for frame in _resized(frames, partial(self._batch_rows, width), width):
+            batch, empty = Batch(frame, self._by), False
+            result = [task(batch)]
+            if "grouping" in vars(batch):
+                self._n_groups = max(self._n_groups, batch.grouping[0].height)
+            del batch, frame
+            yield result.pop()
+        if empty:
+            yield task(Batch(pl.DataFrame(schema=self.frame.collect_schema()), self._by))
 
     def _read(self) -> Iterator[pl.DataFrame]:
         with self._progress.of_pass() as advance:
@@ -159,6 +153,12 @@ class ScanSource(Source):
 def needed_columns(frame: pl.LazyFrame, layout: Layout, inputs: Sequence[Input]) -> pl.LazyFrame:
     names = dict.fromkeys(source.column for source in inputs)
     return layout.attach(frame, inputs).select(map(exact, names))
+
+
+def _until(frames: Iterator[pl.DataFrame], stop: Callable[[], bool]) -> Iterator[pl.DataFrame]:
+    """Unlike `takewhile`, this leaves the next frame unread."""
+    while not stop() and (frame := next(frames, None)) is not None:
+        yield frame
 
 
 def _resized(

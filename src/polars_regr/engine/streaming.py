@@ -19,12 +19,24 @@ T = TypeVar("T")
 # Takes the columns wanted (None for all) and the most rows wanted.
 Producer = Callable[[list[str] | None, int | None], Iterator[pl.DataFrame]]
 
+_PROBE = pl.Series([0])
 _numbers = itertools.count()
 _scans: "weakref.WeakValueDictionary[int, _Scan]" = weakref.WeakValueDictionary()
 
 
 def read_batches(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    yield from frame.collect_batches()
+    for batch in frame.collect_batches():
+        notice_interrupt()
+        yield batch
+
+
+def notice_interrupt() -> None:
+    """Raise `KeyboardInterrupt` if Ctrl-C has stopped the query that this thread works for.
+
+    Python tells only the main thread, but every call into Polars checks.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        _PROBE.sum()
 
 
 class Deferred(Generic[T]):

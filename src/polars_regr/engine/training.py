@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from polars_regr.columns.keys import look_up
 from polars_regr.core import stacks
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 from polars_regr.core.factor import Factor
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
@@ -51,11 +52,11 @@ class Training:
     def intercept(self) -> bool:
         return self.lens.layout.design.intercept
 
-    @cached_property
+    @cached
     def terms(self) -> Terms:
         return self.lens.layout.design.describe(self.factor, self.lens.learned)
 
-    @cached_property
+    @cached
     def status(self) -> Array:
         return status_of_rows(self.factor.counts, self.min_samples)
 

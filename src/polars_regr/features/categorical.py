@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from polars_regr.columns.inputs import Input, Reader
 from polars_regr.columns.keys import comparable_type, key_table, look_up
 from polars_regr.columns.numbers import null_rows, to_series
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
 from polars_regr.features.basis import OfColumn, require_few_terms
 
@@ -51,7 +51,7 @@ class Categorical(OfColumn):
         if self.levels is not None:
             require_few_levels(self.source, len(self.levels))
 
-    @cached_property
+    @cached
     def terms(self) -> Sequence[str]:
         levels = () if self.levels is None else self.levels[1:]
         return [f"{self.source.name}[{_text(level)}]" for level in levels]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
 from polars_regr.features.basis import Composite, require_few_terms
 
 
@@ -19,11 +19,11 @@ class Interact(Composite):
         what = f"regr.interact of {', '.join(repr(source.name) for source in self.inputs[:5])}"
         require_few_terms(self.shape[0] * self.shape[1], what, "use smaller bases, or `by=`")
 
-    @cached_property
+    @cached
     def shape(self) -> tuple[int, int]:
         return len(self.parts[0].terms), len(self.parts[1].terms)
 
-    @cached_property
+    @cached
     def terms(self) -> Sequence[str]:
         return [f"{a}*{b}" for a in self.parts[0].terms for b in self.parts[1].terms]
 

@@ -11,6 +11,7 @@ from statsmodels.nonparametric.kernel_regression import KernelReg
 
 import polars_regr as regr
 from polars_regr.core.solvers.kernel import bandwidth, smooth
+from polars_regr.core.solvers.kernel.mesh import Binning
 from tests.support import assert_same, sample
 
 HEIGHTS = {
@@ -78,7 +79,7 @@ def test_chooses_the_bandwidth_that_statsmodels_does(d, degree, kind):
 @pytest.mark.parametrize("degree", [0, 1, 2])
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_small_groups_are_exact(d, degree, kernel):
-    (data, names), new = waves(1000, d), waves(10, d, seed=1)[0]
+    (data, names), new = waves(250 if d == 1 else 1000, d), waves(10, d, seed=1)[0]
     fit = data.regr.kernel("y", names, weights="w", bandwidth=1.3, degree=degree, kernel=kernel)
     expected = by_hand(data, names, new, 1.3, degree, kernel)
     assert_allclose(fit.predict(new)["prediction"], expected, atol=1e-9)
@@ -97,7 +98,7 @@ def test_binning_stays_within_the_stated_error(d, shape, kernel, monkeypatch):
         )
         binned = fit.predict(points)["prediction"]
         with monkeypatch.context() as patch:
-            patch.setattr(smooth, "EXACT_POINTS", data.height)
+            patch.setattr(Binning, "of", lambda method: Binning((), 0, 0, exact=data.height))
             exact = fit.predict(points)["prediction"]
         assert_allclose(binned, exact, rtol=0, atol=BINNING_ERROR[d] * data["y"].std())
 

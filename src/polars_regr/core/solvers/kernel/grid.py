@@ -20,7 +20,7 @@ from polars_regr.core.solvers.kernel.method import Method, Powers
 _NODES_IN_MEMORY = 1 << 22
 _NODES_PER_BLOCK = 1 << 17
 _POINTS_PER_BLOCK = 1 << 13
-_ROUNDING, _LEAST_NOISE = 1e-10, 1e-9
+_ROUNDING, _LEAST_NOISE = 1e-12, 1e-9
 
 
 @dataclass(frozen=True)

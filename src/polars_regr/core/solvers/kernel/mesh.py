@@ -16,12 +16,14 @@ _CAUTION = 4
 class Mesh:
     """A cell has `steps` intervals along each feature, and a point touches `order` nodes.
 
-    Binning on it pays for points with more than `few` neighbours.
+    Binning on it pays for points with more than `few` neighbours, in cells where exact fits
+    would sum more than `pairs` of points.
     """
 
     steps: int
     order: int
     few: int
+    pairs: float = 0
 
     @property
     def side(self) -> int:
@@ -53,11 +55,13 @@ class Binning:
 
     A fit stands if its estimated error, which is pessimistic, is within `tolerance`. If it is
     within `agreement` of the fit on the mesh before, the estimate may be ten times that.
+    Predictions are never binned in a group of up to `exact` distinct points.
     """
 
     meshes: tuple[Mesh, ...]
     tolerance: float
     agreement: float
+    exact: int = 1000
 
     @staticmethod
     def of(method: Method) -> "Binning":
@@ -65,14 +69,14 @@ class Binning:
 
 
 _GAUSSIAN = {
-    1: Binning((Mesh(84, 8, 64),), 1e-4, 0),
-    2: Binning((Mesh(35, 6, 300), Mesh(84, 8, 1500)), 2e-2, 2e-3),
-    3: Binning((Mesh(21, 4, 2000), Mesh(30, 6, 4000), Mesh(42, 8, 15_000)), 0.1, 1e-2),
+    1: Binning((Mesh(84, 8, 64), Mesh(252, 8, 1000)), 1e-5, 1e-5, exact=250),
+    2: Binning((Mesh(35, 6, 300, 2e4), Mesh(84, 8, 1000, 3e5)), 2e-2, 2e-3),
+    3: Binning((Mesh(21, 4, 1000, 5e5), Mesh(30, 6, 3000, 8e6), Mesh(42, 8, 10_000, 5e7)), 0.1, 1e-2),
 }
 _COMPACT = {
     1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000)), 1e-3, 2e-4),
-    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 1500)), 2e-2, 4e-3),
-    3: Binning((Mesh(12, 4, 1000), Mesh(24, 4, 2500), Mesh(48, 6, 15_000)), 0.1, 1e-2),
+    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 1000, 5e5)), 2e-2, 4e-3),
+    3: Binning((Mesh(12, 4, 1000, 2e5), Mesh(24, 4, 2500, 2e6), Mesh(48, 6, 10_000, 2e7)), 0.1, 1e-2),
 }
 
 

@@ -12,8 +12,9 @@ KERNELS = ("gaussian", "epanechnikov", "tricube")
 MAX_FEATURES = 3
 
 _GAUSSIAN_REACH, _GAUSSIAN_NEARBY = 7.0, 5.0
-# A term with less than this share of its squares left after the earlier terms is redundant.
-_REDUNDANT = 1e-10
+# A term with less than this share of its squares left after the earlier terms is redundant,
+# and so is one with less than their rounding could leave.
+_REDUNDANT, _ROUNDING = 1e-10, 1e-12
 # By degree, how large a binned term may be and still count as zero.
 _FAINT = (0.0, 2e-3, 1e-4)
 
@@ -86,14 +87,17 @@ class Method:
         # The upper triangle, row by row, beside the target's moments and the point itself.
         rows = [moments[index] for index in _system(self.n_features, self.degree)]
         floors = [_REDUNDANT * row[0] + (0 if noise is None else 2 * noise[0]) for row in rows]
+        rounding = [_ROUNDING * row[0] for row in rows]
         point, inverse = np.zeros((size, count)), np.empty((size, count))
         point[0] = 1
         for j, row in enumerate(rows):
-            np.divide(1, np.where(row[0] > floors[j], row[0], np.inf), out=inverse[j])
+            kept = row[0] > floors[j] + rounding[j]
+            np.divide(1, np.where(kept, row[0], np.inf), out=inverse[j])
             for k in range(j + 1, size):
                 share = row[k - j] * inverse[j]
                 rows[k] -= share * row[k - j :]
                 point[k] -= share * point[j]
+                rounding[k] += share * share * rounding[j]
         result, pull = np.zeros((3, count)), point * inverse
         for j, row in enumerate(rows):
             result[0] += pull[j] * row[-1]

@@ -17,8 +17,6 @@ from polars_regr.core.solvers.kernel.mesh import Binning
 from polars_regr.core.solvers.kernel.method import Method
 from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct, sort_rows
 
-# Predictions are never binned in a group with up to this many distinct points.
-EXACT_POINTS = 1000
 _PAIRS_PER_TASK = 1 << 19
 
 
@@ -39,7 +37,7 @@ def predict(method: Method, sample: Sample, bandwidth: Array, x: Array, sizes: A
     def task(part: Sample, groups: Array) -> Array:
         points, own_sizes = Points.of(part), sizes[groups]
         own = x[:, starts[groups[0]] :][:, : own_sizes.sum()]
-        cells = Cells(points, bandwidth[:, groups], method.reach, EXACT_POINTS)
+        cells = Cells(points, bandwidth[:, groups], method.reach, Binning.of(method).exact)
         if 2 * len(points.counts) > len(part.y):
             return _fit(method, cells, cells.place(own, own_sizes))[0]  # type: ignore[no-any-return]
         # The rows repeat, so the points asked for are likely to as well.
@@ -55,7 +53,7 @@ def predict(method: Method, sample: Sample, bandwidth: Array, x: Array, sizes: A
 def residual_squares(method: Method, sample: Sample, bandwidth: Array) -> Array:
     """Each group's weighted mean squared residual."""
     points = Points.of(sample)
-    cells = Cells(points, bandwidth, method.reach, EXACT_POINTS)
+    cells = Cells(points, bandwidth, method.reach, Binning.of(method).exact)
     values = _at_sources(cells, _fit(method, cells, cells.sources))[0]
     return _mean_square(sample, sample.y - values.repeat(points.counts))
 
@@ -67,7 +65,7 @@ def left_out_squares(method: Method, sample: Sample, bandwidth: Array, *, rough:
     target's range: a stray row must not decide the bandwidth. `rough` bins small groups too.
     """
     points, sizes, starts = Points.of(sample), sample.sizes, starts_of(sample.sizes)
-    few = Binning.of(method).meshes[0].few if rough else EXACT_POINTS
+    few = Binning.of(method).meshes[0].few if rough else Binning.of(method).exact
     cells = Cells(points, bandwidth, method.reach, few)
     counts = points.counts if cells.order is None else points.counts.take(cells.order)
     omit = np.where(counts == 1, np.arange(len(counts)), -1)
@@ -118,10 +116,14 @@ def _fit(
     fits, is_open = np.full((2, count), np.nan), (neighbours > 0).repeat(sizes)
     is_open &= cells.covers(points).take(order)
     binnable = ~cells.is_whole[cells.group_of(keys)] * neighbours
+    # The sources in a cell stand in for the number of points, which must not affect the result.
+    residents = cells.sources.keys.searchsorted(keys + 1) - cells.sources.keys.searchsorted(keys)
+    pairs = (residents + 16) * neighbours
     inside = np.logical_and.reduce((points.within >= 0) & (points.within <= 1)).take(order)
     tolerance = binning.tolerance * slack
     for mesh in binning.meshes:
-        chosen = np.flatnonzero((binnable > mesh.few).repeat(sizes) & inside & is_open)
+        pays = (binnable > mesh.few) & (pairs > mesh.pairs)
+        chosen = np.flatnonzero(pays.repeat(sizes) & inside & is_open)
         if not len(chosen):
             break
         counts, index = np.bincount(cell.take(chosen), minlength=len(keys)), order.take(chosen)

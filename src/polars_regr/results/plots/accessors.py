@@ -217,8 +217,8 @@ class WindowPlots:
 
 def _panels(subject: Subject, groups: Groups, target: Names, seed: int) -> Panels:
     altair()  # its absence is told before any rows are read
-    layout = subject.plan.layout
-    return Panels.of(layout, subject.keys, groups, target, seed, usable=subject.usable)
+    layout, among, usable = subject.plan.layout, subject.candidates(), subject.usable
+    return Panels.of(layout, subject.keys, groups, target, seed, among=among, usable=usable)
 
 
 def _level(level: float) -> float:

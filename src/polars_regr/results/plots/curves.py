@@ -11,6 +11,8 @@ from polars_regr.core.arrays import Array
 from polars_regr.engine.batch import Batch
 from polars_regr.results.plots.subjects import Subject
 
+_GRID_ROWS = 100_000
+
 
 def column(subject: Subject, name: str, argument: str = "x") -> Input:
     return Input(name, subject.schema[name], name, argument)
@@ -63,9 +65,7 @@ class Sweep:
         roots = [x.column] if expression is None else expression.meta.root_names()
         return set(roots) == {self.along.column} and not x.path
 
-    def rows(
-        self, subject: Subject, sample: pl.DataFrame, slots: Array, budget: int
-    ) -> tuple[Batch, Array]:
+    def rows(self, subject: Subject, sample: pl.DataFrame, slots: Array) -> tuple[Batch, Array]:
         """Rows that span the sample, for each group and label, and their slots."""
         layout, name = subject.plan.layout, self.along.column
         labelled = is_label(subject, self.along)
@@ -82,7 +82,7 @@ class Sweep:
         if labelled:
             return Batch(sample[first], layout.by), slots[first]
         simple = subject.straight and not layout.computed
-        count = 60 if simple else int(np.clip(budget // len(first), 60, 1000))
+        count = 60 if simple else int(np.clip(_GRID_ROWS // len(first), 200, 8000))
         first = first.repeat(count)
         grid = self._grid(subject, curves, series, count)
         kept = pl.DataFrame({"row": first, "x": grid}).select(pl.struct("row", "x"))
@@ -105,6 +105,20 @@ class Sweep:
         if not whole:
             return grid.clip(low_float, high_float)
         return grid.round().cast(low.dtype, strict=False).clip(low, high).cast(dtype)
+
+
+def outline(curves: pl.DataFrame, budget: int) -> pl.DataFrame:
+    """About `budget` rows: the ends of each curve, and its peak and trough in each stretch.
+
+    Evenly spaced points would turn a fast cycle into a slow one that is not there.
+    """
+    keys, y = [name for name in ("panel", "colour") if name in curves.columns], pl.col("y")
+    stretches = max(budget // (2 * curves.n_unique(keys)), 30)
+    place = pl.int_range(pl.len())
+    end = ((place == 0) | (place == pl.len() - 1)).over(keys)
+    turn = (place == y.arg_min()) | (place == y.arg_max()) | (y.is_nan() & y.is_first_distinct())
+    cut = curves.with_columns(stretch=(place * stretches // pl.len()).over(keys))
+    return cut.filter(end | turn.over(*keys, "stretch")).drop("stretch")
 
 
 def _varying(subject: Subject) -> list[Input]:

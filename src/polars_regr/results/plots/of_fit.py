@@ -10,7 +10,7 @@ from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
 from polars_regr.engine.batch import Batch
 from polars_regr.results.group_verbs import finite
-from polars_regr.results.plots.curves import Sweep, is_label
+from polars_regr.results.plots.curves import Sweep, is_label, outline
 from polars_regr.results.plots.drawing import (
     ORANGE,
     Canvas,
@@ -106,7 +106,7 @@ def _table(
     layout, target = subject.plan.layout, panels.targets[i]
     seen = drawn = Batch(sample.rows, layout.by), sample.strata // 2
     if sweep and len(sample.strata):
-        drawn = sweep.rows(subject, sample.rows, seen[1], _CURVE_POINTS // len(panels.targets))
+        drawn = sweep.rows(subject, sample.rows, seen[1])
     predicted = subject.predictions(target, drawn[0])
 
     def part(name: str, batch: Batch, slots: Array, values: Sequence[Array]) -> pl.DataFrame:
@@ -120,7 +120,10 @@ def _table(
         return table.with_columns(part=pl.lit(name))
 
     data = part("data", *seen, [finite(seen[0].floats(layout.targets[target]))])
-    return pl.concat([data.drop_nans("y"), part("fit", *drawn, predicted)], how="diagonal")
+    fit = part("fit", *drawn, predicted)
+    if sweep and fit.height and not is_label(subject, sweep.along):
+        fit = outline(fit, _CURVE_POINTS // len(panels.targets))
+    return pl.concat([data.drop_nans("y"), fit], how="diagonal")
 
 
 def _spread(table: pl.DataFrame, seed: int) -> pl.DataFrame:

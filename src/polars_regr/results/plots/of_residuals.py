@@ -48,6 +48,8 @@ def quantile_chart(subject: Subject, panels: Panels, most: int, seed: int) -> Ch
         .then(count - size + rank)
         .otherwise(below + rank / size * (count - below - above))
     )
+    if table.is_empty() and subject.standardised:
+        raise ValueError("there is nothing to plot: the fit is exact, so residuals have no scale")
     shares = require_rows(table).select(place / count).to_series().to_numpy()
     table = table.with_columns(x=pl.Series(ndtri(shares))).sort("panel", "x")
     low, high = (y.filter(side == 0).quantile(q, "linear") for q in (0.25, 0.75))

@@ -44,6 +44,7 @@ class Panels:
         target: Names,
         seed: int,
         *,
+        among: Array | None = None,
         usable: Array | None = None,
         most: int = MOST_PANELS,
     ) -> "Panels":
@@ -53,6 +54,8 @@ class Panels:
         if target is None and len(targets) < len(names):
             notes.append(f"the first {most} of {len(names):,} targets")
         chosen = np.arange(keys.height) if groups is None else _find(layout, keys, groups)
+        if among is not None and not len(chosen := chosen[np.isin(chosen, among)]):
+            raise ValueError("there is nothing to plot: `data` has no row of these groups")
         if usable is not None and (lost := int(np.count_nonzero(~usable[chosen]))):
             chosen = chosen[usable[chosen]]
             notes.append(f"{lost:,} {'groups' if lost > 1 else 'group'} without a fit left out")

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Input, Schema, exact
+from polars_regr.columns.inputs import Input, Reader, Schema, exact
 from polars_regr.columns.keys import key_table, look_up
 from polars_regr.core.arrays import Array
 from polars_regr.core.status import failed
 from polars_regr.engine.batch import Batch
-from polars_regr.engine.source import ScanSource
+from polars_regr.engine.source import ScanSource, needed_columns
 from polars_regr.models.inference import Inferential
 from polars_regr.results import window_verbs
 from polars_regr.results.fitted import Fitted, Plan
@@ -35,7 +35,7 @@ class Subject:
     schema: Schema
     inputs: list[Input]  # what `predictions` and `residuals` read
 
-    usable: Array | None = None
+    usable: Array | None = None  # which groups have a result
     band: str | None = None  # the kind of interval that `predictions` gives
     standardised = False
     order: Input | None = None  # the column along which the fit changes
@@ -50,6 +50,10 @@ class Subject:
         """The predictions, and the residuals."""
         prediction = self.predictions(target, batch)[0]
         return prediction, batch.floats(self.plan.layout.targets[target]) - prediction
+
+    def candidates(self) -> Array | None:
+        """The positions of the groups that have rows to draw, unless all do."""
+        return None
 
     def batches(self, panels: Panels, more: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
         """The rows of the groups shown, with `more` of the data's columns, and their slots."""
@@ -95,7 +99,7 @@ class FitSubject(Subject):
         # A row that the fit left out for its weight is no part of the picture.
         self._weights = layout.weights if data is None else None
         self._read = [*self.inputs, *layout.targets, *filter(None, [self._weights])]
-        self._data = check(data, self._read)
+        self._data, self._own_rows = check(data, self._read), data is None
         self.schema = self._data.collect_schema()
 
     def predictions(self, target: int, batch: Batch) -> list[Array]:
@@ -110,6 +114,14 @@ class FitSubject(Subject):
             if self._weights is not None and (unused := batch.floats(self._weights) == 0).any():
                 batch, slots = Batch(batch.frame.filter(~unused), batch.by), slots[~unused]
             yield batch, slots
+
+    def candidates(self) -> Array | None:
+        layout = self.plan.layout
+        if self._own_rows or not layout.by:
+            return None
+        read = Reader(needed_columns(self._data.lazy(), layout, layout.by).unique().collect())
+        found = np.unique(look_up(self.keys, key_table([read(key) for key in layout.by])))
+        return found[np.count_nonzero(found < 0) :]
 
     def _evaluate(self, verb: RowVerb, target: int, batch: Batch) -> list[Array]:
         fit = self._fitted.targets[target]

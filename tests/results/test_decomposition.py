@@ -128,3 +128,9 @@ def test_every_model_has_it(case):
     mse = (weight * pl.col("residual") ** 2).sum() / weight.sum()
     expected = fit.residuals().group_by("g").agg(mse=mse).sort("g")
     assert_same(fit.error_decomposition().select("g", "mse"), expected)
+
+
+@pytest.mark.parametrize(("bandwidth", "method"), [(None, "neighbours"), (5e-4, "undetermined")])
+def test_a_kernel_that_follows_single_rows_cannot_tell(bandwidth, method):
+    fit = simulated(2000, 1).regr.kernel("y", "x_0", bandwidth=bandwidth, degree=0)
+    assert fit.error_decomposition()["method"][0] == method

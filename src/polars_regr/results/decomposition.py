@@ -10,7 +10,6 @@ from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.noise import Method, noise_variance
 from polars_regr.core.partition import Partition
-from polars_regr.core.solution import Solution
 from polars_regr.core.status import failed
 from polars_regr.models.base import floats
 from polars_regr.results.fitted import Plan, TargetFit
@@ -28,7 +27,7 @@ class ErrorDecomposition(GroupVerb):
     def compute(self, fit: TargetFit) -> Table:
         groups, labels, numbers, residuals, weights = _sorted_residuals(fit)
         variance, dof, method = noise_variance(
-            groups, labels, numbers, residuals, weights, _parameters(fit.solution)
+            groups, labels, numbers, residuals, weights, _parameters(fit)
         )
         weight = groups.sum(weights)
         mse, noise = groups.sum(weights * residuals**2) / weight, variance * groups.sizes / weight
@@ -62,9 +61,13 @@ def _sorted_residuals(
     return groups, *stacks.take((labels, numbers, residuals), order), weights
 
 
-def _parameters(solution: Solution) -> Array:
-    """About how many parameters were fitted. A split that was searched for costs about three."""
-    if "n_leaves" in solution.metrics:
+def _parameters(fit: TargetFit) -> Array:
+    """About how many parameters were fitted."""
+    solution = fit.solution
+    if "n_leaves" in solution.metrics:  # a split that was searched for costs about three
         return 3 * solution.metrics["n_leaves"]
-    unknown = np.zeros(len(solution.status))
-    return getattr(solution, "dof", solution.metrics.get("dof", unknown))
+    if "loo_rmse" in fit.model.metrics_schema():
+        # Leaving a row out divides its residual by one less its leverage.
+        metrics = fit.model.metrics(fit.training, solution)
+        return solution.counts.used * (1 - metrics["rmse"] / metrics["loo_rmse"])
+    return getattr(solution, "dof", np.zeros(len(solution.status)))

@@ -42,6 +42,23 @@ def test_agrees_with_scikit_learn(n, depth, leaf, weights):
     assert metrics["r2"] == pytest.approx(peer.score(x, y, w), abs=1e-10)
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_levels_split_as_their_indicators_do(weights):
+    data = rows(3000).with_columns(k=pl.col("t") % 12, y=pl.col("y") + 3 * (pl.col("t") % 12).sin())
+    features = ["a", regr.categorical("k"), "c", regr.categorical("label")]
+    fit = data.regr.tree("y", features, weights=weights, min_leaf=20)
+    x = data.select("a", "k", "c", "label").to_dummies(["k", "label"]).to_numpy()
+    peer = DecisionTreeRegressor(max_depth=6, min_samples_leaf=20)
+    peer.fit(x, data["y"].to_numpy(), weights and data["w"].to_numpy())
+    assert_allclose(fit.predict()["prediction"], peer.predict(x), 1e-10)
+    assert fit.importances()["importance"][1] == pytest.approx(
+        peer.feature_importances_[1:13].sum()
+    )
+    rules = fit.rules()
+    assert [data.filter(pl.sql_expr(r)).height for r in rules["rule"]] == rules["n_obs"].to_list()
+    assert not rules["rule"].str.contains(r"k = .*k != ").any()
+
+
 def test_each_rule_selects_its_leaf():
     data = sample(600).with_columns(
         pl.col("label").cast(pl.Categorical),
@@ -78,6 +95,7 @@ def test_rules_keep_only_the_tightest_bounds():
     ("values", "rule"),
     [
         ([datetime(2024, 3, 1), datetime(2024, 3, 2)], "x <= timestamp '2024-03-01 12:00:00'"),
+        ([datetime(2024, 3, 1, h) for h in (5, 6)], "x <= timestamp '2024-03-01 05:30:00'"),
         ([timedelta(days=1), timedelta(days=2)], "x <= interval '1d 12h'"),
         ([1.0, np.nextafter(1.0, 2)], "x <= 1"),
         ([2e14, 2e14 + 1], "x <= 200000000000000.5"),

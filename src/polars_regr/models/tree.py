@@ -8,11 +8,17 @@ import polars as pl
 
 from polars_regr.columns.inputs import Schema
 from polars_regr.core import threads
+from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
+from polars_regr.core.factor import Factor
+from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows, rows_per_block
 from polars_regr.core.solution import Solution
 from polars_regr.core.solvers.tree import Nodes, grow
-from polars_regr.engine.training import Training
+from polars_regr.engine.batch import View
+from polars_regr.engine.layout import Layout
+from polars_regr.engine.training import Summarise, Training
+from polars_regr.features.basis import Number
 from polars_regr.features.categorical import Categorical
 from polars_regr.features.design import Design
 from polars_regr.models.base import ROW_VERBS, floats
@@ -23,60 +29,64 @@ MAX_CELLS = 1 << 29
 
 @dataclass(frozen=True)
 class Candidates:
-    """The columns that a tree may split on.
+    """The columns that a tree may split on: each term, but a categorical feature's codes as one.
 
-    Where `level` is -1, `source` is a term. Elsewhere it is a categorical input, and the column
-    marks that level: a tree has no baseline, and must be able to single out any of them.
+    `source` is a column's position among the inputs, or, if it `is_expanded`, among the terms.
     """
 
     source: Array
-    level: Array
+    is_expanded: Array
+    is_label: Array
 
     @classmethod
     def of(cls, design: Design) -> "Candidates":
-        pairs: list[tuple[int, int]] = []
+        found: list[tuple[int, bool, bool]] = []
         for part, inputs, terms in design.spans:
-            if isinstance(part, Categorical):
-                assert part.levels is not None
-                pairs += [(inputs.start, level) for level in range(len(part.levels))]
+            if isinstance(part, Number | Categorical):
+                found.append((inputs.start, False, isinstance(part, Categorical)))
             else:
-                pairs += [(term, -1) for term in range(terms.start, terms.stop)]
-        return cls(*np.array(pairs, np.int64).reshape(-1, 2).T)
+                found += [(term, True, False) for term in range(terms.start, terms.stop)]
+        source, is_expanded, is_label = np.array(found, np.int64).reshape(-1, 3).T
+        return cls(source, is_expanded > 0, is_label > 0)
 
-    def read(self, rows: Rows, span: slice) -> Array:
-        """The columns `(k, n)` of some rows."""
-        x = np.empty((len(self.source), span.stop - span.start))
-        terms: Sequence[Array] = rows.terms(span) if (self.level < 0).any() else ()
-        for out, source, level in zip(x, self.source, self.level, strict=True):
-            out[:] = terms[source] if level < 0 else rows.inputs[source][span] == level
-        return x
+    def read(self, rows: Rows, span: slice, out: Array) -> Array:
+        """Write the columns of some rows to `out` `(k, n)`."""
+        terms: Sequence[Array] = rows.terms(span) if self.is_expanded.any() else ()
+        for column, source, is_expanded in zip(out, self.source, self.is_expanded, strict=True):
+            column[:] = terms[source] if is_expanded else rows.inputs[source][span]
+        return out
+
+    def spans(self, rows: Rows) -> list[slice]:
+        width = rows.n_terms if self.is_expanded.any() else len(self.source)
+        return threads.spans(rows.partition.n_rows, rows_per_block(width))
 
 
 @dataclass(frozen=True)
 class TreeSolution(Solution):
-    """`root` is -1 for a group without a tree. `seen` `(G, levels)` marks each group's levels."""
+    """`root` is -1 for a group without a tree. `seen` has each label's levels `(G, levels)`."""
 
     candidates: Candidates
     nodes: Nodes
     root: Array
-    seen: Array
+    seen: tuple[Array, ...]
 
     def predict(self, rows: Rows, groups: Array) -> Array:
         predictions, roots = np.full(rows.partition.n_rows, np.nan), self.root[groups]
         if roots.max(initial=-1) < 0:
             return predictions
-        codes, levels = rows.partition.codes, np.flatnonzero(self.candidates.level >= 0)
+        codes, is_label = rows.partition.codes, self.candidates.is_label
 
         def fill(span: slice) -> None:
-            x, root = self.candidates.read(rows, span), roots.take(codes[span])
+            root = roots.take(codes[span])
+            x = self.candidates.read(rows, span, np.empty((len(is_label), len(root))))
             known = np.isfinite(x).all(axis=0) & (root >= 0)
-            if len(levels):
-                known &= (x[levels] <= self.seen[groups[codes[span]]].T).all(axis=0)
-            leaves = self.nodes.descend(x, np.maximum(root, 0))
+            for levels, seen in zip(x[is_label], self.seen, strict=True):
+                known &= (levels >= 0) & (levels < seen.shape[1])
+                known &= seen[groups[codes[span]], np.where(known, levels, 0).astype(np.intp)]
+            leaves = self.nodes.descend(x, is_label, np.maximum(root, 0))
             np.copyto(predictions[span], self.nodes.value.take(leaves), where=known)
 
-        step = rows_per_block(len(self.candidates.source))
-        threads.run(fill, threads.spans(len(predictions), step))
+        threads.run(fill, self.candidates.spans(rows))
         return predictions
 
 
@@ -91,23 +101,25 @@ class Tree(LocalModel):
     def verbs(self) -> frozenset[str]:
         return ROW_VERBS | {"rules", "importances"}
 
+    def summariser(self, layout: Layout) -> Summarise:
+        return _factor_of_target
+
     def fit(self, training: Training) -> Solution:
         candidates = Candidates.of(training.lens.layout.design)
         _check_size(int(training.factor.counts.used.sum()), len(candidates.source))
         status, rows = usable_rows(training)
         partition, fitted = rows.partition, np.flatnonzero(rows.partition.sizes)
-        x = candidates.read(rows, slice(0, partition.n_rows))
+        x, is_label = np.empty((len(candidates.source), partition.n_rows)), candidates.is_label
+        threads.run(lambda span: candidates.read(rows, span, x[:, span]), candidates.spans(rows))
         sizes = partition.sizes[fitted].astype(np.int64)
-        nodes = grow(x, rows.target, rows.weights, sizes, self.max_depth, self.min_leaf)
+        nodes = grow(x, is_label, rows.target, rows.weights, sizes, self.max_depth, self.min_leaf)
         nodes = replace(nodes, group=fitted[nodes.group])
 
         count, leaves = partition.n_groups, np.flatnonzero(nodes.is_leaf)
         root, depth = np.full(count, -1), np.zeros(count, np.int32)
         root[fitted] = np.flatnonzero(nodes.depth == 0)
         np.maximum.at(depth, owner := nodes.group[leaves], nodes.depth[leaves])
-        marks = x[candidates.level >= 0]
-        seen = np.zeros((count, len(marks)), bool)
-        seen[fitted] = np.maximum.reduceat(marks, partition.starts[fitted], axis=1).T
+        seen = tuple(_levels_seen(levels, partition) for levels in x[is_label])
         metrics: dict[str, Array] = {
             "n_leaves": np.bincount(owner, minlength=count),
             "depth": depth,
@@ -119,10 +131,21 @@ class Tree(LocalModel):
         return {**floats("r2", "rmse"), "n_leaves": pl.Int64(), "depth": pl.Int64()}
 
 
+def _factor_of_target(view: View) -> Factor:
+    """A tree has no use for the terms' products, which would cost more than it does."""
+    return accumulate(replace(view.rows.screen(), inputs=[], expand=None))
+
+
+def _levels_seen(levels: Array, partition: Partition) -> Array:
+    seen = np.zeros((partition.n_groups, int(levels.max(initial=0)) + 1), bool)
+    seen[partition.codes, levels.astype(np.intp)] = True
+    return seen
+
+
 def _check_size(n_rows: int, n_columns: int) -> None:
     if n_rows * n_columns > MAX_CELLS:
         raise ValueError(
-            f"a tree holds its rows in memory, and {n_rows:,} rows of {n_columns:,} terms and "
-            f"levels are more than its limit of {MAX_CELLS:,} values; fit a sample of the rows, "
+            f"a tree holds its rows in memory, and {n_rows:,} rows of {n_columns:,} terms "
+            f"are more than its limit of {MAX_CELLS:,} values; fit a sample of the rows, "
             "or use fewer `features`"
         )

@@ -27,15 +27,14 @@ class _Candidate:
 
     name: str
     dtype: pl.DataType | None = None
-    level: str | None = None
+    levels: pl.Series | None = None
 
 
 def _candidates(design: Design) -> list[_Candidate]:
     found = []
     for part, _, _ in design.spans:
         if isinstance(part, Categorical):
-            assert part.levels is not None
-            found += [_Candidate(part.source.name, level=_literal(v)) for v in part.levels]
+            found.append(_Candidate(part.source.name, levels=part.levels))
         else:
             dtype = part.source.dtype if isinstance(part, Number) else None
             found += [_Candidate(term, dtype) for term in part.terms]
@@ -72,18 +71,12 @@ class Importances(GroupVerb):
     def compute(self, fit: TargetFit) -> Table:
         assert isinstance(fit.solution, TreeSolution)
         nodes, root, design = fit.solution.nodes, fit.solution.root, fit.training.lens.layout.design
-        names = [
-            name
-            for part, _, _ in design.spans
-            for name in ([part.source.name] if isinstance(part, Categorical) else part.terms)
-        ]
-        position = {name: j for j, name in enumerate(names)}
-        term = np.array([position[candidate.name] for candidate in _candidates(design)], np.int64)
+        names = [candidate.name for candidate in _candidates(design)]
         splits = np.flatnonzero(~nodes.is_leaf)
         left, right = nodes.left[splits], nodes.right[splits]
         gains = (nodes.value[left] - nodes.value[right]) ** 2 * nodes.weight[left]
         gains *= nodes.weight[right] / nodes.weight[splits]
-        cells = nodes.group[splits] * len(names) + term[nodes.feature[splits]]
+        cells = nodes.group[splits] * len(names) + nodes.feature[splits]
         totals = np.bincount(cells, gains, len(root) * len(names)).reshape(len(root), len(names))
         shares = np.where(root[:, None] < 0, np.nan, ratio(totals, totals.sum(axis=1)[:, None]))
         terms = pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), len(root)))
@@ -118,14 +111,16 @@ def _rules(nodes: Nodes, parent: Array, leaves: Array, candidates: list[_Candida
         return rules
     owner, node = np.concatenate(owners), np.concatenate(steps)
     feature, is_left = nodes.feature[parent[node]], nodes.left[parent[node]] == node
-    # The steps run from the leaf upwards, so the first of each kind is the tightest.
-    first = np.unique((owner * len(candidates) + feature) * 2 + is_left, return_index=True)[1]
-    names = [candidate.name for candidate in candidates]
-    is_level = np.array([candidate.level is not None for candidate in candidates])
-    if is_level.any():  # being one level implies not being the others
-        column = np.unique(names, return_inverse=True)[1]
-        pair, level = (owner * len(names) + column[feature])[first], is_level[feature[first]]
-        first = first[~(is_left[first] & np.isin(pair, pair[level & ~is_left[first]]))]
+    # The steps run from the leaf upwards, so the first of each kind is the tightest bound.
+    kind = (owner * len(candidates) + feature) * 2 + is_left
+    order = kind.argsort(kind="stable")
+    is_label = np.array([candidate.levels is not None for candidate in candidates])[feature]
+    # Each level that is ruled out counts, unless another is singled out.
+    excludes = is_label & is_left
+    counts = np.where(excludes[order], True, np.diff(kind[order], prepend=-1) > 0)
+    if excludes.any():
+        counts &= ~(excludes & np.isin(kind - 1, kind))[order]
+    first = order[counts]
 
     splits = np.flatnonzero(~nodes.is_leaf)
     conditions = _conditions(nodes, splits, candidates)
@@ -141,18 +136,21 @@ def _conditions(nodes: Nodes, splits: Array, candidates: list[_Candidate]) -> pl
     bounds = _rounded(threshold, nodes.decimals[splits]).cast(pl.String).str.strip_suffix(".0")
     words = []
     for j, candidate in enumerate(candidates):
-        name, dtype = candidate.name, candidate.dtype
-        if candidate.level is not None:
-            words.append((f"{name} = {candidate.level}", f"{name} != {candidate.level}", False))
+        name, dtype, written = candidate.name, candidate.dtype, None
+        words.append((f"{name} > ", f"{name} <= "))
+        if candidate.levels is not None:
+            words[-1] = f"{name} = ", f"{name} != "
+            literals = pl.Series([_literal(level) for level in candidate.levels], dtype=pl.String)
+            written = literals.gather(threshold[here := np.flatnonzero(feature == j)].astype(int))
         elif dtype == pl.Boolean:
-            words.append((name, f"not {name}", False))
-        else:
-            words.append((f"{name} > ", f"{name} <= ", True))
-            if dtype is not None and dtype.is_temporal():
-                here = np.flatnonzero(feature == j)
-                bounds = bounds.scatter(here, _moments(threshold[here], dtype))
-    table = pl.DataFrame(words, ["right", "left", "bounded"], orient="row")[feature]
-    bounds = bounds.zip_with(table["bounded"], pl.Series([""]))
+            words[-1] = name, f"not {name}"
+            written = pl.repeat("", len(here := np.flatnonzero(feature == j)), eager=True)
+        elif dtype is not None and dtype.is_temporal():
+            here = np.flatnonzero(feature == j)
+            written = _moments(threshold[here], nodes.decimals[splits[here]], dtype)
+        if written is not None:
+            bounds = bounds.scatter(here, written)
+    table = pl.DataFrame(words, ["right", "left"], orient="row")[feature]
     return pl.concat([table["right"] + bounds, table["left"] + bounds])
 
 
@@ -167,10 +165,14 @@ def _rounded(thresholds: Array, decimals: Array) -> pl.Series:
     return pl.Series(np.where((places + magnitude < 15) & (power <= 1e22), short, thresholds))
 
 
-def _moments(days: Array, dtype: pl.DataType) -> pl.Series:
+def _moments(days: Array, decimals: Array, dtype: pl.DataType) -> pl.Series:
     """Thresholds in days as SQL literals of a temporal type."""
     per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
-    ticks = pl.Series(np.floor(days * per_day)).cast(pl.Int64)
+    # Counting in days leaves stray microseconds, so round as far as the gap between rows allows.
+    parts_of_second = np.select([decimals <= 5, decimals <= 8], [1, 10**3], 10**9)
+    step = np.maximum(per_day // 86_400 // parts_of_second, 1)
+    steps = np.where(step > 1, np.rint(days * (per_day / step)), np.floor(days * per_day))
+    ticks = pl.Series(steps.astype(np.int64) * step)
     text = ticks.cast(dtype).dt.to_string("polars" if dtype == pl.Duration else "iso")
     kind = _SQL_TYPES[dtype.base_type().__name__]
     return f"{kind} '" + text.str.replace(r"\.0+\b", "") + "'"

@@ -1,9 +1,6 @@
 """CART regression trees with exact splits, grown a level at a time for many groups at once.
 
-Each feature is sorted once, and its rows then stay sorted within every node. A split maximises
-`S² / (W_left · W_right)`, where `S` sums the weighted, centred target on the left. The sums are
-taken in integers that add to zero in each node, so one running sum serves all the nodes, and
-no node's rounding reaches another.
+Each feature is sorted once, and its rows then stay sorted within every node.
 """
 
 from collections.abc import Sequence
@@ -13,13 +10,11 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import EPS, Array
-from polars_regr.core.ragged import bundles, sort_within, starts_of
+from polars_regr.core.ragged import bundles, ranges, sort_within, starts_of
+from polars_regr.core.solvers.splits import UNIT, Sweep
 
 _ROWS_PER_BUNDLE = 1 << 15
 _CELLS_PER_SWEEP = 1 << 16
-_UNIT = 2.0**61
-# Splits this close to the best are tied: the first feature wins, then the lowest threshold.
-_RELATIVE_TIE, _ABSOLUTE_TIE = 1e-11, 1e-22 * _UNIT**2
 _LEFT, _RIGHT, _DONE = range(3)
 
 
@@ -27,7 +22,8 @@ _LEFT, _RIGHT, _DONE = range(3)
 class Nodes:
     """The nodes of many trees. A parent comes before its children.
 
-    A row goes to `right` if its `feature` is above `threshold`; a leaf is its own child.
+    A row goes to `right` if its `feature` is above `threshold`, or, for a label, equal to it.
+    A leaf is its own child.
     Thresholds rounded to `decimals` places still part the fitted rows in the same way.
     """
 
@@ -51,14 +47,17 @@ class Nodes:
     def is_leaf(self) -> Array:
         return self.left == self.right  # type: ignore[no-any-return]
 
-    def descend(self, x: Array, node: Array) -> Array:
+    def descend(self, x: Array, is_label: Array, node: Array) -> Array:
         """The leaf that each row of `x` `(p, n)` reaches from its `node`."""
         leaves, rows = np.empty_like(node), np.arange(len(node))
         while len(rows) and len(x):
             for _ in range(3):
-                values = x.take(self.feature.take(node) * x.shape[1] + rows)
-                left = self.left.take(node)
-                node = left + (values > self.threshold.take(node)) * (self.right.take(node) - left)
+                feature, threshold = self.feature.take(node), self.threshold.take(node)
+                values, left = x.take(feature * x.shape[1] + rows), self.left.take(node)
+                goes_right = values > threshold
+                if is_label.any():
+                    goes_right = np.where(is_label.take(feature), values == threshold, goes_right)
+                node = left + goes_right * (self.right.take(node) - left)
             leaves[rows] = node
             moving = np.flatnonzero(self.left.take(node) != node)
             rows, node = rows.take(moving), node.take(moving)
@@ -67,16 +66,25 @@ class Nodes:
 
 
 def grow(
-    x: Array, y: Array, weights: Array | None, sizes: Array, max_depth: int | None, min_leaf: int
+    x: Array,
+    is_label: Array,
+    y: Array,
+    weights: Array | None,
+    sizes: Array,
+    max_depth: int | None,
+    min_leaf: int,
 ) -> Nodes:
-    """A tree for each run of rows. `x` is `(p, n)`, and no run is empty."""
+    """A tree for each run of rows. `x` is `(p, n)`, and no run is empty.
+
+    A feature that `is_label` holds codes, and its splits part one code from the rest.
+    """
     starts = starts_of(sizes)
 
     def grow_bundle(groups: slice) -> Nodes:
         first = int(starts[groups.start]) if len(sizes) else 0
         rows = slice(first, first + int(sizes[groups].sum()))
         own_weights = None if weights is None else weights[rows]
-        grower = _Grower(np.ascontiguousarray(x[:, rows]), y[rows], own_weights, min_leaf)
+        grower = _Grower(np.ascontiguousarray(x[:, rows]), is_label, y[rows], own_weights, min_leaf)
         nodes = grower.grow(sizes[groups], max_depth)
         return replace(nodes, group=nodes.group + groups.start)
 
@@ -93,8 +101,11 @@ def grow(
 class _Grower:
     """Grows the trees of some groups. A level lists all left children, then all right ones."""
 
-    def __init__(self, x: Array, y: Array, weights: Array | None, min_leaf: int) -> None:
-        self.x, self.y, self.weights, self.min_leaf = x, y, weights, min_leaf
+    def __init__(
+        self, x: Array, is_label: Array, y: Array, weights: Array | None, min_leaf: int
+    ) -> None:
+        self.x, self.is_label, self.y = x, is_label, y
+        self.weights, self.min_leaf = weights, min_leaf
         self.blocks = threads.spans(len(x), _CELLS_PER_SWEEP // max(len(y), 1))
         self.orders: list[Array] = []  # for each block of features, the open nodes' rows, sorted
         self.tied: list[bool] = []
@@ -183,73 +194,62 @@ class _Grower:
         self, rows: Array, centred: Array, sizes: Array, weight: Array, squares: Array
     ) -> None:
         starts = starts_of(sizes)
-        centred *= (_UNIT / (np.sqrt(weight) * np.sqrt(squares))).repeat(sizes)
+        centred *= (UNIT / (np.sqrt(weight) * np.sqrt(squares))).repeat(sizes)
         pull = centred.astype(np.int64)
         pull[starts] -= np.add.reduceat(pull, starts)
         self.pull[rows] = pull
         if self.weights is not None:
             shares = self.weights.take(rows) / weight.repeat(sizes)
-            self.mass[rows] = np.ceil(shares * _UNIT).astype(np.int64)
+            self.mass[rows] = np.ceil(shares * UNIT).astype(np.int64)
 
     def _split(self, level: Nodes, nodes: Array, sizes: Array) -> Array:
         """Record each node's best split and its rows' sides. Returns the sizes on the left."""
-        starts, positions = starts_of(sizes), np.arange(sizes.sum())
-        before = positions - (starts - 1).repeat(sizes)
-        after = sizes.repeat(sizes) - before
-        allowed = np.minimum(before, after) >= self.min_leaf
-        if self.weights is None:
-            balance = allowed / np.maximum(before * after, 1)
-            scale = sizes.astype(np.float64) ** 2
-        else:
-            totals = np.add.reduceat(self.mass.take(self.orders[0][0]), starts)
-            # Both sums may wrap around, which leaves their difference as it should be.
-            earlier, total = starts_of(totals).repeat(sizes), totals.repeat(sizes)
-            scale = np.full(len(sizes), _UNIT**2)
-
-        def sweep(order: Array, values: Array | None) -> Array:
-            """The gain of a split after each row; zero only where there can be none."""
-            sums = self.pull.take(order, mode="wrap")
-            np.cumsum(sums, axis=1, out=sums)
-            sums |= 1
-            gains = sums.astype(np.float64)
-            gains *= gains
-            if self.weights is None:
-                gains *= balance
-            else:
-                left = self.mass.take(order, mode="wrap").cumsum(axis=1) - earlier
-                gains /= np.maximum(left.astype(np.float64) * (total - left), 1)
-                gains *= allowed
-            if values is not None:
-                gains[:, :-1] *= values[:, 1:] != values[:, :-1]
-            return gains
+        mass = None if self.weights is None else self.mass
+        sweep = Sweep(sizes, self.pull, mass, self.orders[0][0], self.min_leaf)
+        starts = sweep.starts
 
         def best_of(k: int) -> Array:
-            values = self._values(self.blocks[k], self.orders[k]) if self.tied[k] else None
-            return np.maximum.reduceat(sweep(self.orders[k], values), starts, axis=1)
+            block, order = self.blocks[k], self.orders[k]
+            needs_values = self.tied[k] or self.is_label[block].any()
+            values = self._values(block, order) if needs_values else None
+            gains, _ = sweep.gains(order, values, self.is_label[block, None])
+            return np.maximum.reduceat(gains, starts, axis=1)
 
         bests = np.concatenate(threads.run(best_of, range(len(self.blocks))))
         best = bests.max(axis=0)
-        enough = np.maximum(best * (1 - _RELATIVE_TIE) - _ABSOLUTE_TIE / scale, 1e-300)
+        enough = sweep.tied_with(best)
         feature = (bests >= enough).argmax(axis=0)
 
-        chosen, order = feature.repeat(sizes), np.empty_like(positions)
-        for block, own in zip(self.blocks, self.orders, strict=True):
-            here = np.flatnonzero((chosen >= block.start) & (chosen < block.stop))
-            order[here] = own.take(
-                here if len(own) == 1 else here + (chosen.take(here) - block.start) * len(order)
-            )
-        values = self.x.take(chosen * len(self.y) + order)[None] if any(self.tied) else None
-        good = np.flatnonzero(sweep(order[None], values)[0] >= enough.repeat(sizes))
-        found = np.flatnonzero(best > 0)
+        order, is_label = self._sorted_by(feature, starts, sizes), self.is_label[feature]
+        values = None
+        if any(self.tied) or is_label.any():
+            values = self.x.take((feature * len(self.y)).repeat(sizes) + order)[None]
+        gains, firsts = sweep.gains(order[None], values, is_label.repeat(sizes)[None])
+        good, found = np.flatnonzero(gains[0] >= enough.repeat(sizes)), np.flatnonzero(best > 0)
         last = good[np.searchsorted(good, starts[found])]
 
-        low, high = (self.x[feature[found], order[place]] for place in (last, last + 1))
-        middle, parents = low / 2 + high / 2, nodes[found]
-        level.feature[parents] = feature[found]
-        level.threshold[parents] = np.where(middle < high, middle, low)
-        level.decimals[parents] = np.ceil(0.5 - np.log10(high - low))
-        n_left = np.zeros(len(sizes), np.int64)
-        n_left[found] = last + 1 - starts[found]
-        sides = np.where(n_left[:, None] > 0, [_LEFT, _RIGHT], _DONE).astype(np.int8)
-        self.side[order] = sides.repeat(np.stack([n_left, sizes - n_left], axis=1).ravel())
-        return n_left
+        feature, is_label, parents = feature[found], is_label[found], nodes[found]
+        low, high = (self.x[feature, order.take(k, mode="clip")] for k in (last, last + 1))
+        middle = low / 2 + high / 2
+        level.feature[parents] = feature
+        level.threshold[parents] = np.where((middle < high) & ~is_label, middle, low)
+        level.decimals[parents] = np.where(is_label, 0, np.ceil(0.5 - np.log10(high - low)))
+
+        # The rows that go right are one stretch of each node's sorted rows.
+        ends = starts + sizes
+        begin, stop = ends.copy(), ends.copy()
+        begin[found] = last + 1 if firsts is None else np.where(is_label, firsts[0, last], last + 1)
+        stop[found[is_label]] = last[is_label] + 1
+        sides = np.where(best[:, None] > 0, [_LEFT, _RIGHT, _LEFT], _DONE).astype(np.int8)
+        self.side[order] = sides.repeat(np.diff([starts, begin, stop, ends], axis=0).T.ravel())
+        return np.where(best > 0, sizes - (stop - begin), 0)
+
+    def _sorted_by(self, feature: Array, starts: Array, sizes: Array) -> Array:
+        """The rows, with each node's in the order of its own `feature`."""
+        order = np.empty(sizes.sum(), np.intp)
+        for block, own in zip(self.blocks, self.orders, strict=True):
+            here = np.flatnonzero((feature >= block.start) & (feature < block.stop))
+            places = ranges(starts[here], sizes[here])
+            lines = ((feature[here] - block.start) * len(order)).repeat(sizes[here])
+            order[places] = own.take(places + lines)
+        return order

@@ -40,6 +40,8 @@ class Cells:
         low, _, median, _, high = points.quantiles
         self.bits, self.n_features = _BITS[len(low)], len(low)
         self.is_whole: Array = points.sizes <= few
+        # The kernel is as flat as can be by then, and powers of the distances would underflow.
+        bandwidth = np.where(high > low, np.minimum(bandwidth, 1e15 * (high - low)), bandwidth)
         cover = reach * bandwidth / ((high - low) * (1 + 1e-9))
         zoom = np.where(high > low, np.floor(np.log2(cover)), 0)
         self.zoom: Array = zoom.clip(0, _MOST_ZOOM).astype(np.int64)

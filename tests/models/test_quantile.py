@@ -121,3 +121,8 @@ def test_relative_refuses_a_zero_target(interface):
 def test_q_is_a_share(q):
     with pytest.raises(ValueError, match="`q`"):
         sample().regr.quantile("y", "a", q=q)
+
+
+def test_thousands_of_tiny_groups_all_converge():
+    frame = sample(150_000).with_columns(g=pl.col("t") // 6)
+    assert set(frame.regr.quantile("y", ["a", "b"], by="g").metrics()["status"]) == {"ok"}

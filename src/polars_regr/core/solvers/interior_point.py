@@ -16,11 +16,12 @@ from polars_regr.core.linalg import diagonal, invert_upper
 from polars_regr.core.panels import fitted, moments, products, root_of, solve_with
 from polars_regr.core.stacks import Stack
 
-MAX_ITER = 500
+MAX_ITER = 1000
 # The gap per row, relative to the size of the values, at which only rounding is left.
 _TOLERANCE = 1e-14
-# How closely, per row, the constraint must hold for the gap to mean anything.
-_FEASIBLE = 1e-10
+# How closely, per row, the constraint must hold for the gap to mean anything. Without
+# damping, only rounding in an ill-conditioned step breaks it.
+_FEASIBLE = {True: 1e-10, False: 1e-6}
 # Added to the curvature: a share of itself, and an amount per row over the size of the values.
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-12, 1e-6
 
@@ -67,7 +68,7 @@ def interior_point(programme: Programme, q: float, damped: bool) -> tuple[Array,
         points[live[waiting]], steps[live[waiting]] = now.point[waiting], step
         if (closed := waiting & (closeness <= _TOLERANCE)).any():
             slope = moments(programme.z, _imbalance(programme, now, q))[closed]
-            allowed = _FEASIBLE * counts[live[closed]] * 2 * min(q, 1 - q)
+            allowed = _FEASIBLE[damped] * counts[live[closed]] * 2 * min(q, 1 - q)
             converged[live[closed]] = np.linalg.norm(slope, axis=1) <= allowed
         waiting &= closeness > _TOLERANCE
         if not waiting.any():
@@ -120,7 +121,7 @@ def _advance(
     linear, square = np.vecdot(change, below - above), np.vecdot(change, pull)
     reached = gap * (1 - dual) + linear * (primal - dual - primal * dual) - primal * dual * square
     shrink = np.clip(reached / gap, 0, 1)
-    aim = (shrink**3 * gap / (2 * counts))[:, None]
+    aim = (np.minimum(shrink**3, 0.2) * gap / (2 * counts))[:, None]
 
     more_below = aim * over_a + below * u * (1 + u)
     more_above = aim * over_s + above * v * (v - 1)
@@ -132,7 +133,8 @@ def _advance(
     more_below -= below + low * change
     more_above -= above - high * change
 
-    share = np.maximum(0.99, 1 - np.maximum(shrink, 1e-5))
+    # Keeping clear of the bounds while progress is slow halves the steps on hard problems.
+    share = 1 - np.maximum(shrink / 10, 1e-5)
     primal = _length(share, (change * over_a).min(axis=1), -(change * over_s).max(axis=1))
     dual = _length(share, (more_below / below).min(axis=1), (more_above / above).min(axis=1))
     change *= primal

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor
 
 import polars_regr as regr
-from polars_regr.engine.source import ScanSource
+from polars_regr.engine import source
 from tests.support import assert_same, numbers, run, sample
 
 FEATURES = ["a", "b", "c"]
@@ -183,9 +183,9 @@ def test_new_data_brings_its_own_offset():
 
 
 def test_a_scan_is_read_once_per_iteration(monkeypatch):
-    passes, read = [], ScanSource.map
-    monkeypatch.setattr(ScanSource, "map", lambda *call: passes.append(1) or read(*call))
-    monkeypatch.delattr(ScanSource, "whole")
+    passes, read = [], source.read_batches
+    monkeypatch.setattr(source, "read_batches", lambda *call: passes.append(1) or read(*call))
+    monkeypatch.delattr(source.ScanSource, "whole")
     fit = outcomes("binomial").lazy().regr.glm("y", FEATURES, family="binomial", by="g").collect()
     assert len(passes) == fit.metrics()["n_iter"].max() + 2
 

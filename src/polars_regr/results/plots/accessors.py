@@ -16,6 +16,7 @@ from polars_regr.results.plots.subjects import (
     Subject,
     WindowSubject,
     with_results,
+    with_targets,
 )
 from polars_regr.results.verbs import Interval
 from polars_regr.results.window_run import WindowRun
@@ -58,6 +59,7 @@ class Plots:
             x: A column or feature to draw the data and the predictions along.
             interval: A model without standard errors has no "confidence" band, and shows none.
         """
+        data = with_targets(data, self._fitted.plan.layout)
         subject = FitSubject(self._fitted, self._check, data, interval=interval, level=level)
         panels = _panels(subject, groups, target, seed)
         return of_fit.fit_chart(subject, panels, x, max_points, seed)

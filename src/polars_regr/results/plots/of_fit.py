@@ -52,6 +52,8 @@ def fit_chart(subject: Subject, panels: Panels, name: str | None, most: int, see
     sampled = sampling_note(samples, slice(0, None, 2))
     scatter = dots(max(int(np.bincount(s.strata, minlength=1).max()) for s in samples))
     if x is None:
+        if table.filter(part="data").is_empty():
+            raise ValueError("no row has a target to set against its prediction; choose an `x`")
         ends = (pl.col("x") == pl.min("x")) | (pl.col("x") == pl.max("x"))
         table = table.filter((pl.col("part") == "data") | ends.over("panel", "part"))
         canvas = Canvas(table.select("panel", "part", "x", "y"), x_axis, y_axis)
@@ -68,7 +70,9 @@ def fit_chart(subject: Subject, panels: Panels, name: str | None, most: int, see
             band = {"opacity": 0.2, "color": ORANGE}
             canvas.add("area", band, part="fit", x="x", y="low", y2="high")
         canvas.add("circle", scatter, part="data", x="x", y="y")
-        canvas.add("line", {"color": ORANGE, "strokeWidth": 1.8}, part="fit", x="x", y="y")
+        canvas.add(
+            "line", {"color": ORANGE, "strokeWidth": _stroke(table)}, part="fit", x="x", y="y"
+        )
     else:
         place = {"x": "x", "xOffset": "offset"} if labelled else {"x": "x"}
         bold = {"size": 90, "opacity": 1, "stroke": "white"}
@@ -132,6 +136,14 @@ def _spread(table: pl.DataFrame, seed: int) -> pl.DataFrame:
     jitter = pl.Series(generator(seed).uniform(-0.3, 0.3, table.height))
     offset = lane + 0.5 + (pl.col("part") == "data") * jitter
     return table.with_columns(offset=0.1 + 0.8 * offset / (lane.max() + 1))
+
+
+def _stroke(table: pl.DataFrame) -> float:
+    """A line that keeps crossing its panel is drawn thin, or it would hide the data."""
+    keys = [name for name in ("panel", "colour") if name in table.columns]
+    y = pl.col("y").sort_by("x").fill_nan(None)
+    busy = y.diff().abs().sum() > 25 * (y.max() - y.min())
+    return 0.6 if table.filter(part="fit").group_by(keys).agg(busy)["y"].any() else 1.8
 
 
 def _is_series(table: pl.DataFrame, axis: Axis) -> bool:

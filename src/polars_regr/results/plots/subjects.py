@@ -11,6 +11,7 @@ from polars_regr.columns.keys import key_table, look_up
 from polars_regr.core.arrays import Array
 from polars_regr.core.status import failed
 from polars_regr.engine.batch import Batch
+from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import ScanSource, needed_columns
 from polars_regr.models.inference import Inferential
 from polars_regr.results import window_verbs
@@ -159,6 +160,15 @@ class WindowSubject(Subject):
         names = dict.fromkeys([*(source.column for source in run.layout.inputs), *more])
         added = [series.alias(f"__regr_forecast_{i}") for i, series in enumerate(forecasts)]
         yield run.batch.frame.select(map(exact, names)).hstack(added)
+
+
+def with_targets(data: Data | None, layout: Layout) -> Data | None:
+    """New data, with nulls for any target that it lacks."""
+    if not isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data
+    known = {*data.collect_schema(), *layout.computed, *(s.column for s in layout.predictors)}
+    absent = [target for target in layout.targets if target.column not in known]
+    return data.with_columns(pl.lit(None, target.dtype).alias(target.column) for target in absent)
 
 
 def with_results(fitted: Fitted) -> Array:

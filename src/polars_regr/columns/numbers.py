@@ -15,6 +15,9 @@ _NATIVE = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
 _NATIVE |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
 _EPS = {pl.Float32: float(np.finfo(np.float32).eps), pl.Float16: float(np.finfo(np.float16).eps)}
 
+# Up to this length, unpacking each null mask costs less than the calls that would avoid it.
+_SHORT = 150_000
+
 _NULL_WORDS = "for missing values, read the file with `null_values=`"
 _DECIMAL_COMMAS = "for decimal commas, read the file with `decimal_comma=True`"
 _SEPARATORS = (
@@ -109,12 +112,30 @@ def values(series: pl.Series) -> Array:
     series = series.rechunk()
     # Polars unpacks the null mask along with the values, which takes longer than the fit. Its
     # views of the two end rows show where the values lie, and keep them alive.
-    first, last = (end.to_numpy(masked=True).data for end in (series[:1], series[-1:]))
+    first, last = (
+        end.to_numpy(masked=True).data
+        for end in (series.slice(0, 1), series.slice(len(series) - 1))
+    )
     if last.ctypes.data - first.ctypes.data == (len(series) - 1) * first.itemsize > 4096:
         return np.lib.stride_tricks.as_strided(
             first, (len(series),), (first.itemsize,), writeable=False
         )
     return series.fill_null(0).to_numpy()
+
+
+def values_and_nulls(
+    numbers: Sequence[pl.Series], labels: Sequence[pl.Series] = ()
+) -> tuple[list[Array], Array | None]:
+    """The `values` of numeric columns, and the `null_rows` of those and of `labels`."""
+    if not numbers or len(numbers[0]) > _SHORT:
+        return list(map(values, numbers)), null_rows([*numbers, *labels])
+    arrays, nulls = [], null_rows(labels)
+    for series in numbers:
+        if series.has_nulls():
+            masked = series.to_numpy(masked=True)
+            nulls = np.ma.getmaskarray(masked) if nulls is None else nulls | masked.mask
+        arrays.append(masked.data if series.has_nulls() else series.to_numpy())
+    return arrays, nulls
 
 
 def null_rows(columns: Sequence[pl.Series]) -> Array | None:

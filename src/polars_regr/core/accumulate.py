@@ -197,24 +197,26 @@ def _weighted(
         if reweight is not None:
             reweight(block)
 
-    root, weights, unused = block.data[0], block.weights, block.unused
-    (n_slabs, length), scaled = root.shape, rows.weights is not None or reweight is not None
+    root, scaled = block.data[0], rows.weights is not None or reweight is not None
+    weights = block.weights if scaled else block.real
+    n_slabs, length = root.shape
     used: Array | int = length
     log_weight: Array | float = 0.0
     if weights is None:
         root.fill(1)
-        heaviest = np.arange(length // 2, root.size, length)
+        heaviest, unused = np.arange(length // 2, root.size, length), np.zeros(0, np.intp)
     else:
         heaviest = np.arange(0, root.size, length) + weights.argmax(axis=1)
+        unused = np.flatnonzero(weights == 0 if scaled else ~weights)
+        used = length - np.diff(np.searchsorted(unused, np.arange(0, root.size + 1, length)))
         if scaled:
             np.sqrt(weights, out=root)
-            unused = np.flatnonzero(weights == 0)
         else:
             root[:] = weights
-        assert unused is not None
-        used = length - np.diff(np.searchsorted(unused, np.arange(0, root.size + 1, length)))
         if rows.weights is not None and reweight is None:
-            log_weight = 2 * _sum_of_logs(root + (weights == 0) if len(unused) else root)
+            root.ravel()[unused] = 1
+            log_weight = 2 * _sum_of_logs(root)
+            root.ravel()[unused] = 0
 
     shift = np.empty((len(block.data) - 1, n_slabs, 1))
     with np.errstate():  # restores the buffer size
@@ -224,9 +226,9 @@ def _weighted(
             np.subtract(values, own, out=out)
             if scaled and weights is not None:
                 out *= root
-            if weights is not None:
+            if len(unused):
                 out.ravel()[unused] = 0
-    if weights is not None:
+    if len(unused):
         shift[:, used == 0] = 0
     return block.data, shift[:, :, 0].T, used, log_weight
 

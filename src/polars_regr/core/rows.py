@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array, Index
+from polars_regr.core.caching import cached
 from polars_regr.core.cells import Cells
 from polars_regr.core.partition import Partition
 
@@ -35,8 +36,11 @@ class Block:
 
     def __init__(self, data: Array, groups: Array, cells: Cells) -> None:
         self.data, self.groups, self._cells = data, groups, cells
-        self.weights: Array | None = None
-        self.unused: Array | None = None  # the flat positions of padding and dropped rows
+        self.real: Array | None = cells.real  # not padding or dropped; None if all are
+
+    @cached
+    def weights(self) -> Array | None:
+        return None if self.real is None else self.real.astype(np.float64)
 
     @property
     def terms(self) -> Array:
@@ -200,23 +204,18 @@ class Rows:
     def open(self, groups: Array, starts: Array, sizes: Array) -> Block:
         """A block for some slabs, longest first, in this thread's buffer, with only its weights."""
         cells = Cells(self.partition, starts, sizes)
-        shape, real = (self.n_terms + 2, len(groups), int(sizes[0])), cells.real
+        shape = (self.n_terms + 2, len(groups), int(sizes[0]))
         count = shape[1] * shape[2]
         # A stride that is a power of two would map every column to the same cache sets.
         data = threads.scratch(shape[0] * (count + 8)).reshape(shape[0], -1)[:, :count]
         block = Block(data.reshape(shape), groups, cells)
         if self.dropped is not None:
-            real = (
-                ~block.gather(self.dropped) if real is None else real > block.gather(self.dropped)
-            )
+            dropped = block.gather(self.dropped, padded=False)
+            block.real = ~dropped if block.real is None else block.real > dropped
         if self.weights is not None:
-            block.weights = block.gather(self.weights).astype(np.float64)
-        if real is not None:
-            block.unused = np.flatnonzero(~real)
-            if block.weights is None:
-                block.weights = real.astype(np.float64)
-            else:
-                block.weights.ravel()[block.unused] = 0
+            block.weights = weights = block.gather(self.weights, padded=False).astype(np.float64)
+            if block.real is not None:
+                weights.ravel()[np.flatnonzero(~block.real)] = 0
         return block
 
     def load(self, groups: Array, starts: Array, sizes: Array) -> Block:

@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_regr.columns.inputs import Input, Reader
 from polars_regr.columns.keys import NO_KEYS, group_rows, key_table, look_up
-from polars_regr.columns.numbers import as_numbers, null_rows, values
+from polars_regr.columns.numbers import as_numbers, values_and_nulls
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
@@ -53,20 +53,17 @@ class Batch:
         self, layout: Layout, target: Input | None, partition: Partition | None = None
     ) -> Rows:
         """The inputs, before any expansion. Without a target, only what a prediction needs."""
-        inputs = layout.design.encode(self.read)
-        extras = {role: as_numbers(self.read(source)) for role, source in layout.numbers.items()}
-        used, weights = [*inputs, *extras.values()], None
-        if target is None:
-            goal = np.broadcast_to(0.0, self.frame.height)
-        else:
-            used.append(as_numbers(self.read(target)))
-            goal = values(used[-1])
-            used += map(self.read, layout.labels.values())
-            if layout.weights is not None:
-                used.append(self.weights(layout.weights))
-                weights = values(used[-1])
-        arrays = [values(series) for series in inputs]
-        dropped = null_rows(used)
+        columns, labels = layout.design.encode(self.read), []
+        n_inputs = len(columns)
+        columns += [as_numbers(self.read(source)) for source in layout.numbers.values()]
+        n_predictors = len(columns)
+        if target is not None:
+            columns.append(as_numbers(self.read(target)))
+            columns += [] if layout.weights is None else [self.weights(layout.weights)]
+            labels = [self.read(source) for source in layout.labels.values()]
+        found, dropped = values_and_nulls(columns, labels)
+        arrays, extras = found[:n_inputs], found[n_inputs:n_predictors]
+        goal, *weights = found[n_predictors:] or [np.broadcast_to(0.0, self.frame.height)]
         outside = None if layout.design.plain else layout.design.outside(arrays)
         if outside is not None and target is not None and outside.any():
             outside = outside if dropped is None else outside & ~dropped
@@ -75,9 +72,9 @@ class Batch:
             partition or self.grouping[1],
             arrays,
             goal,
-            weights,
+            weights[0] if weights else None,
             dropped,
-            {role: values(series) for role, series in extras.items()},
+            dict(zip(layout.numbers, extras, strict=True)),
             outside=outside,
         )
 

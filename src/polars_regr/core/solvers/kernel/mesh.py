@@ -71,12 +71,16 @@ class Binning:
 _GAUSSIAN = {
     1: Binning((Mesh(84, 8, 64), Mesh(252, 8, 1000)), 1e-5, 1e-5, exact=250),
     2: Binning((Mesh(35, 6, 300, 2e4), Mesh(84, 8, 1000, 3e5)), 2e-2, 2e-3),
-    3: Binning((Mesh(21, 4, 1000, 5e5), Mesh(30, 6, 3000, 8e6), Mesh(42, 8, 10_000, 5e7)), 0.1, 1e-2),
+    3: Binning(
+        (Mesh(21, 4, 1000, 5e5), Mesh(30, 6, 3000, 8e6), Mesh(42, 8, 10_000, 5e7)), 0.1, 1e-2
+    ),
 }
 _COMPACT = {
     1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000)), 1e-3, 2e-4),
     2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 1000, 5e5)), 2e-2, 4e-3),
-    3: Binning((Mesh(12, 4, 1000, 2e5), Mesh(24, 4, 2500, 2e6), Mesh(48, 6, 10_000, 2e7)), 0.1, 1e-2),
+    3: Binning(
+        (Mesh(12, 4, 1000, 2e5), Mesh(24, 4, 2500, 2e6), Mesh(48, 6, 10_000, 2e7)), 0.1, 1e-2
+    ),
 }
 
 

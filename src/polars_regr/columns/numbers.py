@@ -146,9 +146,7 @@ def null_rows(columns: Sequence[pl.Series]) -> Array | None:
     union = masks[0]
     for mask in masks[1:]:
         union = union | mask
-    rows = np.zeros(len(union), bool)
-    rows[union.arg_true().to_numpy()] = True
-    return rows
+    return union.to_numpy(writable=True)
 
 
 def to_series(name: str, column: Array | pl.Series, dtype: pl.DataType) -> pl.Series:

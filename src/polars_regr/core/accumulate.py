@@ -236,9 +236,9 @@ def _weighted(
 def _sum_of_logs(values: Array) -> Array:
     """Row sums of logarithms, taking one logarithm for four values."""
     quarter = values.shape[1] // 4
-    a, b, c, d = (values[:, i * quarter : (i + 1) * quarter] for i in range(4))
-    total: Array = np.log(a * b * c * d).sum(axis=1) + np.log(values[:, 4 * quarter :]).sum(axis=1)
-    return total
+    products = values[:, : 4 * quarter].reshape(len(values), 4, quarter).prod(axis=1)
+    total: Array = np.einsum("sl->s", np.log(products, out=products))
+    return total + np.log(values[:, 4 * quarter :]).sum(axis=1) if values.shape[1] % 4 else total
 
 
 def _require_finite(rows: Rows, sums: Array) -> None:

@@ -85,7 +85,7 @@ def test_small_groups_are_exact(d, degree, kernel):
     assert_allclose(fit.predict(new)["prediction"], expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "epanechnikov"])
+@pytest.mark.parametrize("kernel", HEIGHTS)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("d", [1, 2, 3])
 def test_binning_stays_within_the_stated_error(d, shape, kernel, monkeypatch):

@@ -23,10 +23,11 @@ _PAIRS_PER_TASK = 1 << 19
 def per_bundle(sample: Sample, task: Callable[[Sample, Array], Array]) -> Array:
     """Call `task(part, groups)` on a few groups at a time, and join its results' last axes."""
     starts, every = starts_of(sample.sizes), np.arange(len(sample.sizes))
-    parts = threads.run(
-        lambda span: task(sample.of_groups(every[span], starts), every[span]),
-        bundles(sample.sizes, MAX_GROUPS),
-    )
+    with threads.single_threaded_blas():  # the products are small, and waking BLAS costs more
+        parts = threads.run(
+            lambda span: task(sample.of_groups(every[span], starts), every[span]),
+            bundles(sample.sizes, MAX_GROUPS),
+        )
     return np.concatenate(parts, axis=-1)
 
 

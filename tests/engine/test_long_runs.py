@@ -13,9 +13,9 @@ from polars.io.plugins import register_io_source
 
 import polars_regr as regr
 from polars_regr.core import stacks
-from polars_regr.engine import progress, source, totals
+from polars_regr.engine import dealing, progress, source, totals
 from tests.saving.helpers import assert_same_fit
-from tests.support import sample
+from tests.support import assert_same, sample
 
 DATA = sample(1200, groups=6)
 
@@ -46,6 +46,23 @@ def test_shards_give_the_same_fit(by, monkeypatch):
     fit = in_pieces(DATA).regr.ols("y", features, by=by, cov="hc1").collect()
     assert_same_fit(fit, expected, DATA)
     assert len(released) == 3
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_dealt_batches_give_the_same_fit(gaps, monkeypatch):
+    data = DATA.with_columns(
+        pl.when((pl.col("t") > 9) | (not gaps)).then("a"), pl.col("b").cast(pl.Float32)
+    )
+    data = data.with_columns(pl.when(pl.col("g") > 0).then("g"))
+    monkeypatch.setattr(dealing, "_LEAST_GROUPS", 2)
+    monkeypatch.setattr(source, "_GROUPED_CELLS", 2000)
+    monkeypatch.setattr(source, "_ROWS_PER_GROUP", 1)
+    options = {"by": ["label", "g"], "weights": "w", "cov": regr.cluster("t")}
+    expected = data.regr.ols("y", ["a", "b", "t"], **options)
+    fit = in_pieces(data).regr.ols("y", ["a", "b", "t"], **options).collect()
+    assert_same_fit(fit, expected, data)
+    assert_same(fit.score(in_pieces(data), by="label").collect(), expected.score(by="label"))
+    assert_same(fit.score(), expected.score())
 
 
 def test_an_array_that_is_handed_on_is_not_copied():

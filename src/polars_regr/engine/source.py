@@ -11,6 +11,7 @@ import polars as pl
 from polars_regr.columns.inputs import Input, exact
 from polars_regr.core import threads
 from polars_regr.engine.batch import Batch
+from polars_regr.engine.dealing import Dealer
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
 from polars_regr.engine.streaming import notice_interrupt, read_batches
@@ -24,7 +25,7 @@ threads.follow(pl.thread_pool_size, notice_interrupt)
 # Batch sizes, in cells of the design matrix. A batch is large enough to repay its fixed costs,
 # which grow with the groups, and otherwise as small as keeps memory bounded.
 _LEAST_CELLS = 1 << 19
-_GROUPED_CELLS = 6 << 20
+_GROUPED_CELLS = 1 << 23
 _MANY_GROUPS_CELLS = 1 << 24
 _SHARD_CELLS = 1 << 22
 _MOST_CELLS = 1 << 27
@@ -103,7 +104,11 @@ class ScanSource(Source):
 
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
         """Goes on in shards once a batch shows too many groups to hold several rows of each."""
-        frames, keyed = self._read(), partial(_with_keys, task)
+
+        def keyed(batch: Batch) -> tuple[pl.DataFrame, T]:
+            return _with_keys(task, dealer.deal(batch))
+
+        frames, dealer = self._read(), Dealer()
         most = max(_MANY_GROUPS_CELLS // width // 8, 1)
         manageable = _until(frames, lambda: self._n_groups > most)
         self._n_groups = min(self._n_groups, most)

@@ -64,7 +64,7 @@ class Shards(Generic[T]):
         heights = [0] * len(waiting)
 
         def release(shard: int) -> None:
-            batch = Batch(pl.concat(waiting[shard], rechunk=True), self._by)
+            batch = Batch(pl.concat(waiting[shard]), self._by)
             waiting[shard], heights[shard] = [], 0
             self._totals[shard] = absorb(*self._totals[shard], *task(batch))
 

@@ -1,7 +1,6 @@
 """Rows to factors: cross-products where they are safe, Householder QR elsewhere."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -81,7 +80,11 @@ def _accumulate(rows: Rows, reweight: Reweight | None) -> Factor:
         for mask in (rows.infinite, rows.outside)
     )
     counts = Counts(partition.sizes.astype(np.int64), factor.counts.used, infinite, outside)
-    return replace(factor, counts=counts)
+    # The shift is one of the user's rows, and must not outlive the batch in a saved fit.
+    with np.errstate(all="ignore"):
+        shift = factor.mean
+        offset = (factor.shift - shift) + factor.offset
+    return Factor(counts, factor.weight, factor.log_weight, shift, offset, factor.r)
 
 
 def _by_products(rows: Rows, groups: Array, reweight: Reweight | None) -> tuple[Factor, Array]:

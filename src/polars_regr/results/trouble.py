@@ -16,7 +16,7 @@ from polars_regr.results.fitted import Fitted, TargetFit
 
 _CAUSES = {
     Status.RANK_DEFICIENT: "collinear or constant terms",
-    Status.NOT_CONVERGED: "the solver diverged or reached `max_iter`",
+    Status.NOT_CONVERGED: "the solver diverged or reached its iteration limit",
     Status.SEPARATED: "the features separate the outcomes, so no finite coefficients fit best",
     Status.TOO_FEW_ROWS: "too few usable rows",
     Status.NON_FINITE: "infinite values",

@@ -136,6 +136,8 @@ def require_columns(names: Iterable[str], schema: Schema, argument: str) -> None
             close = get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.5)
             shown = ", ".join(map(repr, list(schema)[:12])) + (", ..." if len(schema) > 12 else "")
             hint = f"did you mean {folded[close[0]]!r}?" if close else f"the columns are {shown}"
+            if " ~ " in name or " + " in name:
+                hint = "formulas are not read, so pass the target and a list of features"
             raise pl.exceptions.ColumnNotFoundError(
                 f"column {name!r} in `{argument}` is not in the data; {hint}"
             )

@@ -63,6 +63,8 @@ class GradientDescent(LeastSquares):
         return np.bincount(groups, minlength=len(usable)), [*figures, *coefficients.T]
 
     def advice(self, reason: Status) -> str:
+        if self.schedule.tol is None:
+            return "The steps overflowed; lower `step_size`, or `max_iter` to watch them diverge"
         step = "" if self.schedule.step_size is None else ", lower `step_size` or leave it out"
         return f"Raise `max_iter`{step}; `tol=None` reports where the steps got to"
 

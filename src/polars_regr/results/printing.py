@@ -28,7 +28,10 @@ class Section:
 
 def headline(plan: Plan) -> str:
     layout = plan.layout
-    text = f"{plan.model.name} of {_names(layout.targets)}"
+    options = ((name, getattr(plan.model, name, None)) for name in ("family", "q", "alpha"))
+    shown = [f"{name}={_cell(v)}" for name, v in options if v and isinstance(v, str | float)]
+    text = plan.model.name + (f" ({', '.join(shown)})" if shown else "")
+    text += f" of {_names(layout.targets)}"
     text += f" on {_names(layout.design.inputs)}" if layout.design.inputs else ""
     text += f", by {_names(layout.by)}" if layout.by else ""
     return text + (f", weighted by {layout.weights.name}" if layout.weights else "")

@@ -29,7 +29,7 @@ class Misses:
     def warn(self) -> None:
         causes = {
             "in a group that the fit has not seen": self.unseen,
-            "with a level or value outside what the fit identifies": self.uncovered,
+            "with a level or value outside what the fit covers (for a spline, see `extrapolate=`)": self.uncovered,
         }
         found = [f"{n:,} {'rows' if n > 1 else 'row'} {cause}" for cause, n in causes.items() if n]
         if found:

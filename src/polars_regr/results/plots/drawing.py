@@ -29,8 +29,7 @@ def altair() -> ModuleType:
         import altair
     except ImportError as error:
         raise ModuleNotFoundError(
-            "`fit.plot` needs Altair; install the `plot` extra with "
-            "`pip install 'polars-regr[plot]'`",
+            "`fit.plot` needs Altair; install the `plot` extra with `pip install altair`",
             name="altair",
         ) from error
     return altair

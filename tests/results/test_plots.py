@@ -331,5 +331,5 @@ def test_altair_is_needed_only_to_draw(monkeypatch):
     program = "import sys, polars_regr; assert 'altair' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
     monkeypatch.setitem(sys.modules, "altair", None)
-    with pytest.raises(ModuleNotFoundError, match=r"polars-regr\[plot\]"):
+    with pytest.raises(ModuleNotFoundError, match=r"`plot` extra"):
         DATA.regr.ols("y", "a").plot.fit()

@@ -27,9 +27,10 @@ class Misses:
     uncovered: int = 0
 
     def warn(self) -> None:
+        uncovered = "with a level or value that the fit does not cover (splines can `extrapolate=`)"
         causes = {
             "in a group that the fit has not seen": self.unseen,
-            "with a level or value outside what the fit covers (for a spline, see `extrapolate=`)": self.uncovered,
+            uncovered: self.uncovered,
         }
         found = [f"{n:,} {'rows' if n > 1 else 'row'} {cause}" for cause, n in causes.items() if n]
         if found:

@@ -109,6 +109,21 @@ def test_a_displaced_baseline_needs_the_other_side_of_an_interaction(how):
         pooled(how, make, [pl.concat([south, west]), north])
 
 
+@pytest.mark.parametrize("options", [{"alpha": 0}, {"alpha": "cv"}])
+def test_an_enum_may_gain_categories(options):
+    def make(rows):
+        features = ["label", regr.poly("a", 2), regr.interact("b", "label"), regr.categorical("k")]
+        return rows.regr.ridge("y", features, by="g", **options)
+
+    data = DATA.with_columns(k=pl.col("t") % 3)
+    first = data[:200].filter(pl.col("label") != "south")
+    wide = pl.concat([first, data[200:]]).cast({"label": pl.Enum(["north", "south", "west"])})
+    fit = make(first.cast({"label": pl.Enum(["north", "west"])}))
+    assert_same_fit(fit.update(wide[first.height :]), make(wide), wide)
+    with pytest.raises(ValueError, match="Enum of column 'label'"):
+        fit.update(data.cast({"label": pl.Enum(["south", "north", "west"])}))
+
+
 def test_old_groups_keep_their_bases_and_new_ones_learn():
     first = DATA[:150].filter(pl.col("g") > 0).with_columns(y=pl.when(pl.col("g") > 1).then("y"))
     data = pl.concat([first, DATA[150:]])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Input
+from polars_regr.columns.inputs import Input, Reader
 from polars_regr.columns.keys import NO_KEYS, comparable_type, key_table, look_up
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
@@ -21,7 +21,7 @@ from polars_regr.engine.ranges import within_ranges
 from polars_regr.engine.source import Source
 from polars_regr.engine.training import Summarise, Training, accumulate_all, learn
 from polars_regr.features.basis import OfColumn
-from polars_regr.features.categorical import require_few_levels
+from polars_regr.features.categorical import Categorical, require_few_levels
 from polars_regr.features.design import Learned
 from polars_regr.features.levels import leaves, level_positions, nested, open_levels, restated
 
@@ -61,6 +61,27 @@ def extended(
     layout, keys, learned = lenses[0].layout, lenses[0].keys, [lens.learned for lens in lenses]
     more = accumulate_all(layout, source, keys, learned, min_samples, summarise)
     return _pooled([old, more], lenses)
+
+
+def with_grown_enums(old: Sequence[Training], rows: pl.DataFrame) -> Sequence[Training]:
+    """The trainings with a term for each category that an Enum of `rows` has gained."""
+    layout, grown = old[0].lens.layout, {}
+    for basis, _ in leaves(layout.design):
+        if not isinstance(basis, Categorical) or not basis.follows_enum or basis.levels is None:
+            continue
+        dtype, before = Reader(rows)(basis.source).dtype, basis.levels.to_list()
+        if isinstance(dtype, pl.Enum) and not set(after := dtype.categories) <= set(before):
+            if set(before) - set(after) or before[:1] != after[:1].to_list():
+                raise ValueError(
+                    f"the Enum of {basis.source} may gain categories, but must keep those that "
+                    "were fitted, and the first of them first"
+                )
+            grown[basis.source] = after
+    if not grown:
+        return old
+    layout = layout.with_levels({**_all_levels([layout]), **grown})
+    lenses = [replace(training.lens, layout=layout) for training in old]
+    return _pooled([old], lenses)
 
 
 def _common_lenses(parts: Sequence[Sequence[_Knowledge]], *, must_agree: bool) -> list[Lens]:
@@ -171,7 +192,7 @@ def _pooled(parts: Sequence[Sequence[Training]], lenses: Sequence[Lens]) -> list
 
 def _restated(training: Training, lens: Lens, place: Array) -> Any:
     old, new = training.lens.layout.design, lens.layout.design
-    if not any(open_levels(basis) is not None for basis, _ in leaves(new)):
+    if not new.label_inputs():
         return training.summary
     states = training.lens.learned.state, stacks.take(lens.learned.state, place)
 

@@ -115,8 +115,18 @@ class Categorical(OfColumn):
         return [self.source] if self.levels is None else []
 
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> Self:
-        """Levels that are not given are open again."""
-        return self if self.fixed else replace(self, levels=levels.get(self.source))
+        """Open levels that are not given are open again. An Enum's may be given anew."""
+        if not self.fixed:
+            return replace(self, levels=levels.get(self.source))
+        if self.source not in levels or not self.follows_enum:
+            return self
+        source = replace(self.source, dtype=pl.Enum(levels[self.source]))
+        return replace(self, source=source, levels=levels[self.source])
+
+    @property
+    def follows_enum(self) -> bool:
+        dtype = self.source.dtype
+        return isinstance(dtype, pl.Enum) and dtype.categories.equals(self.levels)  # type: ignore[arg-type]
 
 
 def _text(level: object) -> str:

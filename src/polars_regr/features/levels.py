@@ -80,8 +80,8 @@ def _places(old: Basis, new: Basis) -> Array:
     """Where each of the old terms lies among the new."""
     if len(old.terms) in (0, len(new.terms)):
         return np.arange(len(old.terms))
-    if (levels := open_levels(old)) is not None:
-        return level_positions(levels, open_levels(new))[1:] - 1
+    if isinstance(old, Categorical) and isinstance(new, Categorical) and old.levels is not None:
+        return level_positions(old.levels, new.levels)[1:] - 1
     assert isinstance(old, Composite) and isinstance(new, Composite)
     parts = list(map(_places, old.parts, new.parts))
     if isinstance(new, Interact):

@@ -38,8 +38,10 @@ def updated(fitted: Fitted, rows: Data) -> Fitted:
         else ScanSource.of(rows, layout)
     )
     with np.errstate(all="ignore"):
-        old = [fit.training for fit in fitted.targets]
-        return Fitted.of(model, pooling.extended(old, source, model.summariser(layout)))
+        empty = layout.attach(pl.DataFrame(schema=rows.collect_schema()), layout.inputs)
+        old = pooling.with_grown_enums([fit.training for fit in fitted.targets], empty)
+        summarise = model.summariser(old[0].lens.layout)
+        return Fitted.of(model, pooling.extended(old, source, summarise))
 
 
 def merged(fits: Sequence[Fitted]) -> Fitted:

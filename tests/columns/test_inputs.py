@@ -154,7 +154,7 @@ def test_bare_aggregates_are_refused_on_new_data():
     ("value", "way_out"),
     [
         ("1,5", "decimal_comma"),
-        ("NA", "null_values='NA'"),
+        ("NA", "null_values=..NA"),
         ("1,234.5", "thousands"),
         ("1.234,5", "thousands"),
     ],
@@ -163,6 +163,36 @@ def test_numbers_read_as_text(value, way_out):
     frame = pl.read_csv(io.StringIO(f"x;y\n1;2\n{value};3\n"), separator=";")
     with pytest.raises(TypeError, match=f"'x'.*holds '{value}'.*{way_out}.*regr.categorical"):
         frame.regr.ols("y", "x")
+
+
+@pytest.mark.parametrize(
+    ("values", "way_out"),
+    [
+        (["317,6", "1.204,5"], "thousands separators with decimal commas"),
+        (["1", "#DIV/0!"], "null_values=..#DIV/0!"),
+        (["1", "(1,200)"], "need cleaning"),
+        (["1,200"], "decimal commas.*thousands"),
+    ],
+)
+def test_advice_suits_all_the_values(values, way_out):
+    with pytest.raises(TypeError, match=way_out):
+        pl.DataFrame({"x": values, "y": 1.0}).regr.ols("y", "x")
+
+
+def test_a_newcomers_slips_get_a_way_out():
+    frame = sample().with_columns(day=pl.col("t").cast(pl.Date))
+    slips = {
+        "also in `features`": lambda: frame.regr.ols("y", ["a", "y"]),
+        "'1mo' a month": lambda: frame.regr.ols("y", regr.fourier("day", "1m")),
+        "print": lambda: frame.regr.ols("y", "a").summary(),
+        "first choose a result": lambda: pl.col("y").regr.ols("a").over("g"),
+        "one list": lambda: pl.col("y").regr.ols("a", "b"),
+        "computed as.*log": lambda: frame.regr.ols(pl.col("g").log(), "a"),
+        "separator=';'": lambda: pl.DataFrame({"x;y": "1;2"}).regr.ols("y", "x"),
+    }
+    for way_out, slip in slips.items():
+        with pytest.raises(Exception, match=way_out):
+            slip()
 
 
 def test_text_is_never_a_feature(interface):

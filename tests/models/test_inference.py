@@ -133,11 +133,10 @@ def test_units_do_not_change_p_values():
 
 
 def test_no_degrees_of_freedom_no_errors():
-    for fit in (
-        DATA[:2].regr.ols("y", "a", cov="hc0"),
-        DATA.regr.ols("y", "a", cov=regr.cluster(pl.lit(1))),
-    ):
-        assert fit.inference()["std_error"].to_list() == [None, None]
+    assert DATA[:2].regr.ols("y", "a", cov="hc0").inference()["std_error"].null_count() == 2
+    with pytest.warns(regr.FitWarning, match="one cluster"):
+        found = DATA.regr.ols("y", "a", by="g", cov=regr.cluster("g")).inference()
+    assert found["std_error"].null_count() == 10
 
 
 @pytest.mark.parametrize(

@@ -133,9 +133,13 @@ def require_columns(names: Iterable[str], schema: Schema, argument: str) -> None
             from difflib import get_close_matches
 
             folded = {known.strip().casefold(): known for known in schema}
-            close = get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.5)
+            close = get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.6)
             shown = ", ".join(map(repr, list(schema)[:12])) + (", ..." if len(schema) > 12 else "")
             hint = f"did you mean {folded[close[0]]!r}?" if close else f"the columns are {shown}"
+            if len(schema) == 1 and (
+                marks := [mark for mark in ";\t|" if mark in next(iter(schema))]
+            ):
+                hint = f"it has one column, {shown}: read the file with `separator={marks[0]!r}`"
             if " ~ " in name or " + " in name:
                 hint = "formulas are not read, so pass the target and a list of features"
             raise pl.exceptions.ColumnNotFoundError(

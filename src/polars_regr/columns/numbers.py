@@ -1,12 +1,12 @@
 """Polars columns as NumPy numbers, and back."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Input, Schema
+from polars_regr.columns.text import TextColumnError
 from polars_regr.core.arrays import EPS, Array
 
 UNITS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -17,51 +17,6 @@ _EPS = {pl.Float32: float(np.finfo(np.float32).eps), pl.Float16: float(np.finfo(
 
 # Up to this length, unpacking each null mask costs less than the calls that would avoid it.
 _SHORT = 150_000
-
-_NULL_WORDS = "for missing values, read the file with `null_values=`"
-_DECIMAL_COMMAS = "for decimal commas, read the file with `decimal_comma=True`"
-_SEPARATORS = (
-    "to drop thousands separators, units or spaces, use "
-    '`.str.replace_all(r"[^0-9.eE+-]", "").cast(pl.Float64)`'
-)
-_BOTH_MARKS = (
-    "for thousands separators with decimal commas, use "
-    '`.str.replace_all(r"[^0-9,-]", "").str.replace(",", ".").cast(pl.Float64)`'
-)
-
-
-class TextColumnError(TypeError):
-    """A String column stands where numbers are needed."""
-
-    source: Input
-
-    @classmethod
-    def of(cls, source: Input, values: pl.Series | None = None) -> "TextColumnError":
-        """The error for `source`, quoting the first of `values` that is not a number."""
-        problem, hints = "", [_DECIMAL_COMMAS, _NULL_WORDS, _SEPARATORS]
-        if values is not None:
-            values = values.drop_nulls()
-            bad = values.filter(values.cast(pl.Float64, strict=False).is_null())
-            hints = _hints(bad[0]) if len(bad) and values.str.contains(r"\d").any() else []
-            problem = f" (it holds {bad[0][:60]!r})" if len(bad) else ""
-        advice = "; ".join(["If it holds numbers, cast it with `.cast(pl.Float64)`", *hints])
-        if source.argument == "features":
-            advice += f". If it holds labels, use `regr.categorical({source.name!r})`"
-        error = cls(f"{source} is String, not numbers{problem}. {advice}.")
-        error.source = source
-        return error
-
-
-def _hints(value: str) -> list[str]:
-    if not re.search(r"\d", value):
-        return [_NULL_WORDS.replace("=", f"={value[:60]!r}")]
-    if re.match(r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}\b(?!,)", value):
-        return ["for dates, read the file with `try_parse_dates=True` or use `.str.to_date()`"]
-    if re.search(r"\d[.\s']\d{3},\d", value):
-        return [_BOTH_MARKS]
-    if re.fullmatch(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*", value):
-        return [_DECIMAL_COMMAS, *([_SEPARATORS] if re.search(r",\d{3}\s*$", value) else [])]
-    return [_SEPARATORS]
 
 
 def is_label(dtype: pl.DataType) -> bool:

@@ -69,10 +69,19 @@ class Request:
         labels = {role: catalog.resolve_one(column, role) for role, column in self.labels.items()}
         bases = Resolver(catalog, hidden, self.intercept).bases(self.features)
         design = Design(tuple(bases), self.intercept, self.centre)
+        if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
+            raise ValueError(
+                f"the target {targets[0].name!r} is also in `features`, where it would explain "
+                "itself; leave it out, or use a selector, which skips it"
+            )
         several = self.several_targets or len(targets) > 1
         return Layout(
             design, tuple(targets), several, by, weights, numbers, labels, catalog.computed
         )
+
+
+def _same(left: Input, right: Input) -> bool:
+    return (left.column, left.path) == (right.column, right.path)
 
 
 def resolve_keys(catalog: Catalog, columns: Sequence[Column]) -> tuple[Input, ...]:
@@ -175,4 +184,4 @@ def _check_dtype(new: Input, fitted: Input, is_label: bool) -> None:
             fitted.dtype
         )
     if not alike:
-        raise TypeError(f"{new} is {new.dtype}, but was {fitted.dtype} when fitted; cast it")
+        raise TypeError(f"{new} is {new.dtype}, but was {fitted.dtype} when fitted; convert it")

@@ -30,7 +30,12 @@ class Fourier(OfColumn):
         if self.nanoseconds is not None and not self.source.dtype.is_temporal():
             raise TypeError(
                 f"`period` is a duration, but {self.source} is {self.source.dtype}; "
-                "give `period` as a number in that column's units"
+                "give `period` as a number in that column's units, or convert it to dates"
+            )
+        if self.source.dtype == pl.Date and self.period < 1:
+            raise ValueError(
+                f"`period` is shorter than a day, but {self.source} holds whole days; "
+                "note that '1m' is a minute, and '1mo' a month"
             )
 
     @property

@@ -18,6 +18,7 @@ from polars_regr.core.solution import LinearSolution, Sandwich
 from polars_regr.engine.batch import Batch, Lens, View
 from polars_regr.engine.source import absorb
 from polars_regr.engine.training import Training
+from polars_regr.errors import warn
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,11 @@ class Cluster(Covariance):
             counts.append(count)
         meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
         fewest = np.min(counts, axis=0)
+        if (fewest == 1).any():
+            warn(
+                "standard errors are null where all of a fit's rows lie in one cluster; give "
+                "regr.cluster a column that varies within each group"
+            )
         return Sandwich(meat, np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan), fewest)
 
     def _sums(self, lens: Lens, scorer: Scorer, batch: Batch) -> list[tuple[pl.DataFrame, Array]]:

@@ -53,6 +53,10 @@ def on_expression(
 
     @wraps(method)
     def filled(self: ExprDoor, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if len(args) > 1:
+            raise TypeError(
+                f"`{method.__name__}` takes its features as one list, and options by name"
+            )
         return method(self, self._expression, *args, **kwargs)
 
     return filled

@@ -3,7 +3,7 @@
 import polars as pl
 
 from polars_regr.columns.inputs import Catalog, describe_in
-from polars_regr.columns.numbers import TextColumnError
+from polars_regr.columns.text import TextColumnError
 from polars_regr.engine.layout import Layout, Request
 from polars_regr.engine.source import MemorySource
 from polars_regr.models.base import Model

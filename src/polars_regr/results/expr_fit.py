@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -61,6 +62,14 @@ class ExprFit(GroupVerbs[pl.Expr]):
         return when_resolved(
             self._request, lambda layout, operands: build(_Run(Plan(self._model, layout)), operands)
         )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            way_out = "; first choose a result, as in `.residuals().over(...)`"
+            raise AttributeError(
+                f"a model has no {name!r}{way_out * hasattr(pl.Expr, name)}", name=name, obj=self
+            )
 
     def __repr__(self) -> str:
         return f"ExprFit: {self._model.name}; a verb such as `.residuals()` gives an expression"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import polars as pl
 
@@ -21,6 +21,12 @@ from polars_regr.results.printing import as_text, headline
 from polars_regr.results.saving import file
 from polars_regr.results.saving.expressions import require_expressions
 from polars_regr.results.trouble import report
+
+# What users of other libraries try first.
+_FOREIGN = {"summary": "print(fit)", "resid": "residuals()", "fittedvalues": "predict()"}
+_FOREIGN |= dict.fromkeys(["params", "coef_", "intercept_"], "coefficients()")
+_FOREIGN |= dict.fromkeys(["bse", "pvalues", "conf_int"], "inference()")
+_FOREIGN |= dict.fromkeys(["rsquared", "aic", "bic"], "metrics()")
 
 
 def fit_and_report(plan: Plan, source: Source) -> Fitted:
@@ -81,6 +87,12 @@ class Fit(FrameVerbs[pl.DataFrame]):
 
     def __repr__(self) -> str:
         return as_text(self._result)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            way_out = f"; use `{_FOREIGN[name]}`" if name in _FOREIGN else ""
+            raise AttributeError(f"a Fit has no {name!r}{way_out}", name=name, obj=self)
 
     def _repr_html_(self) -> str:
         return as_html(self._result)

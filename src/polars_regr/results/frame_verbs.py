@@ -8,7 +8,8 @@ import polars as pl
 
 from polars_regr.arguments import Columns, as_columns, text
 from polars_regr.columns.inputs import Catalog, Input, Reader, describe_in, exact
-from polars_regr.columns.numbers import TextColumnError, to_frame
+from polars_regr.columns.numbers import to_frame
+from polars_regr.columns.text import TextColumnError
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout, resolve_keys
 from polars_regr.engine.source import MemorySource, ScanSource, needed_columns

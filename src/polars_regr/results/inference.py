@@ -70,7 +70,9 @@ class PredictInterval(Predict):
 
     def check(self, model: Model) -> None:
         if self.kind not in _with_inference(model, "`interval`").intervals:
-            raise ValueError(f"`interval={self.kind!r}` does not apply to a {model.name} fit")
+            raise ValueError(
+                f"`interval={self.kind!r}` does not apply to a {model.name} fit; use 'confidence'"
+            )
 
     def inputs(self, plan: Plan) -> list[Input]:
         return super().inputs(plan) + _weights(plan) * (self.kind == "prediction")

@@ -48,7 +48,8 @@ def _findings(fit: TargetFit) -> list[str]:
         if count := np.count_nonzero(chosen := status == reason):
             who = f"{count:,} of {len(status):,} groups" if len(status) > 1 else "the fit"
             what = _null_terms(fit, chosen) if reason == Status.RANK_DEFICIENT else "null results"
-            found.append(f"{who} {'are' if count > 1 else 'is'} {reason.label} ({cause}; {what})")
+            state = f"{'are' if count > 1 else 'is'} {reason.label}{_first_keys(fit, chosen)}"
+            found.append(f"{who} {state} ({cause}; {what})")
     if outside.any():
         found.append(f"{outside.sum():,} rows outside the given `knots` or `levels` were left out")
     return found
@@ -92,11 +93,23 @@ def _blame(fit: TargetFit, *, infinite: bool) -> str:
         zero = "zero, " if source.argument == "weights" else ""
         return "infinite" if infinite else f"{zero}null or NaN"
 
+    worst = [(inputs[i], totals[i]) for i in np.argsort(-totals, kind="stable")[:5] if totals[i]]
     return "; ".join(
-        f"{inputs[i]} is {fault(inputs[i])} in {totals[i]:,} {'rows' if totals[i] > 1 else 'row'}"
-        for i in np.argsort(-totals, kind="stable")[:5]
-        if totals[i]
+        f"{_describe(fit, source)} is {fault(source)} in {n:,} {'rows' if n > 1 else 'row'}"
+        for source, n in worst
     )
+
+
+def _describe(fit: TargetFit, source: Input) -> str:
+    expression = fit.training.lens.layout.computed.get(source.column)
+    return str(source) if expression is None else f"{source}, computed as {expression},"
+
+
+def _first_keys(fit: TargetFit, groups: Array) -> str:
+    if not (lens := fit.training.lens).layout.by:
+        return ""
+    keys = lens.keys[np.flatnonzero(groups)[:3]].rows()
+    return ", such as " + ", ".join(str(key[0] if len(key) == 1 else key)[:40] for key in keys)
 
 
 def _count_bad(inputs: Sequence[Input], infinite: bool, batch: Batch) -> list[int]:

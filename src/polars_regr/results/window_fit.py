@@ -7,7 +7,8 @@ import polars as pl
 
 from polars_regr.arguments import Columns, text
 from polars_regr.columns.inputs import Input, Reader, exact
-from polars_regr.columns.numbers import TextColumnError, to_frame
+from polars_regr.columns.numbers import to_frame
+from polars_regr.columns.text import TextColumnError
 from polars_regr.columns.times import Duration
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.source import needed_columns

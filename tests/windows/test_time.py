@@ -117,3 +117,49 @@ def test_calendar_horizon():
     fit = rolling(1, (), order_by="day").fit(frame)
     expected = days.dt.offset_by("-1mo").dt.ordinal_day()
     assert_allclose(fit.predict(horizon="1mo")["prediction"][31:], expected[31:])
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_a_calendar_horizon_is_measured_from_each_row_alone(by):
+    times = pl.datetime_range(datetime(2018, 2, 20), datetime(2018, 4, 3), "5h", eager=True)
+    data = pl.DataFrame({"t": times}).with_columns(y=pl.int_range(pl.len()), g=0)
+    data = pl.concat([data, data.with_columns(g=pl.lit(1))]) if by else data
+    fit = data.regr.rolling_ols("y", [], window_size=1, order_by="t", by=by)
+    earlier = times.search_sorted(data["t"].dt.offset_by("-1mo"), "right").to_numpy() - 1.0
+    expected = np.where(earlier < 0, np.nan, earlier)
+    assert_allclose(fit.predict(horizon="1mo")["prediction"], expected)
+    assert_allclose(fit.predict(data.reverse(), horizon="1mo")["prediction"], expected[::-1])
+
+
+BEYOND_INT64 = pl.col("t").cast(pl.UInt64) + pl.lit(2**63 - 20, pl.UInt64)
+
+
+@pytest.mark.parametrize("time", [pl.col("t").cast(pl.Decimal(10, 2)), BEYOND_INT64])
+def test_new_rows_are_placed_by_any_kind_of_number(time):
+    data = sample(40).with_columns(t=39 - pl.int_range(40)).with_columns(time)
+    fit = data.regr.rolling_ols("y", "a", window_size=5, order_by="t")
+    for rows in (slice(3, 9), slice(25, 30), slice(10, 30, 3)):
+        assert_same(fit.predict(data[rows]), fit.predict()[rows])
+
+
+def test_lengths_are_refused_on_integers_beyond_int64():
+    data = sample(40).with_columns(t=10 * pl.int_range(40)).with_columns(BEYOND_INT64)
+    with pytest.raises(ValueError, match="`window_size` cannot be measured"):
+        data.regr.rolling_ols("y", "a", window_size="30i", order_by="t").coefficients()
+    with pytest.raises(ValueError, match="`half_life` cannot be measured"):
+        data.regr.ewm_ols("y", "a", half_life="30i", order_by="t").coefficients()
+
+
+def test_weights_may_not_look_ahead():
+    weights = 1 / (pl.col("y") - pl.col("y").mean()) ** 2
+    with pytest.raises(ValueError, match=r"weights.*look ahead"):
+        sample(40).regr.expanding_ols("y", "a", weights=weights)
+
+
+def test_new_rows_of_an_unknown_level_are_counted():
+    data = sample(40).with_columns(t=pl.int_range(40), kind=pl.Series(["u", "v"] * 20))
+    kind = regr.categorical("kind", levels=["u", "v"])
+    fit = data.regr.expanding_ols("y", kind, order_by="t")
+    with pytest.warns(regr.FitWarning, match="null for 1 of 3 rows"):
+        found = fit.predict(pl.DataFrame({"t": 50, "kind": ["u", "new", "v"]}))
+    assert found["prediction"].is_null().to_list() == [False, True, False]

@@ -1,6 +1,6 @@
 """Rows in order within their groups, and which of them lie how far back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -21,13 +21,15 @@ class Timeline:
     """A *place* is a row's position in `partition.order`: group by group, then by time.
 
     `ticks` are the times at each place, if there are any. A row without a time comes after the
-    `n_groups` real groups, as a group of its own.
+    `n_groups` real groups, as a group of its own. `ranked` ticks only number the times, so they
+    measure no length and do not compare with those of another timeline.
     """
 
     partition: Partition
     n_groups: int
     ticks: Array | None = None
     dtype: pl.DataType = pl.Null()  # noqa: RUF009
+    ranked: bool = False
 
     @classmethod
     def of(cls, groups: Partition, times: pl.Series | None) -> "Timeline":
@@ -50,7 +52,7 @@ class Timeline:
                 within = Partition.from_codes(groups.codes[order], groups.n_groups, groups.sizes)
                 order = order if within.order is None else order[within.order]
             groups, placed = Partition(groups.sizes, order), ticks.take(order)
-        return cls(groups, n_groups, placed, times.dtype)
+        return cls(groups, n_groups, placed, times.dtype, _is_ranked(times))
 
     @property
     def n_timed(self) -> int:
@@ -79,12 +81,25 @@ class Timeline:
     def stops_before(self, length: Duration, rows: "Timeline") -> Array:
         """For each place of `rows`, the stop of our places at least `length` earlier.
 
-        As in Polars' own windows, it never moves back, though a calendar may: a month before
-        30 March at 09:00 is earlier than a month before 29 March at 10:00.
+        On a calendar it may move back: a month before 30 March at 09:00 is earlier than a month
+        before 29 March at 10:00.
         """
         assert rows.ticks is not None
-        stops = self.search(rows, length.before(rows.ticks, rows.dtype), "right")
-        return np.maximum.accumulate(stops, out=stops) if (stops[1:] < stops[:-1]).any() else stops
+        self.require_lengths(length)
+        rows.require_lengths(length)
+        return self.search(rows, length.before(rows.ticks, rows.dtype), "right")
+
+    def require_lengths(self, length: Duration) -> None:
+        if self.ranked:
+            raise ValueError(
+                f"`{length.argument}` cannot be measured on an `order_by` with values outside the "
+                "range of Int64; subtract its first value, or give a number of rows"
+            )
+
+    def timed_by(self, ticks: Array) -> "Timeline":
+        """The same places with other ticks, given in the rows' own order."""
+        order = self.partition.order
+        return replace(self, ticks=ticks if order is None else ticks.take(order))
 
     def search(self, rows: "Timeline", ticks: Array, side: Literal["left", "right"]) -> Array:
         """Where `ticks`, one for each place of `rows`, would fall among our places of its group."""
@@ -118,6 +133,13 @@ class Timeline:
         theirs = theirs.clip(low - 1, high + 1)
         theirs += lift.repeat(rows.partition.sizes[: self.n_groups])
         return ours, theirs
+
+
+def _is_ranked(times: pl.Series) -> bool:
+    dtype = times.dtype
+    if dtype.is_integer():
+        return times.cast(pl.Int64, strict=False).null_count() > times.null_count()
+    return not (dtype.is_float() or dtype.is_temporal())
 
 
 def _stable_sort(ticks: Array) -> Array:

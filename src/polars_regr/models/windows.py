@@ -76,7 +76,8 @@ class WindowModel(Model):
         if isinstance(self.extent, Duration):
             self.extent.check(order)
         _refuse_learning(layout.design, self.name)
-        for source in (*layout.targets, *layout.design.inputs):
+        weights = () if layout.weights is None else (layout.weights,)
+        for source in (*layout.targets, *layout.design.inputs, *weights):
             _refuse_whole_column(source, layout.computed.get(source.column), self.name)
         if not layout.design.coefficient_names:
             raise ValueError("`features` make no term and `intercept` is False: nothing to fit")
@@ -112,7 +113,10 @@ class Rolling(WindowModel):
         if isinstance(self.window_size, int):
             starts = stops - min(self.window_size, timeline.partition.n_rows)
         else:
-            starts = np.append(0, timeline.stops_before(self.window_size, timeline)).take(stops)
+            starts = np.append(0, timeline.stops_before(self.window_size, timeline))
+            if (starts[1:] < starts[:-1]).any():  # as in Polars, a start never moves back
+                np.maximum.accumulate(starts, out=starts)
+            starts = starts.take(stops)
         np.maximum(starts, floors, out=starts)
         return starts
 
@@ -133,6 +137,7 @@ class Exponential(WindowModel):
     def clock(self, timeline: Timeline) -> Clock:
         if isinstance(self.half_life, Duration):
             assert timeline.ticks is not None
+            timeline.require_lengths(self.half_life)
             return Clock(timeline.ticks, self.half_life.in_ticks(timeline.dtype))
         return Clock(np.arange(timeline.partition.n_rows, dtype=np.int64), self.half_life)
 

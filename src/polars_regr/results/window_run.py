@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Input
-from polars_regr.columns.times import Duration
+from polars_regr.columns.times import Duration, ticks_of
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
@@ -80,10 +80,12 @@ class WindowRun:
         times = times.to_frame("times").select(pl.when(pl.Series(codes >= 0)).then("times"))[:, 0]
         known = Partition.from_codes(np.maximum(codes, 0), max(ours.n_groups, 1))
         theirs = Timeline.of(known, times)
-        assert theirs.ticks is not None
         if isinstance(horizon, Duration):
             stops = ours.stops_before(horizon, theirs)
         else:
+            if ours.ranked or theirs.ranked:
+                ours, theirs = self._ranked_with(theirs, times)
+            assert theirs.ticks is not None
             stops = ours.search(theirs, theirs.ticks, "left" if horizon else "right")
             stops -= min(max(horizon - 1, 0), ours.partition.n_rows)
         floors = np.full(theirs.partition.n_groups, ours.partition.n_rows)
@@ -91,8 +93,20 @@ class WindowRun:
         outlook = self._outlook(batch, theirs, stops, floors.repeat(theirs.partition.sizes))
         return outlook, int(np.count_nonzero(codes < 0))
 
+    def _ranked_with(self, theirs: Timeline, times: pl.Series) -> tuple[Timeline, Timeline]:
+        """Our timeline and that of other `times`, with ticks that compare."""
+        fitted = self.batch.read(self.layout.labels["order_by"])
+        both = pl.concat([t.to_frame("times") for t in (fitted, times)], how="vertical_relaxed")
+        ticks = ticks_of(both.to_series()).fill_null(0).to_numpy()
+        return self.timeline.timed_by(ticks[: len(fitted)]), theirs.timed_by(ticks[len(fitted) :])
+
     def _outlook(self, batch: Batch, timeline: Timeline, stops: Array, floors: Array) -> Outlook:
         np.maximum(stops, floors, out=stops)
+        if (stops[1:] < stops[:-1]).any():  # a calendar moved back, and windows must ascend
+            turn, rows = stops.argsort(kind="stable"), timeline.partition
+            order = turn if rows.order is None else rows.order[turn]
+            timeline = Timeline(Partition(rows.sizes, order), timeline.n_groups)
+            stops, floors = stops[turn], floors[turn]
         # A window that is measured in time ends at a time, so it holds all the rows tied there.
         if isinstance(self.model.extent, Duration) and self.timeline.ties is not None:
             stops = np.append(0, self.timeline.ties[1]).take(stops)
@@ -158,6 +172,7 @@ class TargetWindows:
             self.n_infinite = through - before
             status = marked(status, through > before, Status.NON_FINITE)
         self.n_outside = 0 if rows.outside is None else int(np.count_nonzero(rows.outside))
+        self.n_uncovered = 0
         self.track = Track(rows, index, clock)
         self.windows = Windows(start, stop, status, model.expanding, fade)
         self.status = status.copy()
@@ -191,6 +206,8 @@ class TargetWindows:
         rows = self.run.rows(self.outlook.batch, None)
         wanted = Wanted(points=Track(rows, self.outlook.timeline.partition.order))
         predictions: Array = self.solve(wanted, 1, _predictions)[0]
+        if rows.outside is not None and self.outlook.batch is not self.run.batch:
+            self.n_uncovered = int(np.count_nonzero(rows.outside))
         for mask in (rows.dropped, rows.outside):
             if mask is not None:
                 predictions[mask] = np.nan
@@ -206,6 +223,11 @@ class TargetWindows:
         if self.n_outside:
             found.append(
                 f"{self.n_outside:,} rows outside the given `knots` or `levels` were left out"
+            )
+        if self.n_uncovered:
+            found.append(
+                f"predictions are null for {self.n_uncovered:,} of {total:,} rows of `data`, "
+                "outside the given `knots` or `levels`"
             )
         lead = f"{self.run.model.name} of {self.target.name!r}"
         return f"{lead}: {'; '.join(found)}." if found else None

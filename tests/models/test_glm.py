@@ -201,3 +201,15 @@ def test_a_scan_is_read_once_per_iteration(monkeypatch):
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         sample().regr.glm("y", "a", **{"family": "poisson", **options})
+
+
+def test_gamma_likelihood_of_a_nearly_exact_fit():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=50)
+    y = np.exp(5 + x + 1e-9 * rng.normal(size=50))
+    fit = pl.DataFrame({"x": x, "y": y}).regr.glm("y", "x", family="gamma")
+    mean, found = fit.predict()["prediction"].to_numpy(), fit.metrics().row(0, named=True)
+    # With so little spread, the gamma distribution is normal.
+    squares, variance = (y / mean - 1) ** 2, found["dispersion"]
+    normal = -np.sum(squares / variance + np.log(2 * np.pi * variance * mean**2)) / 2
+    assert_allclose([found["deviance"], found["log_likelihood"]], [squares.sum(), normal], 1e-5)

@@ -47,6 +47,9 @@ class Family:
         """That constant: the loss where the mean equals `y`."""
         raise NotImplementedError
 
+    def half_deviance(self, y: Array, mean: Array, loss: Array) -> Array:
+        return loss - self.least_loss(y)  # type: ignore[no-any-return]
+
     def best_likelihood(self, y: Array, precision: Array) -> Array:
         """The log-likelihood where the mean equals `y`; `precision` is weight over dispersion."""
         raise NotImplementedError
@@ -147,11 +150,15 @@ class Gamma(Family):
     def level_step(self, newton_step: Array) -> Array:
         return -np.log1p(-newton_step)
 
-    def least_loss(self, y: Array) -> Array:
-        return 1 + np.log(y)
+    def half_deviance(self, y: Array, mean: Array, loss: Array) -> Array:
+        # The likelihood divides this by the dispersion, so it needs its digits however small it is.
+        share = y / mean
+        return (share - 1) - np.log(share)  # type: ignore[no-any-return]
 
     def best_likelihood(self, y: Array, precision: Array) -> Array:
         peak = _x_log_x(precision) - precision - _log_gamma(precision)
+        if (large := precision > 1e4).any():  # those terms cancel; Stirling's series does not
+            peak = np.where(large, np.log(precision / (2 * np.pi)) / 2 - 1 / (12 * precision), peak)
         return peak - np.log(y)  # type: ignore[no-any-return]
 
 

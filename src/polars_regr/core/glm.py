@@ -181,7 +181,7 @@ def _totals(family: Family, panel: Panel, state: tuple[Array, Array | None]) -> 
     known = np.ones(len(y))
     return _Totals(
         loss=panel.total(loss),
-        deviance=np.maximum(2 * panel.total(loss - family.least_loss(y)), 0),
+        deviance=np.maximum(2 * panel.total(family.half_deviance(y, mean, loss)), 0),
         pearson=panel.total(squares / mean**2) if family.has_dispersion else known,
         squares=panel.total(squares),
         best_likelihood=known if family.has_dispersion else _best_likelihood(family, panel, known),

@@ -48,7 +48,7 @@ class Family:
         raise NotImplementedError
 
     def half_deviance(self, y: Array, mean: Array, loss: Array) -> Array:
-        return loss - self.least_loss(y)  # type: ignore[no-any-return]
+        return loss - self.least_loss(y)
 
     def best_likelihood(self, y: Array, precision: Array) -> Array:
         """The log-likelihood where the mean equals `y`; `precision` is weight over dispersion."""
@@ -153,7 +153,7 @@ class Gamma(Family):
     def half_deviance(self, y: Array, mean: Array, loss: Array) -> Array:
         # The likelihood divides this by the dispersion, so it needs its digits however small it is.
         share = y / mean
-        return (share - 1) - np.log(share)  # type: ignore[no-any-return]
+        return (share - 1) - np.log(share)
 
     def best_likelihood(self, y: Array, precision: Array) -> Array:
         peak = _x_log_x(precision) - precision - _log_gamma(precision)

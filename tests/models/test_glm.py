@@ -213,3 +213,21 @@ def test_gamma_likelihood_of_a_nearly_exact_fit():
     squares, variance = (y / mean - 1) ** 2, found["dispersion"]
     normal = -np.sum(squares / variance + np.log(2 * np.pi * variance * mean**2)) / 2
     assert_allclose([found["deviance"], found["log_likelihood"]], [squares.sum(), normal], 1e-5)
+
+
+@pytest.mark.parametrize("cov", ["classical", "hc0"])
+def test_standard_errors_of_a_feature_far_from_zero(cov):
+    # The rows that carry the working weight vary by little more than rounding at this level.
+    data = pl.DataFrame(
+        {
+            "a": [2.0, 1, -1, -3, 2, 2, -3, 2, -1, -2, -2, 2],
+            "b": [-1, -5, 2, 0, 0, -1, 2, 1, -2, 3, 4, 2],
+            "y": [1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0],
+            "w": [2, 4, 4, 2, 2, 1, 2, 4, 4, 1, 2, 4],
+        }
+    )
+    near, far = (
+        rows.regr.glm("y", ["a", "b"], family="binomial", weights="w", cov=cov).inference()
+        for rows in (data, data.with_columns(pl.col("a") + 2e14))
+    )
+    assert_allclose(far["std_error"][1:], near["std_error"][1:], rtol=1e-6)

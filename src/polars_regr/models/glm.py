@@ -19,7 +19,7 @@ from polars_regr.core.panels import Axes, Panel, root_of, usable
 from polars_regr.core.rows import Rows
 from polars_regr.core.sandwich import products
 from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.status import Status
+from polars_regr.core.status import Status, failed
 from polars_regr.core.sweeps import HeldPanels, Sweep, sweep_once
 from polars_regr.engine.batch import View
 from polars_regr.engine.training import Training
@@ -61,7 +61,8 @@ class Glm(Inferential):
         if self.alpha:
             return solution
         lens = training.lens  # rounding is judged under the working weights too
-        return replace(solution, terms=lens.layout.design.describe(solution.factor, lens.learned))
+        terms = lens.layout.design.describe(solution.factor, lens.learned)
+        return _keeping_rank(replace(solution, terms=terms))
 
     def advice(self, reason: Status) -> str:
         if reason == Status.SEPARATED:
@@ -144,6 +145,21 @@ class Glm(Inferential):
             return stacks.take(total, groups)
 
         return sweep
+
+
+def _keeping_rank(solution: LinearSolution) -> LinearSolution:
+    """Lower the noise where it would hide, under the working weights, a term that was fitted.
+
+    Such a term would get a standard error of zero.
+    """
+    fitted = ~failed(solution.status)
+    for _ in range(12):
+        short = fitted & (solution.system().rank + solution.intercept < solution.rank)
+        if not short.any():
+            break
+        noise = solution.terms.noise / np.where(short, 8, 1)[:, None]
+        solution = replace(solution, terms=replace(solution.terms, noise=noise))
+    return solution
 
 
 def _sweep_batch(

@@ -185,6 +185,22 @@ def test_rank_does_not_depend_on_the_rows():
     assert_same(ols("eager", frame, features=["a", "b"]), expected)
 
 
+def test_a_penalty_sees_all_of_float32():
+    frame = pl.DataFrame({"x": np.arange(1990.0, 2021)}).with_columns(y=(pl.col("x") - 2005) ** 3)
+    narrow, wide = (
+        data.regr.ridge("y", regr.poly("x", 3), alpha=1e-6).coefficients()
+        for data in (frame.cast({"x": pl.Float32}), frame)
+    )
+    assert_same(narrow, wide)
+
+
+def test_an_outlier_costs_the_same_digits_anywhere():
+    frame = sample(101)
+    frame[50, "a"] = frame[50, "b"] = 1e12
+    found, wanted = (ols("eager", data, features=["a", "b"]) for data in (frame, frame.sort("a")))
+    assert_same(found, wanted, 3e-5)
+
+
 def test_unseen_groups_are_null_and_counted():
     fit = sample().regr.ols("y", "a", by="g")
     new = pl.DataFrame({"g": [1, 9, None, 1, -3, 2], "a": [0.5, 1, 1, None, 1, 1]})

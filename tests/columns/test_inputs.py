@@ -113,8 +113,32 @@ def test_selectors_skip_target_weights_and_keys(features, interface):
     )
     assert found.columns == ["g", "intercept", "a", "b", "c"]
     model = pl.col("y").regr.ols(features, weights="w")
-    found = frame.select(model.coefficients().alias("fit").over("g")).unnest("fit")
+    found = frame.select(model.coefficients().alias("fit").over(cs.by_name("g"))).unnest("fit")
     assert found.columns == ["intercept", "a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [cs.float().abs().name.suffix("_abs"), pl.sum_horizontal(cs.float()), pl.struct(cs.float())],
+)
+def test_a_hidden_selector_never_reads_the_target(feature, interface):
+    with pytest.raises(ValueError, match="would also use 'y'"):
+        run(interface, sample(), "ols", "y", feature, "coefficients")
+
+
+def test_a_hidden_selector_must_match_the_fitted_columns():
+    frame = sample()
+    for feature in (pl.sum_horizontal(cs.starts_with("a", "b")), pl.nth(1).alias("second")):
+        fit = frame.regr.ols("y", feature)
+        assert_same(fit.predict(frame), fit.predict())
+        with pytest.raises(ValueError, match="when fitted, but matches"):
+            fit.predict(frame.select(pl.all().reverse(), a2=1.0)[:, ::-1])
+
+
+def test_wide_keys_stay_apart():
+    frame = pl.DataFrame({"k": [2.0**24] * 2 + [2.0**24 + 1] * 2, "y": [1, 1, 5, 5]})
+    new = pl.DataFrame({"k": [2.0**24]}, {"k": pl.Float32})
+    assert frame.regr.ols("y", [], by="k").predict(new)["prediction"].to_list() == [1]
 
 
 def test_expressions_stay_within_groups(interface):
@@ -137,6 +161,8 @@ def test_bare_aggregates_are_refused_on_new_data():
     for feature in (
         a - a.mean(),
         regr.scale("a") * 2,
+        a.fill_null(strategy="mean"),
+        pl.col("a", "b") - pl.col("a", "b").quantile(0.5),
         (a / pl.len()).exp(),
         cs.by_name("a", "b") / pl.col("a", "b").max(),
     ):

@@ -128,7 +128,7 @@ def test_spline_extrapolation():
     with pytest.warns(regr.FitWarning, match="1 row with"):
         found = frame.regr.ols("y", regr.spline("c", knots=KNOTS)).predict(new)
     assert found["prediction"].is_null().to_list() == [False, True]
-    with pytest.warns(regr.FitWarning, match="rows outside the given `knots`"):
+    with pytest.warns(regr.FitWarning, match="rows outside a basis's range"):
         fit = frame.regr.ols("y", regr.spline("c", knots=[0, 0.5]))
     assert fit.metrics()["n_dropped"][0] == (frame["c"] > 0.5).sum()
 

@@ -202,6 +202,11 @@ def test_evidence_agrees_with_scikit_learn():
         assert_allclose(numbers(fit.coefficients())[1:], peer.coef_, rtol=1e-8)
 
 
+def test_a_collapsed_prior_claims_no_certainty():
+    frame = pl.DataFrame({"x": [-1, 0, 1, -1, 0, 1], "y": [1.0, 5, 1.1, 2, -3, 2]})
+    assert frame.regr.bayesian_ridge("y", "x").inference()["std_error"].null_count() == 2
+
+
 def test_models_without_standard_errors_say_so():
     for fit in (DATA.regr.lasso("y", "a", alpha=0.1), DATA.regr.ols("y", "a", positive=True)):
         with pytest.raises(TypeError, match="does not apply"):

@@ -7,18 +7,18 @@ from typing import TypeAlias
 import polars as pl
 import polars.selectors as cs
 
+from polars_regr.columns.expressions import selectors_in
+
 Column: TypeAlias = str | pl.Expr
 Schema: TypeAlias = Mapping[str, pl.DataType]
-
-# A field that this package's own expressions put in their plan.
-PLACEHOLDER = "__regr_none"
 
 
 @dataclass(frozen=True)
 class Input:
     """One column of values: `column` of the frame, then `path` into its structs and arrays.
 
-    `name` is what the user calls it, and `argument` is where they passed it.
+    `name` is what the user calls it, and `argument` is where they passed it. `selected` lists
+    the columns that selectors gave to its expression, where other columns would change its value.
     """
 
     name: str
@@ -26,6 +26,7 @@ class Input:
     column: str
     argument: str
     path: tuple[str | int, ...] = ()
+    selected: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"column {self.name!r} in `{self.argument}`"
@@ -81,8 +82,15 @@ class Catalog:
         if isinstance(column, str):
             self.mentioned.add(column)
             return [Input(column, outputs[column], column, argument)]
-        if column.meta.has_multiple_outputs() and not _lists_names(column):
-            outputs = {name: dtype for name, dtype in outputs.items() if name not in hidden}
+        selected = selected_by(column, self._describe, argument)
+        if selected == tuple(outputs) and (len(selected) > 1 or column.meta.is_column_selection()):
+            # Each output stands for its own column, and is found by that name in any frame.
+            outputs, selected = {name: outputs[name] for name in selected if name not in hidden}, ()
+        elif leaked := [name for name in selected if name in hidden]:
+            raise ValueError(
+                f"`{argument}`: {column} would also use {leaked[0]!r}, which is the target, the "
+                f"weights or a key; take it from the selector with `- cs.by_name({leaked[0]!r})`"
+            )
         if not outputs:
             raise ValueError(f"`{argument}`: {column} selects no column that can be used")
         self.mentioned.update(column.meta.root_names())
@@ -90,17 +98,26 @@ class Catalog:
             self.mentioned.update(outputs)
             return [Input(name, dtype, name, argument) for name, dtype in outputs.items()]
         slot = self._slots.setdefault(id(column), f"{self._prefix}{len(self._slots)}")
-        if not column.meta.has_multiple_outputs():
-            self.computed[slot] = column
-            return [Input(name, dtype, slot, argument) for name, dtype in outputs.items()]
-        self.computed[slot] = pl.struct(column)
-        return [Input(name, dtype, slot, argument, (name,)) for name, dtype in outputs.items()]
+        several = column.meta.has_multiple_outputs()
+        self.computed[slot] = pl.struct(column) if several else column
+        return [
+            Input(name, dtype, slot, argument, (name,) * several, selected)
+            for name, dtype in outputs.items()
+        ]
 
     def resolve_one(self, column: Column, argument: str) -> Input:
         found = self.resolve(column, argument)
         if len(found) != 1:
             raise ValueError(f"`{argument}` must be one column, but {column} gives {len(found)}")
         return found[0]
+
+
+def selected_by(
+    expression: pl.Expr, describe: Callable[[Column, str], Schema], argument: str
+) -> tuple[str, ...]:
+    """The columns that the expression's selectors match."""
+    matched = (name for each in selectors_in(expression) for name in describe(each, argument))
+    return tuple(dict.fromkeys(matched))
 
 
 def exact(name: str) -> pl.Expr:
@@ -145,47 +162,3 @@ def require_columns(names: Iterable[str], schema: Schema, argument: str) -> None
             raise pl.exceptions.ColumnNotFoundError(
                 f"column {name!r} in `{argument}` is not in the data; {hint}"
             )
-
-
-def is_rowwise(expression: pl.Expr, schema: Schema) -> bool:
-    """Whether each row's value depends on that row alone."""
-    if expression.meta.is_literal(allow_aliasing=True) and _is_scalar(expression):
-        return True
-    meta = expression.meta
-    return meta.is_row_separable(schema=schema) and meta.is_length_preserving(schema=schema)
-
-
-def learns_from_data(expression: pl.Expr, schema: Schema) -> bool:
-    """Whether the expression holds a bare aggregate, or a basis or model that it would fit anew."""
-    if PLACEHOLDER in str(expression):
-        return not is_rowwise(expression, schema)
-    return has_bare_aggregate(expression)
-
-
-def has_bare_aggregate(expression: pl.Expr) -> bool:
-    """Whether the expression reduces a whole column, as `x - x.mean()` does, outside `.over`."""
-    children = expression.meta.pop()
-    if any(str(expression).startswith(f"{child}.over(") for child in children):
-        return False
-    if _is_scalar(expression):
-        text = str(expression)
-        return bool(expression.meta.root_names()) or "len()" in text or "cs." in text
-    return any(map(has_bare_aggregate, children))
-
-
-def _is_scalar(expression: pl.Expr) -> bool:
-    if expression.meta.has_multiple_outputs():  # Polars cannot say without a schema
-        return str(expression).endswith(_AGGREGATES)
-    try:
-        return expression.meta.is_scalar()
-    except pl.exceptions.PolarsError:
-        return False
-
-
-_AGGREGATES = tuple(f".{name}()" for name in ("mean", "median", "min", "max", "sum", "std", "var"))
-
-
-def _lists_names(expression: pl.Expr) -> bool:
-    """Whether this is `pl.col("a", "b")`, whose columns the user asked for one by one."""
-    text = str(expression)
-    return text.startswith("cs.by_name(") and text.count("cs.") == 1

@@ -48,11 +48,13 @@ def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
     """The row of `known` that has each row's key, or -1. Null matches null."""
     if known is table or not known.width:
         return np.arange(known.height)
+    blurred = False
     if known.schema != table.schema:
         shared = {
             name: comparable_type(dtype, table.schema[name]) or dtype
             for name, dtype in known.schema.items()
         }
+        blurred = any(dtype.is_float() for dtype in shared.values())
         known, table = known.cast(shared), table.cast(shared)  # type: ignore[arg-type]
     if (ours := _small_integers(known, table.height)) and (theirs := _small_integers(table)):
         positions = np.full(theirs[2], -1)
@@ -62,6 +64,8 @@ def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
             positions[wanted[inside]] = np.flatnonzero(inside)
             return _translated(theirs[0], theirs[1], positions)
     numbered = known.lazy().with_columns(position=pl.int_range(pl.len(), dtype=pl.Int32))
+    if blurred:  # large integers that became one float match nothing
+        numbered = numbered.unique(known.columns, keep="none")
     joined = table.lazy().join(
         numbered, on=known.columns, how="left", nulls_equal=True, maintain_order="left"
     )
@@ -81,7 +85,7 @@ def comparable_type(left: pl.DataType, right: pl.DataType) -> pl.DataType | None
         wide = any(dtype in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in pair)
         return pl.Int128() if wide else pl.Int64()
     if all(dtype.is_numeric() for dtype in pair):
-        return pl.Float32() if all(dtype.is_float() for dtype in pair) else pl.Float64()
+        return pl.Float64()
     if isinstance(left, pl.Datetime) and isinstance(right, pl.Datetime):
         same_kind = (left.time_zone is None) == (right.time_zone is None)
         unit = "ns" if "ns" in (left.time_unit, right.time_unit) else "us"

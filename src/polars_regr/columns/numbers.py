@@ -13,7 +13,8 @@ UNITS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**
 
 _NATIVE = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8}
 _NATIVE |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
-_EPS = {pl.Float32: float(np.finfo(np.float32).eps), pl.Float16: float(np.finfo(np.float16).eps)}
+# A typical rounding. Float64 gets four times as much, for the solver's own arithmetic.
+_EPS = {pl.Float32: 2.0**-25, pl.Float16: 2.0**-12}
 
 # Up to this length, unpacking each null mask costs less than the calls that would avoid it.
 _SHORT = 150_000

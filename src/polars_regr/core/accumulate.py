@@ -168,6 +168,11 @@ def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Fac
         weight = np.vecdot(root, root)
         offset = ratio(np.vecdot(columns, root), weight)
         _require_finite(rows, offset)
+        if (offset**2 * weight > 0.9 * np.vecdot(columns, columns)).any():
+            # The shift was an outlier, which cost the other rows digits. Start again from the mean.
+            data, shift, _, _ = _weighted(rows, slabs, chosen, reweight, shift + offset.T)
+            root, columns = data[0], data[1:]
+            offset = ratio(np.vecdot(columns, root), weight)
         columns -= offset[:, :, None] * root
         r = triangularize(columns.transpose(1, 2, 0))
         return _factor(used, weight, log_weight, shift, offset.T, r)
@@ -183,11 +188,11 @@ def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Fac
 
 
 def _weighted(
-    rows: Rows, slabs: Slabs, chosen: Array, reweight: Reweight | None
+    rows: Rows, slabs: Slabs, chosen: Array, reweight: Reweight | None, given: Array | None = None
 ) -> tuple[Array, Array, Array | int, Array | float]:
     """Some slabs as `√w · [1, columns − shift]`, with their shifts, counts and Σ log w.
 
-    The shift is each slab's heaviest row, which cannot be far from its weighted mean.
+    Unless `given`, the shift is each slab's heaviest row, which cannot be far from its weighted mean.
     """
     where = slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen]
     sources: Iterable[Array]
@@ -224,8 +229,8 @@ def _weighted(
     shift = np.empty((len(block.data) - 1, n_slabs, 1))
     with np.errstate():  # restores the buffer size
         np.setbufsize(128)  # NumPy would copy slabs that are shorter than its buffer
-        for values, own, out in zip(sources, shift, block.data[1:], strict=True):
-            own[:, 0] = values.take(heaviest)
+        for j, (values, own, out) in enumerate(zip(sources, shift, block.data[1:], strict=True)):
+            own[:, 0] = values.take(heaviest) if given is None else given[:, j]
             np.subtract(values, own, out=out)
             if scaled and weights is not None:
                 out *= root

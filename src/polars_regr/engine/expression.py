@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import PLACEHOLDER, Catalog, Column, Input, Schema, exact
+from polars_regr.columns.expressions import PLACEHOLDER, selectors_in
+from polars_regr.columns.inputs import Catalog, Column, Input, Schema, exact
 from polars_regr.columns.numbers import to_lists
 from polars_regr.core.arrays import Array
 from polars_regr.engine.batch import Batch
@@ -18,6 +19,8 @@ from polars_regr.features.recipe import leaves
 
 def when_typed(columns: Sequence[Column], plan: Callable[[Catalog], pl.Expr]) -> pl.Expr:
     """The expression that `plan` builds, once Polars knows what the columns expand to."""
+    inner = [found for c in columns if not isinstance(c, str) for found in selectors_in(c)]
+    columns = [*columns, *inner]
     filler = pl.lit(None).alias(PLACEHOLDER)  # a selector may match nothing
     structs = [pl.struct(exact(c) if isinstance(c, str) else c, filler) for c in columns]
     return pl.pipe_with_dtype(structs, partial(_plan, columns, plan))
@@ -26,29 +29,30 @@ def when_typed(columns: Sequence[Column], plan: Callable[[Catalog], pl.Expr]) ->
 def when_resolved(request: Request, build: Callable[[Layout, "Operands"], pl.Expr]) -> pl.Expr:
     """The expression that `build` makes of a request's layout, once the dtypes are known."""
 
-    def expression(keys: frozenset[str]) -> pl.Expr:
+    def expression(keys: Sequence[Column]) -> pl.Expr:
         def plan(catalog: Catalog) -> pl.Expr:
-            catalog.mentioned |= keys
+            for key in keys:
+                catalog.resolve(key, "by")
             layout = request.resolve(catalog)
             return build(layout, Operands.of(layout.inputs, catalog.computed))
 
-        return when_typed(request.columns(), plan)
+        return when_typed([*request.columns(), *keys], plan)
 
     features = [feature for feature in leaves(request.features) if not isinstance(feature, str)]
     if any(feature.meta.has_multiple_outputs() for feature in features):
         return _Selecting.of(expression)
-    return expression(frozenset())
+    return expression(())
 
 
 class _Selecting(pl.Expr):
     """A model of a selector. Polars hides the keys of `agg` from it, but not those of `over`."""
 
-    _without: Callable[[frozenset[str]], pl.Expr]
+    _without: Callable[[Sequence[Column]], pl.Expr]
 
     @classmethod
-    def of(cls, without: Callable[[frozenset[str]], pl.Expr]) -> "_Selecting":
+    def of(cls, without: Callable[[Sequence[Column]], pl.Expr]) -> "_Selecting":
         carrier = cls.__new__(cls)
-        vars(carrier).update(vars(without(frozenset())), _without=without)
+        vars(carrier).update(vars(without(())), _without=without)
         return carrier
 
     def alias(self, name: str) -> pl.Expr:
@@ -56,9 +60,8 @@ class _Selecting(pl.Expr):
 
     def over(self, partition_by: Any = None, *more_exprs: Any, **options: Any) -> pl.Expr:
         given = [*(partition_by if isinstance(partition_by, list | tuple) else [partition_by])]
-        keys = [pl.col(key) if isinstance(key, str) else key for key in (*given, *more_exprs)]
-        names = [name for key in keys if isinstance(key, pl.Expr) for name in key.meta.root_names()]
-        return self._without(frozenset(names)).over(partition_by, *more_exprs, **options)
+        keys = [key for key in (*given, *more_exprs) if isinstance(key, str | pl.Expr)]
+        return self._without(keys).over(partition_by, *more_exprs, **options)
 
 
 def _plan(
@@ -67,7 +70,10 @@ def _plan(
     typed: list[tuple[pl.Expr, pl.DataType]],
 ) -> pl.Expr:
     def describe(column: Column, argument: str) -> Schema:
-        dtype = next(dtype for c, (_, dtype) in zip(columns, typed, strict=True) if c is column)
+        pairs = list(zip(columns, typed, strict=True))
+        matching = [dtype for c, (_, dtype) in pairs if c is column]
+        # A selector inside an expression is a new object each time that it is taken out.
+        dtype, *_ = matching or [dtype for c, (_, dtype) in pairs if str(c) == str(column)]
         assert isinstance(dtype, pl.Struct)
         return {field.name: field.dtype for field in dtype.fields[:-1]}  # type: ignore[misc]
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from polars_regr.columns.expressions import is_rowwise, learns_from_data
 from polars_regr.columns.inputs import (
     Catalog,
     Column,
@@ -13,8 +14,6 @@ from polars_regr.columns.inputs import (
     Schema,
     describe_in,
     exact,
-    is_rowwise,
-    learns_from_data,
     require_columns,
 )
 from polars_regr.columns.keys import comparable_type
@@ -39,6 +38,7 @@ class Request:
     weights: Column | None = None
     intercept: bool = True
     centre: bool = False
+    penalised: bool = False
     several_targets: bool = False
     numbers: Mapping[str, Column] = field(default_factory=dict)
     labels: Mapping[str, Column] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Request:
             raise ValueError("two columns of `target` have one name; rename one with `.alias(...)`")
         hidden = frozenset(catalog.mentioned)
         labels = {role: catalog.resolve_one(column, role) for role, column in self.labels.items()}
-        bases = Resolver(catalog, hidden, self.intercept).bases(self.features)
+        bases = Resolver(catalog, hidden, self.intercept, self.penalised).bases(self.features)
         design = Design(tuple(bases), self.intercept, self.centre)
         if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
             raise ValueError(
@@ -147,12 +147,13 @@ class Layout:
                 require_columns([source.column], schema, source.argument)
                 dtype = schema[source.column]
             else:
-                if source.argument != "weights" and learns_from_data(expression, schema):
+                if learns_from_data(expression, schema):
                     raise ValueError(
                         f"{source} is {expression}, whose aggregate would be taken over the new "
                         "data instead of the fitted data; pass `regr.scale(...)` or another basis "
                         "by itself, which remembers what it learns, or compute the column first"
                     )
+                _check_selection(source, selected_by(expression, describe, source.argument))
                 (dtype,) = describe(expression, source.argument).values()
             _check_dtype(
                 replace(source, dtype=_field_dtype(source, dtype)), source, source in labels
@@ -161,6 +162,14 @@ class Layout:
 
 def _is_computed_key(source: Input, computed: Collection[str]) -> bool:
     return source.argument == "by" and source.column in computed
+
+
+def _check_selection(source: Input, now: tuple[str, ...]) -> None:
+    if source.selected and now != source.selected:
+        raise ValueError(
+            f"the selector behind {source} matched {list(source.selected)} when fitted, but "
+            f"matches {list(now)} in this data; select the fitted columns, in their order"
+        )
 
 
 def _field_dtype(source: Input, dtype: pl.DataType) -> pl.DataType:

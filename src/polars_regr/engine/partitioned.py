@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import polars as pl
 
-from polars_regr.columns.inputs import Reader, Schema, is_rowwise
+from polars_regr.columns.expressions import is_rowwise
+from polars_regr.columns.inputs import Reader, Schema
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress

@@ -46,11 +46,16 @@ class BasisExpr(pl.Expr):
 
 @dataclass(frozen=True)
 class Resolver:
-    """Builds bases from features. Selectors do not pick up the `hidden` columns."""
+    """Builds bases from features. Selectors do not pick up the `hidden` columns.
+
+    With `exact`, narrow floats count as Float64. A penalised fit drops redundant directions
+    without a word, so it must not take real variation for their rounding.
+    """
 
     catalog: Catalog
     hidden: Collection[str]
     intercept: bool
+    exact: bool = False
     rename: Callable[[str], str] = str
 
     def inputs(self, column: Column) -> list[Input]:
@@ -61,6 +66,8 @@ class Resolver:
             )
         found = self.catalog.resolve(column, "features", self.hidden)
         fields = [field for source in found for field in source.fields()]
+        if self.exact:
+            fields = [replace(f, dtype=pl.Float64()) if f.dtype.is_float() else f for f in fields]
         if self.rename is str:
             return fields
         return [replace(field, name=self.rename(field.name)) for field in fields]

@@ -36,6 +36,11 @@ class Model:
         """Whether polynomials may be read about other centres without changing the fit."""
         return False
 
+    @property
+    def penalised(self) -> bool:
+        """Every penalty is named `alpha`."""
+        return bool(getattr(self, "alpha", 0))
+
     def numbers(self) -> Mapping[str, Column]:
         """Further numeric columns, by argument name. They reach the core as `Rows.extras`."""
         return {}

@@ -48,6 +48,10 @@ class BayesianRidge(Inferential, LeastSquares):
     prior_scale: float | None
     noise_scale: float | None
 
+    @property
+    def penalised(self) -> bool:
+        return True
+
     def solve(self, system: System, status: Array) -> LinearSolution:
         alpha, variance, evidence = maximise_evidence(system, self.prior_scale, self.noise_scale)
         slopes, dof = ridge(system.x, system.y, _damping(alpha, system))
@@ -62,7 +66,14 @@ class BayesianRidge(Inferential, LeastSquares):
     def uncertainty(self, solution: LinearSolution, system: System) -> Uncertainty:
         whitening = damped_whitening(system, _damping(solution.metrics["alpha"], system))
         normal = np.full(system.n_groups, np.inf)
-        return Uncertainty(whitening, solution.metrics["noise_scale"] ** 2, normal)
+        # The evidence can peak at a scale of zero, which would claim certainty.
+        collapsed = np.zeros(system.n_groups, bool)
+        if self.prior_scale is None:
+            collapsed |= (solution.dof - system.intercept < 1e-6) & (system.rank > 0)
+        if self.noise_scale is None:
+            collapsed |= solution.counts.used - solution.dof < 1e-6
+        noise = np.where(collapsed, np.nan, solution.metrics["noise_scale"] ** 2)
+        return Uncertainty(whitening, noise, normal)
 
     def metrics_schema(self) -> Schema:
         own = floats("alpha", "prior_scale", "noise_scale", "log_evidence")

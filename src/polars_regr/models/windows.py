@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import PLACEHOLDER, Column, Input, Schema, has_bare_aggregate
+from polars_regr.columns.expressions import PLACEHOLDER, has_bare_aggregate
+from polars_regr.columns.inputs import Column, Input, Schema
 from polars_regr.columns.times import Duration
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor

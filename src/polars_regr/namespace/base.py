@@ -82,6 +82,7 @@ def request_for(
         weights=None if weights is None else as_column("weights", weights),
         intercept=flag("intercept", intercept),
         centre=model.shift_invariant,
+        penalised=model.penalised,
         several_targets=isinstance(target, list | tuple),
         numbers=model.numbers(),
         labels=model.labels(),

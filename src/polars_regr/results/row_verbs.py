@@ -88,7 +88,8 @@ def predict(
 ) -> tuple[View, Array] | None:
     """The batch's features and predictions, or None if none of its groups was fitted."""
     unseen = groups < 0
-    misses.unseen += int(partition.sizes[unseen].sum())
+    if fit.training.lens.target == fit.training.lens.layout.targets[0]:  # count each row once
+        misses.unseen += int(partition.sizes[unseen].sum())
     if unseen.all():
         return None
     view = fit.training.lens.predictor_view(batch, partition, np.maximum(groups, 0))

@@ -51,7 +51,10 @@ def _findings(fit: TargetFit) -> list[str]:
             state = f"{'are' if count > 1 else 'is'} {reason.label}{_first_keys(fit, chosen)}"
             found.append(f"{who} {state} ({cause}; {what})")
     if outside.any():
-        found.append(f"{outside.sum():,} rows outside the given `knots` or `levels` were left out")
+        found.append(
+            f"{outside.sum():,} rows outside a basis's range or `levels` were left out "
+            "(splines can `extrapolate=`)"
+        )
     return found
 
 

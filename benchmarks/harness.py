@@ -88,7 +88,11 @@ class Report:
         if not right:
             raise AssertionError(f"{name}: no peer gives our answer")
         peer = min(right, key=times.get)
-        others = "".join(f"; {who} gives another answer" for who in peers if who not in right)
+        others = "".join(
+            f"; {who} gives another answer in {duration(times[who])}"
+            for who in peers
+            if who not in right
+        )
         ratio = times[peer] / times["ours"]
         cells = duration(times["ours"]), f"{peer} {duration(times[peer])}{others}", f"{ratio:.1f}x"
         self.row(name, *cells, f"{target}x" if target else "", met=target and bool(ratio >= target))

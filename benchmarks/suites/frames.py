@@ -1,5 +1,6 @@
 """Fits of frames in memory, end to end."""
 
+import polars as pl
 from sklearn.linear_model import LinearRegression
 
 from benchmarks import peers
@@ -35,6 +36,8 @@ def loading(report):
 
 def ungrouped(report, rows, features, target):
     frame, names = table(rows, features)
+    if features > 100:  # polars-ds gives no answer on this many columns unless they are centred
+        frame = frame.with_columns((pl.col(names) - pl.col(names).mean()) / pl.col(names).std())
     rivals = peers.plugin_coefficients(frame, names)
     rivals["scikit-learn"] = peers.scikit_learn(LinearRegression(), frame, names)
     ours = (lambda: frame.regr.ols("y", names).coefficients(), peers.without(None))

@@ -213,8 +213,8 @@ def test_seed_picks_the_folds():
 
 @pytest.mark.parametrize("options", [{}, {"folds": "fold"}, {"order_by": "t"}])
 def test_one_pass(options, monkeypatch):
-    passes, read = [], ScanSource.map
-    monkeypatch.setattr(ScanSource, "map", lambda *args: passes.append(1) or read(*args))
+    passes, read = [], ScanSource._read
+    monkeypatch.setattr(ScanSource, "_read", lambda *args: passes.append(1) or read(*args))
     DATA.lazy().regr.lasso("y", FEATURES, alpha=regr.cv(**options), by="g").path().collect()
     assert len(passes) == 1
 

@@ -85,7 +85,8 @@ def test_lazy_fit_reads_nothing_until_collected():
 )
 def test_pushdown_does_not_change_the_windows(then):
     case = rolling(10, ("a", pl.col("b").shift()), order_by="t", min_samples=6)
-    lazy, eager = (then(case.fit(frame, by="g").augment()) for frame in (DATA.lazy(), DATA))
+    data = DATA.sort("t")
+    lazy, eager = (then(case.fit(frame, by="g").augment()) for frame in (data.lazy(), data))
     assert_same(lazy.collect(), eager)
 
 

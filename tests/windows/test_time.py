@@ -163,3 +163,13 @@ def test_new_rows_of_an_unknown_level_are_counted():
     with pytest.warns(regr.FitWarning, match="null for 1 of 3 rows"):
         found = fit.predict(pl.DataFrame({"t": 50, "kind": ["u", "new", "v"]}))
     assert found["prediction"].is_null().to_list() == [False, True, False]
+
+
+def test_a_lag_of_unsorted_rows_is_refused():
+    frame = pl.DataFrame({"t": [5, 4, 3, 2, 1, 0], "y": [9.0, 7, 4, 3, 1, 0]})
+    lag = pl.col("y").shift().alias("lag")
+    with pytest.raises(ValueError, match="sort the frame"):
+        frame.regr.expanding_ols("y", lag, order_by="t").predict()
+    expected = frame.sort("t").regr.expanding_ols("y", lag, order_by="t").predict()
+    found = frame.regr.expanding_ols("y", lag.over(order_by="t"), order_by="t").predict()
+    assert found.sort("t").equals(expected)

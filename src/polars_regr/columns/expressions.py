@@ -9,6 +9,10 @@ import polars as pl
 PLACEHOLDER = "__regr_none"
 
 _AGGREGATES = "mean|median|min|max|sum|std|var|first|last|quantile|count|len|n_unique|product"
+_SEQUENTIAL = (
+    r"\.(shift\w*|diff|pct_change|cum_\w+|interpolate|fill_null_with_strategy"
+    r"|(rolling|ewm)_\w+(?<!_by))\("
+)
 
 
 def is_rowwise(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
@@ -38,6 +42,12 @@ def has_bare_aggregate(expression: pl.Expr) -> bool:
         if re.search(r'"FillNullWithStrategy":"(Mean|Min|Max)"', plan):
             return True
     return any(map(has_bare_aggregate, children))
+
+
+def follows_row_order(expression: pl.Expr) -> bool:
+    """Whether the expression reads neighbouring rows, in whatever order the frame has them."""
+    text = str(expression)
+    return bool(re.search(_SEQUENTIAL, text)) and "order_by" not in text
 
 
 def selectors_in(expression: pl.Expr) -> list[pl.Expr]:

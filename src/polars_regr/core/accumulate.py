@@ -169,7 +169,7 @@ def _by_reflections(rows: Rows, groups: Array, reweight: Reweight | None) -> Fac
         offset = ratio(np.vecdot(columns, root), weight)
         _require_finite(rows, offset)
         if (offset**2 * weight > 0.9 * np.vecdot(columns, columns)).any():
-            # The shift was an outlier, which cost the other rows digits. Start again from the mean.
+            # The shift was an outlier, which cost the other rows digits. Use the mean.
             data, shift, _, _ = _weighted(rows, slabs, chosen, reweight, shift + offset.T)
             root, columns = data[0], data[1:]
             offset = ratio(np.vecdot(columns, root), weight)
@@ -192,7 +192,7 @@ def _weighted(
 ) -> tuple[Array, Array, Array | int, Array | float]:
     """Some slabs as `√w · [1, columns − shift]`, with their shifts, counts and Σ log w.
 
-    Unless `given`, the shift is each slab's heaviest row, which cannot be far from its weighted mean.
+    Unless `given`, the shift is each slab's heaviest row, which is seldom far from its mean.
     """
     where = slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen]
     sources: Iterable[Array]

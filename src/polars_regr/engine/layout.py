@@ -15,6 +15,7 @@ from polars_regr.columns.inputs import (
     describe_in,
     exact,
     require_columns,
+    selected_by,
 )
 from polars_regr.columns.keys import comparable_type
 from polars_regr.columns.numbers import require_numeric, scale_of

@@ -30,6 +30,7 @@ class Timeline:
     ticks: Array | None = None
     dtype: pl.DataType = pl.Null()  # noqa: RUF009
     ranked: bool = False
+    resorted: bool = False  # whether the rows came out of order
 
     @classmethod
     def of(cls, groups: Partition, times: pl.Series | None) -> "Timeline":
@@ -52,7 +53,7 @@ class Timeline:
                 within = Partition.from_codes(groups.codes[order], groups.n_groups, groups.sizes)
                 order = order if within.order is None else order[within.order]
             groups, placed = Partition(groups.sizes, order), ticks.take(order)
-        return cls(groups, n_groups, placed, times.dtype, _is_ranked(times))
+        return cls(groups, n_groups, placed, times.dtype, _is_ranked(times), bool(falls.any()))
 
     @property
     def n_timed(self) -> int:

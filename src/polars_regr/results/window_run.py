@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
+from polars_regr.columns.expressions import follows_row_order
 from polars_regr.columns.inputs import Input
 from polars_regr.columns.times import Duration, ticks_of
 from polars_regr.core.arrays import Array
@@ -56,9 +57,16 @@ class WindowRun:
     @cached
     def timeline(self) -> Timeline:
         order = self.layout.labels.get("order_by")
-        return Timeline.of(
+        timeline = Timeline.of(
             self.batch.grouping[1], None if order is None else self.batch.read(order)
         )
+        for expression in self.layout.computed.values() if timeline.resorted else ():
+            if follows_row_order(expression):
+                raise ValueError(
+                    f"{expression} follows the order of the rows, which are not sorted by "
+                    "`order_by`, so it would look ahead; sort the frame first"
+                )
+        return timeline
 
     def outlook(self, horizon: Horizon = 0) -> Outlook:
         """What each fitted row sees of the window that ended `horizon` before it."""

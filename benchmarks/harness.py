@@ -1,5 +1,6 @@
 """Timing side by side, checking that the answers agree, and measuring memory."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -22,11 +23,12 @@ def best_times(calls, seconds=1.0, least=3):
                 continue
             time.sleep(0.15)  # BLAS threads spin for a while after another library's call
             deadline = time.perf_counter() + seconds / 10
-            while True:
+            for repeat in itertools.count():
                 started = time.perf_counter()
                 results[name] = call()
                 times[name].append(time.perf_counter() - started)
-                if time.perf_counter() > deadline:
+                # A first call pays for memory that the allocator has meanwhile given back.
+                if time.perf_counter() > deadline and (repeat >= 2 or times[name][-1] > 0.5):
                     break
     return {name: min(each) for name, each in times.items()}, results
 

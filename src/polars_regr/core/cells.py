@@ -27,7 +27,7 @@ class Cells:
 
     @cached
     def index(self) -> Index:
-        return self._partition.locate(self._starts, self._sizes)[0]
+        return self._partition.locate(self._starts, self._sizes)
 
     def gather(self, column: Array, padded: bool) -> Array:
         if self._in_runs:

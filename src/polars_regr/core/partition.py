@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
@@ -143,8 +144,8 @@ class Partition:
         threads.run(invert, threads.spans(self.n_rows, 1 << 16))
         return places
 
-    def locate(self, starts: Array, sizes: Array) -> tuple[Array | slice, Array | None]:
-        """The rows `(S, L)` of some slabs, longest first, and which of them are not padding.
+    def locate(self, starts: Array, sizes: Array) -> Array | slice:
+        """The rows `(S, L)` of some slabs, longest first.
 
         Padding repeats a slab's last row. Rows that lie side by side come as a slice.
         """
@@ -152,16 +153,14 @@ class Partition:
         stop = first + length * len(starts)
         even = sizes[-1] == length
         if even and self.order is None and starts[-1] + length == stop:
-            return slice(first, stop), None
+            return slice(first, stop)
+        if even and self.order is not None:
+            return sliding_window_view(self.order, length)[starts].astype(np.intp, copy=False)
         steps = np.arange(length)
-        if even:
-            index, real = starts[:, None] + steps, None
-        else:
-            index, real = np.minimum(steps, sizes[:, None] - 1), steps < sizes[:, None]
-            index += starts[:, None]
+        index: Array = starts[:, None] + (steps if even else np.minimum(steps, sizes[:, None] - 1))
         if self.order is not None:
             index = self.order.take(index).astype(np.intp, copy=False)
-        return index, real
+        return index
 
 
 def _ascends(codes: Array) -> bool:
@@ -177,17 +176,24 @@ def _counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
     row_bits = max(min(32 - code_bits, 17), code_bits + 2)
     kind = np.uint32 if row_bits + code_bits <= 32 else np.uint64
     pieces = threads.spans(len(codes), 1 << row_bits)
-    counts = np.array(threads.run(lambda p: np.bincount(codes[p], minlength=n_groups), pieces))
+    keys = np.arange(n_groups, dtype=kind) << row_bits
+
+    def sort(piece: slice) -> tuple[Array, Array]:
+        packed: Array = codes[piece].astype(kind)
+        packed <<= row_bits
+        packed |= np.arange(len(packed), dtype=kind)
+        packed.sort()
+        if 64 * n_groups < len(packed):
+            return packed, np.diff(packed.searchsorted(keys), append=len(packed))
+        return packed, np.bincount(codes[piece], minlength=n_groups)
+
+    sorted_pieces = threads.run(sort, pieces)
+    counts = np.array([count for _, count in sorted_pieces])
     firsts = starts + counts.cumsum(axis=0) - counts
     result = np.empty(len(codes), np.intp)
 
     def place(i: int) -> None:
-        packed: Array = codes[pieces[i]].astype(kind)
-        packed <<= row_bits
-        packed |= np.arange(len(packed), dtype=kind)
-        packed.sort()
-        packed &= (1 << row_bits) - 1
-        rows = packed.astype(np.intp)
+        rows = (sorted_pieces[i][0] & ((1 << row_bits) - 1)).astype(np.intp)
         places = (firsts[i] - (counts[i].cumsum() - counts[i])).repeat(counts[i])
         places += np.arange(len(rows))
         if inverse:

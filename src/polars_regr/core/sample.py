@@ -44,7 +44,7 @@ class DistinctSample(Stack):
             return cls(np.zeros((groups.n_groups, 1), np.uint64))
 
         def sample(chosen: Array) -> DistinctSample:
-            index, _ = groups.locate(slabs.starts[chosen], slabs.sizes[chosen])
+            index = groups.locate(slabs.starts[chosen], slabs.sizes[chosen])
             bits = (values[index].reshape(len(chosen), -1) + 0.0).view(np.uint64)  # no -0.0
             return cls(_largest(_scramble(~bits, _MIX)))
 

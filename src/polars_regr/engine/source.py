@@ -16,7 +16,6 @@ from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
 from polars_regr.engine.streaming import notice_interrupt, read_batches
 from polars_regr.engine.totals import Shards, reduced
-from polars_regr.engine.totals import absorb as absorb
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ import polars as pl
 from polars_regr.columns.inputs import Column
 from polars_regr.columns.keys import group_rows, key_table, sorted_order
 from polars_regr.core.arrays import Array, ratio
-from polars_regr.core.goodness import residual_dof
 from polars_regr.core.partition import Partition
-from polars_regr.core.sandwich import newey_west, products
 from polars_regr.core.solution import LinearSolution, Sandwich
+from polars_regr.core.statistics.goodness import residual_dof
+from polars_regr.core.statistics.sandwich import newey_west, products
 from polars_regr.engine.batch import Batch, Lens, View
-from polars_regr.engine.source import absorb
+from polars_regr.engine.totals import absorb
 from polars_regr.engine.training import Training
 from polars_regr.errors import warn
 

@@ -11,11 +11,11 @@ from polars_regr.columns.inputs import Column, Input
 from polars_regr.columns.numbers import UNITS_PER_DAY, as_numbers, require_numeric, values
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.folds import Folds, LabelledFolds, RandomFolds
-from polars_regr.core.forward import Cuts, ForwardFolds
 from polars_regr.core.hashing import mixed
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
+from polars_regr.core.selection.folds import Folds, LabelledFolds, RandomFolds
+from polars_regr.core.selection.forward import Cuts, ForwardFolds
 from polars_regr.engine.batch import Batch, Lens, View
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training

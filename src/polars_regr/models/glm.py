@@ -11,16 +11,16 @@ import polars as pl
 from polars_regr.columns.inputs import Column, Input, Schema
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.families import FAMILIES
-from polars_regr.core.glm import fit_glm
-from polars_regr.core.inference import Whitening
+from polars_regr.core.iterative.families import FAMILIES
+from polars_regr.core.iterative.glm import fit_glm
+from polars_regr.core.iterative.panels import Axes, Panel, root_of, usable
+from polars_regr.core.iterative.sweeps import HeldPanels, Sweep, sweep_once
 from polars_regr.core.linalg import invert_upper
-from polars_regr.core.panels import Axes, Panel, root_of, usable
 from polars_regr.core.rows import Rows
-from polars_regr.core.sandwich import products
 from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.statistics.inference import Whitening
+from polars_regr.core.statistics.sandwich import products
 from polars_regr.core.status import Status, failed
-from polars_regr.core.sweeps import HeldPanels, Sweep, sweep_once
 from polars_regr.engine.batch import View
 from polars_regr.engine.training import Training
 from polars_regr.models.base import floats

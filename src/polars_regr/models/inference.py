@@ -10,9 +10,9 @@ import polars as pl
 
 from polars_regr.columns.inputs import Column, Schema
 from polars_regr.core.arrays import Array
-from polars_regr.core.goodness import residual_dof
-from polars_regr.core.inference import Uncertainty, Whitening
 from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.statistics.goodness import residual_dof
+from polars_regr.core.statistics.inference import Uncertainty, Whitening
 from polars_regr.core.system import System
 from polars_regr.engine.batch import View
 from polars_regr.engine.training import Training

@@ -3,8 +3,8 @@
 import numpy as np
 
 from polars_regr.core.arrays import Array
-from polars_regr.core.goodness import total_squares
 from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.statistics.goodness import total_squares
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System
 from polars_regr.engine.training import Training

@@ -7,8 +7,8 @@ import polars as pl
 
 from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
-from polars_regr.core.goodness import goodness
 from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.statistics.goodness import goodness
 from polars_regr.core.system import System
 from polars_regr.engine.training import Training
 from polars_regr.models.base import ROW_VERBS, Model, floats

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regr.core.arrays import Array, norms
-from polars_regr.core.goodness import total_squares
 from polars_regr.core.rows import Rows
+from polars_regr.core.statistics.goodness import total_squares
 from polars_regr.core.status import Status, failed, marked
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Training

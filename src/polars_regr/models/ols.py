@@ -7,9 +7,9 @@ import numpy as np
 
 from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
-from polars_regr.core.inference import classical_f_test, f_test, wald_of_slopes
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.active_set import active_set
+from polars_regr.core.statistics.inference import classical_f_test, f_test, wald_of_slopes
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System
 from polars_regr.engine.training import Training

@@ -10,16 +10,21 @@ import polars as pl
 from polars_regr.columns.inputs import Column, Schema
 from polars_regr.core.arrays import Array, times
 from polars_regr.core.factor import Factor
-from polars_regr.core.folds import Folds
-from polars_regr.core.inference import Uncertainty
-from polars_regr.core.penalty import GRID_SIZE, Penalty
+from polars_regr.core.selection.folds import Folds
+from polars_regr.core.selection.penalty import GRID_SIZE, Penalty
+from polars_regr.core.selection.validation import (
+    Validation,
+    cross_validate,
+    in_path_chunks,
+    path_cells,
+)
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.active_set import active_set
 from polars_regr.core.solvers.path import effective_dof, solve_path
 from polars_regr.core.solvers.ridge import ridge
+from polars_regr.core.statistics.inference import Uncertainty
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System, Terms
-from polars_regr.core.validation import Validation, cross_validate, in_path_chunks, path_cells
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training
 from polars_regr.models.base import floats

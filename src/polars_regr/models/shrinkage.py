@@ -6,11 +6,11 @@ import numpy as np
 
 from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
-from polars_regr.core.inference import Uncertainty, Whitening
 from polars_regr.core.linalg import diagonal, invert_upper
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.solvers.evidence import maximise_evidence
 from polars_regr.core.solvers.ridge import damped_triangle, ridge
+from polars_regr.core.statistics.inference import Uncertainty, Whitening
 from polars_regr.core.system import System
 from polars_regr.models.base import floats
 from polars_regr.models.inference import Inferential

@@ -4,7 +4,7 @@ from typing import Literal
 
 from polars_regr.arguments import Columns, as_column, choice, flag, number, positive_number
 from polars_regr.columns.inputs import Column
-from polars_regr.core.families import FAMILIES
+from polars_regr.core.iterative.families import FAMILIES
 from polars_regr.models.glm import Glm
 from polars_regr.models.huber import Huber
 from polars_regr.models.quantile import Quantile

@@ -13,7 +13,7 @@ from polars_regr.namespace.windows import WindowModels
 from polars_regr.results.fit import Fit, LazyFit, fit_and_report
 from polars_regr.results.fitted import Plan
 from polars_regr.results.frame_verbs import Data, with_example
-from polars_regr.results.window_fit import LazyWindowFit, WindowFit
+from polars_regr.results.windows.fit import LazyWindowFit, WindowFit
 
 
 def layout_in(frame: Data, request: Request) -> Layout:

@@ -17,7 +17,7 @@ from polars_regr.arguments import (
     whole,
 )
 from polars_regr.columns.inputs import Column
-from polars_regr.core.folds import MAX_FOLDS
+from polars_regr.core.selection.folds import MAX_FOLDS
 from polars_regr.models.folding import CrossValidation
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL
 from polars_regr.models.penalised import ElasticNet, Lasso, Ridge

@@ -18,8 +18,8 @@ from polars_regr.namespace.penalised import cv
 from polars_regr.namespace.typed import on
 from polars_regr.results.expr_fit import ExprFit
 from polars_regr.results.fit import Fit, LazyFit
-from polars_regr.results.window_expr_fit import ExprWindowFit
-from polars_regr.results.window_fit import LazyWindowFit, WindowFit
+from polars_regr.results.windows.expr_fit import ExprWindowFit
+from polars_regr.results.windows.fit import LazyWindowFit, WindowFit
 
 __all__ = [
     "ExprFit",

@@ -12,7 +12,7 @@ from polars_regr.columns.times import Duration
 from polars_regr.engine.layout import Request
 from polars_regr.models.windows import Expanding, Exponential, Rolling, WindowModel
 from polars_regr.namespace.base import ExprDoor, Result, on_expression, refuse_by, request_for
-from polars_regr.results.window_expr_fit import ExprWindowFit
+from polars_regr.results.windows.expr_fit import ExprWindowFit
 
 
 class WindowModels(Generic[Result]):

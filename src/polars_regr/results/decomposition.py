@@ -8,8 +8,8 @@ import polars as pl
 from polars_regr.columns.keys import key_table, sorted_order
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.noise import Method, noise_variance
 from polars_regr.core.partition import Partition
+from polars_regr.core.statistics.noise import Method, noise_variance
 from polars_regr.core.status import failed
 from polars_regr.models.base import floats
 from polars_regr.results.fitted import Plan, TargetFit

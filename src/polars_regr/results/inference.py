@@ -8,8 +8,8 @@ import polars as pl
 from polars_regr.columns.inputs import Input
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.inference import Uncertainty, coefficient_tests, critical_value
 from polars_regr.core.solution import LinearSolution
+from polars_regr.core.statistics.inference import Uncertainty, coefficient_tests, critical_value
 from polars_regr.engine.batch import View
 from polars_regr.models.base import Model, floats
 from polars_regr.models.inference import Inferential

@@ -11,10 +11,10 @@ from polars_regr.columns.inputs import Input
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
-from polars_regr.core.goodness import total_squares
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
 from polars_regr.core.stacks import Stack
+from polars_regr.core.statistics.goodness import total_squares
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.source import Source
 from polars_regr.models.base import floats

@@ -12,8 +12,7 @@ import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import EPS, Array, dot, ratio
-from polars_regr.core.linalg import invert_upper
-from polars_regr.core.panels import (
+from polars_regr.core.iterative.panels import (
     Axes,
     Panel,
     fitted,
@@ -25,12 +24,13 @@ from polars_regr.core.panels import (
     solve_with,
     typical_size,
 )
+from polars_regr.core.iterative.sweeps import HeldPanels
+from polars_regr.core.linalg import invert_upper
 from polars_regr.core.rows import Rows
 from polars_regr.core.solvers.quantile import fit_quantile
 from polars_regr.core.solvers.reweighting import Proposal, reweight
 from polars_regr.core.stacks import Stack
 from polars_regr.core.status import Status
-from polars_regr.core.sweeps import HeldPanels
 
 _NORMAL_MAD = 0.6744897501960817
 _TOLERANCE = 1e-10

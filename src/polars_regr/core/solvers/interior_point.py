@@ -12,8 +12,8 @@ import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array, dot, ratio
+from polars_regr.core.iterative.panels import fitted, moments, products, root_of, solve_with
 from polars_regr.core.linalg import diagonal, invert_upper
-from polars_regr.core.panels import fitted, moments, products, root_of, solve_with
 from polars_regr.core.stacks import Stack
 
 MAX_ITER = 1000

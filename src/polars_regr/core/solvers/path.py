@@ -7,7 +7,7 @@ import numpy as np
 from polars_regr.core import stacks
 from polars_regr.core.arrays import EPS, Array, dot, norms, times
 from polars_regr.core.linalg import cholesky, diagonal, invert_upper
-from polars_regr.core.penalty import Penalty
+from polars_regr.core.selection.penalty import Penalty
 from polars_regr.core.solvers.active_set import active_set
 from polars_regr.core.solvers.homotopy import homotopy_path
 from polars_regr.core.solvers.lines import PathProblem

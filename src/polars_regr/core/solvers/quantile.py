@@ -7,8 +7,8 @@ import numpy as np
 
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array, times
+from polars_regr.core.iterative.panels import Axes, Panel, cut, fitted, medians, typical_size
 from polars_regr.core.linalg import invert_upper, triangularize
-from polars_regr.core.panels import Axes, Panel, cut, fitted, medians, typical_size
 from polars_regr.core.partition import Slabs
 from polars_regr.core.rows import Rows
 from polars_regr.core.solvers.interior_point import Programme, interior_point
@@ -91,7 +91,7 @@ def _pose(
 
 def _ranking(rows: Rows, slabs: Slabs, chosen: Array) -> Array:
     """An order for one slab's rows that depends on their values alone."""
-    index, _ = rows.partition.locate(slabs.starts[chosen], slabs.sizes[chosen])
+    index = rows.partition.locate(slabs.starts[chosen], slabs.sizes[chosen])
     key = rows.target[index].astype(np.float64).ravel()
     for position, column in enumerate(rows.inputs):
         key += column[index].ravel() * np.cos(position + 1.0)

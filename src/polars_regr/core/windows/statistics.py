@@ -6,8 +6,8 @@ import numpy as np
 
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Counts, Factor
-from polars_regr.core.goodness import goodness
 from polars_regr.core.stacks import Stack
+from polars_regr.core.statistics.goodness import goodness
 from polars_regr.core.windows.problem import Goodness, Track, Windows
 from polars_regr.core.windows.scans import running_sums
 

@@ -19,8 +19,8 @@ from polars_regr.results.plots.subjects import (
     with_targets,
 )
 from polars_regr.results.verbs import Interval
-from polars_regr.results.window_run import WindowRun
-from polars_regr.results.window_verbs import Length
+from polars_regr.results.windows.run import WindowRun
+from polars_regr.results.windows.verbs import Length
 
 _POINTS = 3000
 

@@ -12,8 +12,8 @@ from polars_regr.results.plots.of_groups import choose_terms
 from polars_regr.results.plots.panels import Names, Panels, named
 from polars_regr.results.plots.sampling import spaced
 from polars_regr.results.plots.text import Axis, as_enum, on_axis, shown
-from polars_regr.results.window_run import Outlook, WindowRun
-from polars_regr.results.window_verbs import Coefficients, Inference
+from polars_regr.results.windows.run import Outlook, WindowRun
+from polars_regr.results.windows.verbs import Coefficients, Inference
 
 MOST_SERIES, _MOST_TERMS = 6, 6
 

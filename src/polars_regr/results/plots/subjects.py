@@ -14,7 +14,6 @@ from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import ScanSource, needed_columns
 from polars_regr.models.inference import Inferential
-from polars_regr.results import window_verbs
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.frame_verbs import Data
 from polars_regr.results.plots.panels import Panels
@@ -22,7 +21,8 @@ from polars_regr.results.plots.sampling import slices
 from polars_regr.results.printing import headline
 from polars_regr.results.row_verbs import Misses, RowVerb
 from polars_regr.results.verbs import Interval, augment_verb, predict_verb
-from polars_regr.results.window_run import WindowRun
+from polars_regr.results.windows import verbs as window_verbs
+from polars_regr.results.windows.run import WindowRun
 
 CheckData = Callable[[Data | None, Sequence[Input]], Data]
 

@@ -15,7 +15,7 @@ from polars_regr.columns.numbers import to_frame, to_series
 from polars_regr.columns.times import Duration
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.inference import coefficient_tests
+from polars_regr.core.statistics.inference import coefficient_tests
 from polars_regr.core.windows.problem import Estimates, Wanted
 from polars_regr.core.windows.statistics import Evidence
 from polars_regr.engine.batch import Batch
@@ -24,7 +24,7 @@ from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import STATUS_LABELS, Table, assemble, require_verb
 from polars_regr.results.score import Errors, Score
 from polars_regr.results.verbs import Output
-from polars_regr.results.window_run import Horizon, Outlook, TargetWindows, WindowRun
+from polars_regr.results.windows.run import Horizon, Outlook, TargetWindows, WindowRun
 
 Length: TypeAlias = int | str | timedelta
 

@@ -8,7 +8,9 @@ import numpy as np
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
-from polars_regr.core.folds import (
+from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
+from polars_regr.core.selection.folds import (
     Folds,
     accumulate_folds,
     each_fold,
@@ -16,8 +18,6 @@ from polars_regr.core.folds import (
     place_labels,
     side_by_side,
 )
-from polars_regr.core.partition import Partition
-from polars_regr.core.rows import Rows
 from polars_regr.core.stacks import Stack
 
 

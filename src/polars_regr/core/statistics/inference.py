@@ -10,11 +10,11 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array, dot
-from polars_regr.core.goodness import residual_dof, total_squares
 from polars_regr.core.linalg import cholesky, diagonal, solve_upper
 from polars_regr.core.rows import Rows, rows_per_block
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.stacks import Stack
+from polars_regr.core.statistics.goodness import residual_dof, total_squares
 from polars_regr.core.system import System
 
 

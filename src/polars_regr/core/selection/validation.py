@@ -9,8 +9,8 @@ import numpy as np
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
-from polars_regr.core.folds import Folds
-from polars_regr.core.penalty import Penalty
+from polars_regr.core.selection.folds import Folds
+from polars_regr.core.selection.penalty import Penalty
 from polars_regr.core.solvers.path import effective_dof, solve_path
 from polars_regr.core.stacks import Stack
 from polars_regr.core.system import System, Terms

@@ -7,7 +7,7 @@ import numpy as np
 
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.panels import Axes, Panel, cut
+from polars_regr.core.iterative.panels import Axes, Panel, cut
 from polars_regr.core.rows import Rows
 
 T = TypeVar("T")

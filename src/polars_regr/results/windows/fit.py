@@ -22,8 +22,8 @@ from polars_regr.results.printing import headline
 from polars_regr.results.row_verbs import Misses
 from polars_regr.results.score import Score
 from polars_regr.results.verbs import Output
-from polars_regr.results.window_run import Horizon, Outlook, WindowRun
-from polars_regr.results.window_verbs import (
+from polars_regr.results.windows.run import Horizon, Outlook, WindowRun
+from polars_regr.results.windows.verbs import (
     Augment,
     Length,
     Predict,

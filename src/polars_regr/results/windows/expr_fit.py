@@ -14,8 +14,8 @@ from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import require_verb
 from polars_regr.results.score import Score
-from polars_regr.results.window_run import WindowRun
-from polars_regr.results.window_verbs import (
+from polars_regr.results.windows.run import WindowRun
+from polars_regr.results.windows.verbs import (
     Augment,
     Length,
     Predict,

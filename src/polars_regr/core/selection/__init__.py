@@ -1,0 +1,1 @@
+"""Choosing a penalty: folds, grids and held-out errors."""

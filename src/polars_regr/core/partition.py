@@ -176,7 +176,7 @@ def _counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
     row_bits = max(min(32 - code_bits, 17), code_bits + 2)
     kind = np.uint32 if row_bits + code_bits <= 32 else np.uint64
     pieces = threads.spans(len(codes), 1 << row_bits)
-    keys = np.arange(n_groups, dtype=kind) << row_bits
+    keys: Array = (np.arange(n_groups) << row_bits).astype(kind)
 
     def sort(piece: slice) -> tuple[Array, Array]:
         packed: Array = codes[piece].astype(kind)

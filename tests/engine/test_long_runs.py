@@ -54,7 +54,7 @@ def test_dealt_batches_give_the_same_fit(gaps, monkeypatch):
         pl.when((pl.col("t") > 9) | (not gaps)).then("a"), pl.col("b").cast(pl.Float32)
     )
     data = data.with_columns(pl.when(pl.col("g") > 0).then("g"))
-    monkeypatch.setattr(dealing, "_LEAST_GROUPS", 2)
+    monkeypatch.setattr(dealing, "LEAST_DEALT_GROUPS", 2)
     monkeypatch.setattr(source, "_GROUPED_CELLS", 2000)
     monkeypatch.setattr(source, "_ROWS_PER_GROUP", 1)
     options = {"by": ["label", "g"], "weights": "w", "cov": regr.cluster("t")}

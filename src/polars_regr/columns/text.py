@@ -59,6 +59,7 @@ def _hints(bad: pl.Series) -> list[str]:
         return [*hints, "for dates, read the file with `try_parse_dates=True`"]
     fitting = [hint for form, hint in _FORMATS.items() if rest.str.contains(f"^[-+]?{form}$").all()]
     cleaning = f"values such as {rest[0][:60]!r} need cleaning with `.str.replace` first"
+    # Values such as "1,200" fit every format, and get both readings of the comma.
     return hints + (fitting[:2] if len(fitting) > 2 else fitting[:1] or [cleaning])
 
 

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
+from polars_regr.core.ragged import ranges, starts_of
 
 # Padding a block by this many rows costs less than starting another.
 _FREE_PADDING = 4096
@@ -55,7 +56,7 @@ class Partition:
         self.sizes = sizes
         self.order = order
         self.n_groups = len(sizes)
-        self.starts: Array = sizes.cumsum() - sizes
+        self.starts = starts_of(sizes)
         self.n_rows = int(self.starts[-1] + sizes[-1]) if len(sizes) else 0
 
     @classmethod
@@ -125,7 +126,7 @@ class Partition:
         if (pieces == 1).all():
             return Slabs(groups, starts, sizes)
         owner = np.repeat(np.arange(len(groups)), pieces)
-        skipped = (np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]) * longest
+        skipped = (np.arange(len(owner)) - starts_of(pieces)[owner]) * longest
         return Slabs(
             groups[owner], starts[owner] + skipped, np.minimum(sizes[owner] - skipped, longest)
         )
@@ -194,8 +195,7 @@ def _counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
 
     def place(i: int) -> None:
         rows = (sorted_pieces[i][0] & ((1 << row_bits) - 1)).astype(np.intp)
-        places = (firsts[i] - (counts[i].cumsum() - counts[i])).repeat(counts[i])
-        places += np.arange(len(rows))
+        places = ranges(firsts[i], counts[i])
         if inverse:
             result[pieces[i]][rows] = places
         else:

@@ -17,6 +17,8 @@ Expand: TypeAlias = Callable[[Sequence[Array], Array, Array], None]
 
 _CELLS_PER_BLOCK = 400_000
 _ROWS_PER_BLOCK = 32_768
+# With fewer groups, reading each one's rows where they lie is as fast as dealing them out.
+LEAST_DEALT_GROUPS = 500
 
 
 def rows_per_block(width: int) -> int:
@@ -164,7 +166,7 @@ class Rows:
         value. Dealing the rows out in their own order misses it far less.
         """
         partition = self.partition
-        if partition.n_groups < 500 or partition.n_rows < 1 << 19:
+        if partition.n_groups < LEAST_DEALT_GROUPS or partition.n_rows < 1 << 19:
             return self
         if (places := partition.places()) is None:
             return self

@@ -7,10 +7,9 @@ from polars_regr.columns.numbers import to_frame
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
+from polars_regr.core.rows import LEAST_DEALT_GROUPS
 from polars_regr.engine.batch import Batch
 
-# With fewer groups, reading each one's rows where they lie is as fast.
-_LEAST_GROUPS = 500
 _DEALT = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8)
 
 
@@ -23,7 +22,7 @@ class Dealer:
     def deal(self, batch: Batch) -> Batch:
         """The same rows group by group, each group's in their order, where that saves time."""
         keys, partition = batch.grouping
-        if partition.n_groups < _LEAST_GROUPS:
+        if partition.n_groups < LEAST_DEALT_GROUPS:
             return batch
         # A key column is its groups' keys repeated, unless it has floats: 0.0 and -0.0 are one key.
         repeated = {

@@ -36,7 +36,7 @@ Summarise: TypeAlias = Callable[[View], Any]
 class Training:
     """One target's data after the first pass. Arrays have an entry for each of `lens.keys`.
 
-    `source` is None where the rows are no longer at hand.
+    `source` is None for a fit that was loaded, updated or merged.
     """
 
     lens: Lens
@@ -82,7 +82,7 @@ class Training:
 
     def rows_source(self) -> Source:
         if self.source is None:
-            raise ValueError("this needs the fitted rows, which this fit no longer has")
+            raise ValueError("this needs the fitted rows, which this fit does not hold")
         return self.source
 
 

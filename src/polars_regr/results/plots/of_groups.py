@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.core.arrays import Array
+from polars_regr.core.ragged import starts_of
 from polars_regr.core.solution import LinearSolution
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
 from polars_regr.results.group_verbs import Coefficients, GroupVerb, History
@@ -168,6 +169,6 @@ def _thinned(steps: pl.DataFrame, n_lines: int) -> tuple[Array, list[str]]:
     most = min(max(_LINE_POINTS // max(n_lines * len(sizes), 1), 30), 1000)
     if sizes.max(initial=0) <= most:
         return np.arange(steps.height), []
-    early = (sizes.cumsum() - sizes)[:, None] + np.minimum(np.arange(most // 5), sizes[:, None] - 1)
+    early = starts_of(sizes)[:, None] + np.minimum(np.arange(most // 5), sizes[:, None] - 1)
     kept = np.union1d(early, spaced(sizes, most - most // 5))
     return kept, [f"lines drawn through {len(kept):,} of {steps.height:,} points"]

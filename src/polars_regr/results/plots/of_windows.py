@@ -5,6 +5,7 @@ import polars as pl
 
 from polars_regr.arguments import whole
 from polars_regr.core.partition import Partition
+from polars_regr.core.ragged import starts_of
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.timeline import Timeline
 from polars_regr.results.plots.drawing import BLUE, Canvas, Chart
@@ -30,7 +31,7 @@ def window_chart(
     sizes, starts = timeline.partition.sizes[groups], timeline.partition.starts[groups]
     picks = spaced(sizes, max(whole("max_points", most) // lines, 2))
     owner = np.searchsorted(sizes.cumsum(), picks, side="right")
-    steps = picks - (sizes.cumsum() - sizes)[owner]
+    steps = picks - starts_of(sizes)[owner]
     places = starts[owner] + steps
     rows = places if timeline.partition.order is None else timeline.partition.order[places]
 

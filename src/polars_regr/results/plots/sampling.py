@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.core.arrays import Array
+from polars_regr.core.ragged import starts_of
 
 
 def generator(seed: int) -> np.random.Generator:
@@ -88,7 +89,7 @@ def slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def spaced(sizes: Array, most: int) -> Array:
     """The places of at most `most` evenly spaced entries of each run, both ends included."""
     counts = np.minimum(sizes, most)
-    steps = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    steps = np.arange(counts.sum()) - starts_of(counts).repeat(counts)
     offsets = steps * (sizes - 1).repeat(counts) // np.maximum(counts - 1, 1).repeat(counts)
-    places: Array = (sizes.cumsum() - sizes).repeat(counts) + offsets
+    places: Array = starts_of(sizes).repeat(counts) + offsets
     return places

@@ -15,9 +15,8 @@ import polars as pl
 
 from polars_regr.columns.keys import NO_KEYS, key_table
 from polars_regr.columns.numbers import to_frame, to_series
-from polars_regr.core.status import Status
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
-from polars_regr.results.group_verbs import Coefficients
+from polars_regr.results.group_verbs import STATUS_LABELS, Coefficients
 from polars_regr.results.saving.arrays import ArrayColumns, fetch
 from polars_regr.results.saving.expressions import Offered
 from polars_regr.results.saving.tree import Decoder, Encoder
@@ -78,7 +77,7 @@ def _readable(plan: Plan, fit: TargetFit) -> pl.DataFrame:
     columns: list[Any] = [
         *lens.keys.get_columns(),
         pl.repeat(lens.target.name, lens.keys.height, eager=True),
-        pl.Series([status.label for status in Status]).gather(fit.solution.status),
+        STATUS_LABELS.gather(fit.solution.status),
     ]
     if "coefficients" in plan.model.verbs:
         names += plan.layout.design.coefficient_names

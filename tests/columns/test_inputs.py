@@ -259,3 +259,10 @@ def test_new_data_is_checked_at_the_call():
 def test_bad_options(model, options, error, match):
     with pytest.raises(error, match=match):
         getattr(sample().lazy().regr, model)("y", "a", **options)
+
+
+def test_a_name_that_prints_like_a_selector(interface):
+    frame = sample().rename({"y": "metrics.y"})
+    lag = pl.col("metrics.y").shift().alias("lag")
+    found = run(interface, frame, "ols", "metrics.y", lag, "coefficients")
+    assert_same(found, frame.with_columns(lag).regr.ols("metrics.y", "lag").coefficients())

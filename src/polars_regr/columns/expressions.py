@@ -53,7 +53,7 @@ def follows_row_order(expression: pl.Expr) -> bool:
 def selectors_in(expression: pl.Expr) -> list[pl.Expr]:
     """The parts of the expression whose columns depend on the frame."""
     text = str(expression)
-    if "cs." not in text or PLACEHOLDER in text:
+    if expression.meta.is_column() or "cs." not in text or PLACEHOLDER in text:
         return []
     if expression.meta.is_column_selection():
         lists_names = text.startswith("cs.by_name(") and text.count("cs.") == 1

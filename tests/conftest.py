@@ -17,3 +17,4 @@ def interface(request):
 def small_batches(monkeypatch):
     """Make frames and scans arrive a few rows at a time."""
     monkeypatch.setattr(source, "_MOST_CELLS", 1)
+    monkeypatch.setattr(source, "_HELD_CELLS", 1)

@@ -40,7 +40,7 @@ def in_pieces(frame):
 def test_shards_give_the_same_fit(by, monkeypatch):
     features, released = ["a", regr.poly("b", 2), regr.scale("c")], []
     expected = DATA.regr.ols("y", features, by=by, cov="hc1")
-    for name in ("_GROUPED_CELLS", "_MANY_GROUPS_CELLS", "_SHARD_CELLS"):
+    for name in ("_GROUPED_CELLS", "_MANY_GROUPS_CELLS", "_SHARD_CELLS", "_HELD_CELLS"):
         monkeypatch.setattr(source, name, 100)
     monkeypatch.setattr(source, "Shards", lambda *a: released.append(a) or totals.Shards(*a))
     fit = in_pieces(DATA).regr.ols("y", features, by=by, cov="hc1").collect()
@@ -56,6 +56,7 @@ def test_dealt_batches_give_the_same_fit(gaps, monkeypatch):
     data = data.with_columns(pl.when(pl.col("g") > 0).then("g"))
     monkeypatch.setattr(dealing, "LEAST_DEALT_GROUPS", 2)
     monkeypatch.setattr(source, "_GROUPED_CELLS", 2000)
+    monkeypatch.setattr(source, "_HELD_CELLS", 2000)
     monkeypatch.setattr(source, "_ROWS_PER_GROUP", 1)
     options = {"by": ["label", "g"], "weights": "w", "cov": regr.cluster("t")}
     expected = data.regr.ols("y", ["a", "b", "t"], **options)
@@ -78,6 +79,7 @@ class Terminal(io.StringIO):
 
 def shown_on(stream, monkeypatch, delay=0):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", delay)
+    monkeypatch.setattr(source, "_HELD_CELLS", 1)
     monkeypatch.setattr(sys, "stderr", stream)
     in_pieces(DATA).regr.ols("y", regr.scale("a")).coefficients().collect()
     return stream.getvalue()

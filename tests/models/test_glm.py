@@ -185,6 +185,7 @@ def test_new_data_brings_its_own_offset():
 def test_a_scan_is_read_once_per_iteration(monkeypatch):
     passes, read = [], source.read_batches
     monkeypatch.setattr(source, "read_batches", lambda *call: passes.append(1) or read(*call))
+    monkeypatch.setattr(source, "_HELD_CELLS", 1)
     monkeypatch.delattr(source.ScanSource, "whole")
     fit = outcomes("binomial").lazy().regr.glm("y", FEATURES, family="binomial", by="g").collect()
     assert len(passes) == fit.metrics()["n_iter"].max() + 2

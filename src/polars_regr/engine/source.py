@@ -1,8 +1,9 @@
 """Where rows come from. Every pass of a fit is "map over batches, then merge"."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import TypeVar
 
 import numpy as np
@@ -29,12 +30,21 @@ _MANY_GROUPS_CELLS = 1 << 24
 _SHARD_CELLS = 1 << 22
 _MOST_CELLS = 1 << 27
 _ROWS_PER_GROUP = 100
+# A fit of several passes keeps a scan in memory if it is no larger than a batch may be.
+_HELD_CELLS = _MANY_GROUPS_CELLS
 
 
 class Source:
     """Batches of rows that hold the columns of a layout."""
 
-    in_memory = False
+    @property
+    def room(self) -> int:
+        """How many cells of the design matrix a fit may keep from one pass to the next."""
+        return 0
+
+    def held(self, width: int) -> "Source":
+        """The same rows for several passes: in memory, if `width` cells of each have room."""
+        return self
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         """The result of `task` for each batch, of which there is at least one.
@@ -60,8 +70,6 @@ def _with_keys(task: Callable[[Batch], T], batch: Batch) -> tuple[pl.DataFrame, 
 class MemorySource(Source):
     """A frame in memory. It keeps its grouping from one pass to the next."""
 
-    in_memory = True
-
     def __init__(self, batch: Batch, chunks: Sequence[int] = ()) -> None:
         self._batch, self._chunks = batch, chunks
 
@@ -70,6 +78,10 @@ class MemorySource(Source):
         frame = layout.attach(frame, layout.inputs)
         chunks = frame.get_column(layout.inputs[-1].column).chunk_lengths()
         return cls(Batch(frame, layout.by), chunks)
+
+    @property
+    def room(self) -> int:
+        return _MOST_CELLS
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         frame, by = self._batch.frame, self._batch.by
@@ -93,10 +105,27 @@ class ScanSource(Source):
     def __init__(self, frame: pl.LazyFrame, by: Sequence[Input], *, quiet: bool = False) -> None:
         self.frame, self._by, self._n_groups = frame, by, 0
         self._progress = Progress("rows", quiet=quiet)
+        self._begun: Iterator[pl.DataFrame] | None = None
 
     @classmethod
     def of(cls, frame: pl.LazyFrame, layout: Layout) -> "ScanSource":
         return cls(needed_columns(frame, layout, layout.inputs), layout.by)
+
+    @property
+    def room(self) -> int:
+        return _HELD_CELLS
+
+    def held(self, width: int) -> Source:
+        """Only reading tells the size. If it is too large, the next pass goes on from there."""
+        frames, kept, cells = self._read(), deque[pl.DataFrame](), 0
+        for frame in frames:
+            kept.append(frame)
+            cells += frame.height * max(width, frame.width)
+            if cells > self.room:
+                self._begun = chain((kept.popleft() for _ in range(len(kept))), frames)
+                return self
+        rows = pl.concat(kept, rechunk=True) if kept else self._no_rows()
+        return MemorySource(Batch(rows, self._by))
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         return self._map(task, width, self._read())
@@ -139,9 +168,16 @@ class ScanSource(Source):
             del batch, frame
             yield result.pop()
         if empty:
-            yield task(Batch(pl.DataFrame(schema=self.frame.collect_schema()), self._by))
+            yield task(Batch(self._no_rows(), self._by))
+
+    def _no_rows(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.frame.collect_schema())
 
     def _read(self) -> Iterator[pl.DataFrame]:
+        begun, self._begun = self._begun, None
+        return begun or self._read_anew()
+
+    def _read_anew(self) -> Iterator[pl.DataFrame]:
         with self._progress.of_pass() as advance:
             for frame in read_batches(self.frame):
                 advance(frame.height)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Input
-from polars_regr.columns.keys import look_up
+from polars_regr.columns.keys import key_table, look_up
 from polars_regr.core import stacks
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
@@ -80,6 +80,16 @@ class Training:
         """All the rows in memory, grouped like `lens.keys`."""
         return self.lens.training_view(self.rows_source().whole())
 
+    def held(self, groups: Array) -> View | None:
+        """The rows of some groups (ascending) in memory, if the source has room for them."""
+        source, width = self.rows_source(), _width(self.lens.layout)
+        if int(self.factor.counts.rows[groups].sum()) * width >= source.room:
+            return None
+        if len(groups) == self.factor.n_groups:
+            return self.whole()
+        frames = source.map(partial(_rows_with, self.lens.keys[groups]), width)
+        return self.lens.training_view(Batch(pl.concat(frames), self.lens.layout.by))
+
     def rows_source(self) -> Source:
         if self.source is None:
             raise ValueError("this needs the fitted rows, which this fit does not hold")
@@ -87,9 +97,20 @@ class Training:
 
 
 def train(
-    layout: Layout, source: Source, min_samples: int, summarise: Summarise | None = None
+    layout: Layout,
+    source: Source,
+    min_samples: int,
+    summarise: Summarise | None = None,
+    *,
+    rereads: bool = False,
 ) -> list[Training]:
-    """Let the bases learn, if they need to, and summarise the rows for every target."""
+    """Let the bases learn, if they need to, and summarise the rows for every target.
+
+    If the bases learn or the model `rereads`, the trainings may hold the source in memory.
+    """
+    if rereads or layout.design.learns:
+        layout = _with_levels(layout, source)
+        source = source.held(_width(layout))
     layout, keys, learned = learn(layout, source)
     return accumulate_all(layout, source, keys, learned, min_samples, summarise)
 
@@ -98,8 +119,7 @@ def learn(layout: Layout, source: Source) -> tuple[Layout, pl.DataFrame | None, 
     """The layout with all levels known, and for each target what the bases learn of each key."""
     if layout.design.plain or not layout.design.learns:
         return layout, None, [Learned()] * len(layout.targets)
-    if labels := layout.design.open_labels():
-        layout = layout.with_levels(find_levels(layout, source, labels))
+    layout = _with_levels(layout, source)
     keys, summaries = source.reduce(partial(_summarise_bases, layout), len(layout.inputs))
     return layout, keys, [Learned(layout.design.settle(summary)) for summary in summaries]
 
@@ -131,6 +151,11 @@ def find_levels(layout: Layout, source: Source, labels: Sequence[Input]) -> dict
             levels[label] = pl.concat([levels.get(label, more), more]).unique()
             require_few_levels(label, len(levels[label]))
     return {label: series.sort() for label, series in levels.items()}
+
+
+def _with_levels(layout: Layout, source: Source) -> Layout:
+    labels = layout.design.open_labels()
+    return layout.with_levels(find_levels(layout, source, labels)) if labels else layout
 
 
 def _labels_in(layout: Layout, labels: Sequence[Input], batch: Batch) -> list[pl.Series]:
@@ -183,6 +208,10 @@ def factor_of(layout: Layout, rows: Rows, learned: Learned) -> Factor:
 
 def _through(lens: Lens, task: Callable[[View], T], batch: Batch) -> T:
     return task(lens.training_view(batch))
+
+
+def _rows_with(keys: pl.DataFrame, batch: Batch) -> pl.DataFrame:
+    return batch.frame.filter(look_up(keys, key_table(list(map(batch.read, batch.by)))) >= 0)
 
 
 def _width(layout: Layout) -> int:

@@ -37,6 +37,11 @@ class Model:
         return False
 
     @property
+    def needs_only_factor(self) -> bool:
+        """Whether the fit can do without the rows, once it has their factor."""
+        return False
+
+    @property
     def penalised(self) -> bool:
         """Every penalty is named `alpha`."""
         return bool(getattr(self, "alpha", 0))

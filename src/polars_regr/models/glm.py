@@ -29,8 +29,6 @@ from polars_regr.models.iterative import EXTREMES, posed
 
 T = TypeVar("T")
 
-# Past this many cells of the design matrix, even a frame in memory is read anew in each pass.
-_MOST_HELD_CELLS = 1 << 27
 _FIGURES = ("pseudo_r2", "rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
 
 
@@ -134,9 +132,8 @@ class Glm(Inferential):
 
     def _sweep(self, training: Training, axes: Axes) -> Sweep:
         checked = partial(_checked_rows, self.family, training.lens.target)
-        cells = int(training.factor.counts.rows.sum()) * axes.matrix.shape[2]
-        if training.rows_source().in_memory and cells <= _MOST_HELD_CELLS:
-            return HeldPanels(checked(training.whole()), axes, whole=False)
+        if (view := training.held(np.arange(len(axes.idle)))) is not None:
+            return HeldPanels(checked(view), axes, whole=False)
 
         def sweep(task: Callable[[Panel, Any], T], state: Any, groups: Array) -> T:
             chosen = np.zeros(len(axes.idle), bool)

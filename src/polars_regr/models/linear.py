@@ -26,7 +26,6 @@ class LeastSquares(Model):
 
     @property
     def needs_only_factor(self) -> bool:
-        """Whether `fit` can do without the rows."""
         return True
 
     def fit(self, training: Training) -> Solution:

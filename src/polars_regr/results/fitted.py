@@ -27,11 +27,12 @@ class Plan:
         self.model.check(self.layout)
 
     def fit(self, source: Source) -> "Fitted":
-        model, layout = self.model, self.layout
+        model, layout, rereads = self.model, self.layout, not self.model.needs_only_factor
         with np.errstate(all="ignore"):
-            return Fitted.of(
-                model, train(layout, source, model.min_samples, model.summariser(layout))
-            )
+            summarise = model.summariser(layout)
+            trainings = train(layout, source, model.min_samples, summarise, rereads=rereads)
+        fitted = Fitted.of(model, trainings)
+        return replace(fitted, targets=tuple(fit.reading(source) for fit in fitted.targets))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,12 @@ class TargetFit:
         """The solution with the work that only some verbs need, which may take another pass."""
         with np.errstate(all="ignore"):
             return self.model.completed(self.training, self.solution)
+
+    def reading(self, source: Source) -> "TargetFit":
+        """The fit with another source. It finishes its work on the present one first."""
+        if source is self.training.source:
+            return self
+        return TargetFit(self.model, replace(self.training, source=source), self.completed)
 
     def of_groups(self, index: slice | Array) -> "TargetFit":
         """The fit of some of the groups, without their rows."""

@@ -22,7 +22,7 @@ from polars_regr.results.saving.expressions import Absent, Fingerprint
 
 
 def require_factor_only(model: Model, what: str) -> None:
-    if not getattr(model, "needs_only_factor", False):
+    if not model.needs_only_factor:
         raise TypeError(
             f"{what} does not apply to this {model.name} fit, which needs its rows again and not "
             "just their summary; fit it on all the rows"

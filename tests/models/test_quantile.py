@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import polars_regr as regr
-from polars_regr.core.solvers import quantile as solver
+from polars_regr.core.iterative import quantile as solver
 from tests.support import assert_same, numbers, run, sample
 
 NOISE = {

@@ -8,9 +8,9 @@ import polars as pl
 
 from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
+from polars_regr.core.iterative.huber import fit_huber
 from polars_regr.core.iterative.panels import Axes, solution_at, usable
 from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.solvers.huber import fit_huber
 from polars_regr.core.statistics.goodness import residual_dof
 from polars_regr.core.status import Status, failed
 from polars_regr.engine.training import Training

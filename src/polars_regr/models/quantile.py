@@ -9,8 +9,8 @@ import polars as pl
 from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
 from polars_regr.core.iterative.panels import Axes, solution_at, usable
+from polars_regr.core.iterative.quantile import fit_quantile
 from polars_regr.core.solution import Solution
-from polars_regr.core.solvers.quantile import fit_quantile
 from polars_regr.core.status import Status, failed, marked
 from polars_regr.engine.training import Training
 from polars_regr.models.base import ROW_VERBS, Model, floats

@@ -1,1 +1,1 @@
-"""What the solvers that pass over the rows many times have in common."""
+"""The solvers that pass over the rows many times: quantile, Huber and GLM fits."""

@@ -10,19 +10,19 @@ from polars_regr.core import stacks
 from polars_regr.core.arrays import Array, dot, ratio, times
 from polars_regr.core.factor import Factor
 from polars_regr.core.iterative.families import FAMILIES, Binomial, Family
-from polars_regr.core.iterative.panels import Axes, Panel, root_of, solution_at
-from polars_regr.core.iterative.sweeps import Sweep
-from polars_regr.core.linalg import diagonal, invert_upper
-from polars_regr.core.rows import Rows
-from polars_regr.core.solution import LinearSolution
-from polars_regr.core.solvers.likelihood import (
+from polars_regr.core.iterative.newton import (
     Constant,
     Newton,
     allowing_rounding,
     predictor,
     weighted_products,
 )
-from polars_regr.core.solvers.reweighting import reweight
+from polars_regr.core.iterative.panels import Axes, Panel, root_of, solution_at
+from polars_regr.core.iterative.reweighting import reweight
+from polars_regr.core.iterative.sweeps import Sweep
+from polars_regr.core.linalg import diagonal, invert_upper
+from polars_regr.core.rows import Rows
+from polars_regr.core.solution import LinearSolution
 from polars_regr.core.solvers.ridge import damped_triangle
 from polars_regr.core.stacks import Stack
 from polars_regr.core.statistics.goodness import residual_dof

@@ -8,9 +8,9 @@ import numpy as np
 from polars_regr.core.arrays import Array, dot, times
 from polars_regr.core.iterative.families import Family
 from polars_regr.core.iterative.panels import Panel, fitted, products, root_of, solve_with
+from polars_regr.core.iterative.reweighting import Proposal
 from polars_regr.core.iterative.sweeps import Sweep
 from polars_regr.core.linalg import diagonal, invert_upper
-from polars_regr.core.solvers.reweighting import Proposal
 from polars_regr.core.stacks import Stack
 from polars_regr.core.status import Status
 

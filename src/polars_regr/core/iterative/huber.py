@@ -24,11 +24,11 @@ from polars_regr.core.iterative.panels import (
     solve_with,
     typical_size,
 )
+from polars_regr.core.iterative.quantile import fit_quantile
+from polars_regr.core.iterative.reweighting import Proposal, reweight
 from polars_regr.core.iterative.sweeps import HeldPanels
 from polars_regr.core.linalg import invert_upper
 from polars_regr.core.rows import Rows
-from polars_regr.core.solvers.quantile import fit_quantile
-from polars_regr.core.solvers.reweighting import Proposal, reweight
 from polars_regr.core.stacks import Stack
 from polars_regr.core.status import Status
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array, times
+from polars_regr.core.iterative.interior_point import Programme, interior_point
 from polars_regr.core.iterative.panels import Axes, Panel, cut, fitted, medians, typical_size
 from polars_regr.core.linalg import invert_upper, triangularize
 from polars_regr.core.partition import Slabs
 from polars_regr.core.rows import Rows
-from polars_regr.core.solvers.interior_point import Programme, interior_point
 from polars_regr.core.stacks import Stack
 
 # From this many rows on, it pays to set most of a group's rows aside.

@@ -93,6 +93,12 @@ def comparable_type(left: pl.DataType, right: pl.DataType) -> pl.DataType | None
     return pl.Duration("ns") if all(isinstance(dtype, pl.Duration) for dtype in pair) else None
 
 
+def key_text(row: tuple[object, ...]) -> str:
+    """A row of a key table as a message quotes it."""
+    parts = [repr(value[:60]) if isinstance(value, str) else str(value)[:60] for value in row]
+    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
+
+
 def sorted_order(table: pl.DataFrame) -> Array:
     return table.select(pl.arg_sort_by(table.columns)).to_series().to_numpy()
 

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Input
+from polars_regr.columns.keys import key_table, key_text, look_up
 from polars_regr.columns.numbers import to_series
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
@@ -25,11 +26,16 @@ class Misses:
 
     unseen: int = 0
     uncovered: int = 0
+    example: str = ""  # the key of an unseen group
+
+    def quote_unseen(self, known: pl.DataFrame, keys: pl.DataFrame) -> None:
+        self.example = key_text(keys.row(int(look_up(known, keys).argmin())))
 
     def warn(self) -> None:
         uncovered = "with a level or value that the fit does not cover (splines can `extrapolate=`)"
+        example = f" (such as {self.example})" if self.example else ""
         causes = {
-            "in a group that the fit has not seen": self.unseen,
+            f"in a group that the fit has not seen{example}": self.unseen,
             uncovered: self.uncovered,
         }
         found = [f"{n:,} {'rows' if n > 1 else 'row'} {cause}" for cause, n in causes.items() if n]
@@ -80,6 +86,8 @@ class RowVerb:
                     columns += [np.full(batch.frame.height, np.nan)] * len(self.own_names())
                 else:
                     columns += map(_without_infinities, self.compute(fit, *found))
+        if misses.unseen and not misses.example:
+            misses.quote_unseen(fitted.keys, key_table([batch.read(key) for key in batch.by]))
         return [to_series(n, c, pl.Float64()) for n, c in zip(names, columns, strict=True)]
 
 

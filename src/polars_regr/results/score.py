@@ -1,7 +1,7 @@
 """Errors of the predictions on some data, by group. Every row counts the same."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -74,7 +74,12 @@ class Score(GroupVerb):
         """Score a source that is grouped by `by`."""
         task = partial(_errors, _without_rows(fitted))
         keys, (errors, missed) = source.reduce(task, len(fitted.plan.layout.inputs))
-        Misses(*missed.sum(axis=0).tolist()).warn()
+        misses = Misses(*missed.sum(axis=0).tolist())
+        if misses.unseen and [key.column for key in by] == [
+            k.column for k in fitted.plan.layout.by
+        ]:
+            misses.quote_unseen(fitted.keys, keys)
+        misses.warn()
         with np.errstate(all="ignore"):
             tables = [each.table() for each in errors]
         return assemble(fitted.plan, keys, self.schema(fitted.plan, by), tables)
@@ -96,6 +101,6 @@ def _errors(fitted: Fitted, batch: Batch) -> tuple[tuple[Errors, ...], Array]:
             batch.floats(fit.training.lens.target),
         )
         errors.append(Errors.of(batch.grouping[1], target, found[1] if found else target * np.nan))
-    missed = np.zeros((batch.grouping[1].n_groups, len(counts := astuple(misses))), np.int64)
-    missed[:1] = counts
+    missed = np.zeros((batch.grouping[1].n_groups, 2), np.int64)
+    missed[:1] = misses.unseen, misses.uncovered
     return tuple(errors), missed

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from polars_regr.columns.inputs import Input
+from polars_regr.columns.keys import key_text
 from polars_regr.columns.numbers import scale_of
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution
@@ -112,7 +113,7 @@ def _first_keys(fit: TargetFit, groups: Array) -> str:
     if not (lens := fit.training.lens).layout.by:
         return ""
     keys = lens.keys[np.flatnonzero(groups)[:3]].rows()
-    return ", such as " + ", ".join(str(key[0] if len(key) == 1 else key)[:40] for key in keys)
+    return ", such as " + ", ".join(map(key_text, keys))
 
 
 def _count_bad(inputs: Sequence[Input], infinite: bool, batch: Batch) -> list[int]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from polars_regr.core.arrays import Array, ratio
 
-# NumPy solves and inverts by LU. On larger matrices that wastes work on a triangle, and OpenBLAS
-# turns to a threaded LU that overflows the stacks of Polars' threads.
+# NumPy solves and inverts by LU. From this size on, OpenBLAS turns to a threaded LU that overflows
+# the stacks of Polars' threads. On a triangle, LU wastes too much work well before that.
+_THREADED_LU = 100
 _WIDEST_LU = 48
 
 
@@ -73,6 +74,16 @@ def solve_upper(triangles: Array, right: Array, *, transposed: bool = False) -> 
         work[j] -= np.einsum("ig,ikg->kg", upper[j, j + 1 :], work[j + 1 :])
         work[j] /= upper[j, j]
     return _group_first(work)
+
+
+def solve_definite(grams: Array, right: Array) -> Array:
+    """`gram⁻¹ right` for positive definite matrices, and `right` of shape `(G, k, r)`."""
+    n_groups, width, _ = grams.shape
+    if width < _THREADED_LU and not _many_small(n_groups, width):
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(grams, right)
+    root = cholesky(grams)
+    return solve_upper(root, solve_upper(root, right, transposed=True))
 
 
 def invert_upper(triangles: Array) -> Array:

@@ -9,14 +9,12 @@ import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array, times
-from polars_regr.core.linalg import cholesky, diagonal, solve_upper
+from polars_regr.core.linalg import diagonal, solve_definite
 from polars_regr.core.solvers.lines import Lines, Margins, PathProblem
 
 # Changing all wrong signs at once can cycle. After this many tries they change one at a time.
 _BOLD_TRIES = 10
 _MOST_TRIES = 60
-# From this size OpenBLAS threads its LU, which overflows the small stacks of Polars' threads.
-_THREADED_LU = 100
 
 
 def pivoting_path(problem: PathProblem, gram: Array | None, positive: bool) -> tuple[Array, Array]:
@@ -94,8 +92,4 @@ def _wide_line(columns: Array, active: Array, ridges: Array, sides: Array) -> Ar
 
 
 def _solve(gram: Array, sides: Array) -> Array:
-    width = gram.shape[1]
-    if width < _THREADED_LU and (width > 16 or len(gram) < 64):
-        return np.linalg.solve(gram, sides.mT).mT
-    root = cholesky(gram)
-    return solve_upper(root, solve_upper(root, sides.mT, transposed=True)).mT
+    return solve_definite(gram, sides.mT).mT

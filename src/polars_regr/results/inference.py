@@ -9,7 +9,8 @@ from polars_regr.columns.inputs import Input
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution
-from polars_regr.core.statistics.inference import Uncertainty, coefficient_tests, critical_value
+from polars_regr.core.statistics.inference import Uncertainty
+from polars_regr.core.statistics.student import coefficient_tests, critical_value
 from polars_regr.engine.batch import View
 from polars_regr.models.base import Model, floats
 from polars_regr.models.inference import Inferential
@@ -40,7 +41,7 @@ class Inference(GroupVerb):
         estimate = solution.coefficients
         std_error, dof = stacks.in_chunks(errors, solution, len(estimate))
         std_error = np.where(np.isnan(estimate), np.nan, std_error)
-        tests = coefficient_tests(estimate, std_error, dof[:, None], self.level)
+        tests = coefficient_tests(estimate, std_error, dof, self.level)
         return _by_term(fit, [estimate, std_error, *tests])
 
 

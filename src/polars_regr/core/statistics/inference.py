@@ -105,28 +105,6 @@ class Uncertainty(Stack):
         return points * self.noise[:, None, None] if self.meat is None else points @ self.meat
 
 
-def coefficient_tests(
-    estimate: Array, std_error: Array, dof: Array, level: float
-) -> tuple[Array, Array, Array, Array]:
-    """The statistic, two-sided p-value and confidence limits. `dof` broadcasts against the rest."""
-    from scipy.special import stdtr
-
-    statistic = estimate / std_error
-    tail, every_dof = -np.abs(statistic).ravel(), np.broadcast_to(dof, statistic.shape).ravel()
-    spans = threads.spans(len(tail), 1 << 13)
-    p_value = 2 * np.concatenate(threads.run(lambda s: stdtr(every_dof[s], tail[s]), spans))
-    margin = critical_value(dof, level) * std_error
-    return statistic, p_value.reshape(statistic.shape), estimate - margin, estimate + margin
-
-
-def critical_value(dof: Array, level: float) -> Array:
-    """The half-width, in standard errors, of an interval that covers `level`."""
-    from scipy.special import stdtrit
-
-    distinct, which = np.unique(dof, return_inverse=True)  # the inverse is slow, and dof repeat
-    return -stdtrit(distinct, (1 - level) / 2)[which].reshape(dof.shape)
-
-
 def f_test(statistic: Array, count: Array, dof: Array) -> dict[str, Array]:
     """The F test of `count` restrictions, given its Wald statistic."""
     from scipy.special import fdtrc

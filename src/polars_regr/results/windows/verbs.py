@@ -15,7 +15,7 @@ from polars_regr.columns.numbers import to_frame, to_series
 from polars_regr.columns.times import Duration
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.statistics.inference import coefficient_tests
+from polars_regr.core.statistics.student import coefficient_tests
 from polars_regr.core.windows.problem import Estimates, Wanted
 from polars_regr.core.windows.statistics import Evidence
 from polars_regr.engine.batch import Batch
@@ -120,8 +120,8 @@ class Inference(WindowVerb):
 
         def read(span: slice, estimates: Estimates) -> list[Array]:
             assert estimates.goodness is not None and estimates.variances is not None
-            dof = stacks.take(evidence, span).residual_dof(estimates.goodness)[:, None]
-            errors = np.sqrt(estimates.variances * (estimates.goodness.rss[:, None] / dof))
+            dof = stacks.take(evidence, span).residual_dof(estimates.goodness)
+            errors = np.sqrt(estimates.variances * (estimates.goodness.rss / dof)[:, None])
             tests = coefficient_tests(estimates.coefficients, errors, dof, self.level)
             return [term for table in (estimates.coefficients, errors, *tests) for term in table.T]
 

@@ -16,3 +16,41 @@ def test_an_unseen_group_is_quoted(verb, lazy):
     new = DATA.with_columns(pl.col("label").replace("west", "West")).filter(g=2)
     with pytest.warns(regr.FitWarning, match=r"has not seen \(such as \('West', 2\)\)"):
         getattr(fit, verb)(new.lazy() if lazy else new).lazy().collect()
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda: DATA.regr.ols("y ~ a + b"), "`ols` does not read formulas.*list of `features`"),
+        (lambda: DATA.regr.ols("y", "a", "b"), "one list of `features`"),
+        (lambda: DATA.regr.ols("y", "a", fit_intercept=False), "'fit_intercept'.*, intercept,"),
+        (lambda: DATA.regr.rolling_ols("y", "a", window=5), "by name: window_size"),
+        (lambda: pl.col("y").regr.tree("a", min_samples_leaf=3), "by name: .*min_leaf"),
+        (lambda: DATA.regr.ols("y", "a", intercept="no"), "^`intercept` must be True or False"),
+        (lambda: DATA.regr.ols("y", "a").predict({"a": [1]}), r"`pl.DataFrame\(...\)` converts"),
+        (lambda: DATA.with_columns(a=pl.lit("2020-01-31")).regr.ols("y", "a"), r"'\). For dates"),
+    ],
+)
+def test_a_foreign_call_gets_a_way_out(slip, message):
+    with pytest.raises(TypeError, match=message):
+        slip()
+
+
+@pytest.mark.parametrize("term", ["a+label", "a, b", "C(label)", "a:label"])
+def test_a_formula_term_is_not_taken_for_a_typo(term):
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="formulas are not read"):
+        DATA.regr.ols("y", term)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "message"),
+    [
+        (DATA.regr, "logit", 'family="binomial"'),
+        (DATA.lazy().regr, "OLS", "it has .*, ols,"),
+        (regr, "ols", r"`df.regr.ols\(...\)`"),
+        (DATA.regr.ols("y", "a"), "fit", "was fitted when it was made"),
+    ],
+)
+def test_a_foreign_name_gets_a_way_out(owner, name, message):
+    with pytest.raises(AttributeError, match=message):
+        getattr(owner, name)

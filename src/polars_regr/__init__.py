@@ -17,7 +17,9 @@ else:
     def __getattr__(name: str) -> Any:
         if name == "__all__" or (name[:1] != "_" and name in import_module(_PUBLIC).__all__):
             return getattr(import_module(_PUBLIC), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        is_model = name[:1] != "_" and hasattr(_namespace(pl.DataFrame()), name)
+        way_out = f"; models are methods of frames, as in `df.regr.{name}(...)`" * is_model
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{way_out}")
 
     def __dir__() -> list[str]:
         return list(import_module(_PUBLIC).__all__)

@@ -37,6 +37,15 @@ def as_columns(name: str, value: object) -> list[str | pl.Expr]:
     return [as_column(name, item) for item in (value if isinstance(value, Iterable) else [value])]
 
 
+def polars_frame(name: str, value: object) -> pl.DataFrame | pl.LazyFrame:
+    if not isinstance(value, pl.DataFrame | pl.LazyFrame):
+        raise TypeError(
+            f"`{name}` must be a Polars DataFrame or LazyFrame, not {type(value)}; "
+            "`pl.DataFrame(...)` converts a pandas frame, a dict, or an array with a `schema`"
+        )
+    return value
+
+
 def text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"`{name}` must be a string, not {value!r}")

@@ -1,5 +1,6 @@
 """Arguments that name or compute columns, resolved against a schema."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -157,8 +158,12 @@ def require_columns(names: Iterable[str], schema: Schema, argument: str) -> None
                 marks := [mark for mark in ";\t|" if mark in next(iter(schema))]
             ):
                 hint = f"it has one column, {shown}: read the file with `separator={marks[0]!r}`"
-            if " ~ " in name or " + " in name:
-                hint = "formulas are not read, so pass the target and a list of features"
+            parts = {part.strip() for part in re.split(r"[~+*:,()]", name)}
+            if " ~ " in name or " + " in name or (len(parts) > 1 and parts & schema.keys()):
+                hint = (
+                    "formulas are not read, so pass the target and a list of features: names, "
+                    "expressions, or bases such as `regr.categorical` and `regr.interact`"
+                )
             raise pl.exceptions.ColumnNotFoundError(
                 f"column {name!r} in `{argument}` is not in the data; {hint}"
             )

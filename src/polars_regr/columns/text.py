@@ -18,6 +18,7 @@ _FORMATS = {
     ),
 }
 _DATE = r"^\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}($|[ T])"
+_DATES = "For dates, read the file with `try_parse_dates=True`, or use `.str.to_datetime(format)`"
 _NO_NUMBER = r"^(#.*|\D*)$"  # spreadsheet errors, and words
 
 
@@ -37,7 +38,9 @@ class TextColumnError(TypeError):
             problem = f" (it holds {bad[0][:60]!r})" if len(bad) else ""
             problem = " (it has no values)" if values.is_empty() else problem
         advice = "; ".join(["If it holds numbers, cast it with `.cast(pl.Float64)`", *hints])
-        if source.argument == "features":
+        if _DATES in hints:
+            advice = "; ".join([_DATES, *hints[:-1]])
+        elif source.argument == "features":
             advice += f". If it holds labels, use `regr.categorical({source.name!r})`"
         elif source.argument == "target":
             advice += f". If it holds two outcomes, use `pl.col({source.name!r}) == ...`"
@@ -56,7 +59,7 @@ def _hints(bad: pl.Series) -> list[str]:
     if rest.str.strip_chars().cast(pl.Float64, strict=False).is_not_null().all():
         return [*hints, "for spaces around them, first use `.str.strip_chars()`"]
     if rest.str.contains(_DATE).all():
-        return [*hints, "for dates, read the file with `try_parse_dates=True`"]
+        return [*hints, _DATES]
     fitting = [hint for form, hint in _FORMATS.items() if rest.str.contains(f"^[-+]?{form}$").all()]
     cleaning = f"values such as {rest[0][:60]!r} need cleaning with `.str.replace` first"
     # Values such as "1,200" fit every format, and get both readings of the comma.

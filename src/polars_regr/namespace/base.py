@@ -10,6 +10,7 @@ from polars_regr.arguments import Columns, as_column, as_columns, flag, whole
 from polars_regr.columns.inputs import Column
 from polars_regr.engine.layout import Request
 from polars_regr.models.base import Model
+from polars_regr.namespace.slips import Explained
 from polars_regr.results.expr_fit import ExprFit
 
 Result = TypeVar("Result", covariant=True)
@@ -17,7 +18,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 
-class Door(Generic[Result]):
+class Door(Explained, Generic[Result]):
     """Somewhere a model can be fitted: a frame, a lazy frame or an expression."""
 
     def _open(self, model: Model, request: Request) -> Result:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import polars as pl
 
+from polars_regr.arguments import polars_frame
 from polars_regr.columns.inputs import Input
 from polars_regr.engine.partitioned import across_rows
 from polars_regr.engine.source import ScanSource, Source
@@ -24,9 +25,10 @@ from polars_regr.results.trouble import report
 
 # What users of other libraries try first.
 _FOREIGN = {"summary": "print(fit)", "resid": "residuals()", "fittedvalues": "predict()"}
-_FOREIGN |= dict.fromkeys(["params", "coef_", "intercept_"], "coefficients()")
+_FOREIGN |= dict.fromkeys(["params", "coef", "coef_", "intercept_"], "coefficients()")
 _FOREIGN |= dict.fromkeys(["bse", "pvalues", "conf_int"], "inference()")
-_FOREIGN |= dict.fromkeys(["rsquared", "aic", "bic"], "metrics()")
+_FOREIGN |= dict.fromkeys(["r2", "rsquared", "aic", "bic"], "metrics()")
+_FOREIGN |= {"predict_proba": "predict()", "partial_fit": "update()"}
 
 
 def fit_and_report(plan: Plan, source: Source) -> Fitted:
@@ -68,9 +70,7 @@ class Fit(FrameVerbs[pl.DataFrame]):
     def update(self, more_rows: Data) -> "Fit":
         """A new fit, of the fitted rows and these. Groups keep the bases that they learned."""
         pooling.require_factor_only(self._plan.model, "`update`")
-        if not isinstance(more_rows, pl.DataFrame | pl.LazyFrame):
-            kind = type(more_rows).__name__
-            raise TypeError(f"`more_rows` must be a Polars DataFrame or LazyFrame, not {kind}")
+        more_rows = polars_frame("more_rows", more_rows)
         fitted = pooling.updated(self._result, self._checked(more_rows, self._plan.layout.inputs))
         report(fitted)
         return Fit(fitted, None)
@@ -92,6 +92,7 @@ class Fit(FrameVerbs[pl.DataFrame]):
 
         def __getattr__(self, name):
             way_out = f"; use `{_FOREIGN[name]}`" if name in _FOREIGN else ""
+            way_out += "; it was fitted when it was made" * (name == "fit")
             raise AttributeError(f"a Fit has no {name!r}{way_out}", name=name, obj=self)
 
     def _repr_html_(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, overload
 
 import polars as pl
 
-from polars_regr.arguments import Columns, as_columns, text
+from polars_regr.arguments import Columns, as_columns, polars_frame, text
 from polars_regr.columns.inputs import Catalog, Input, Reader, describe_in, exact
 from polars_regr.columns.numbers import to_frame
 from polars_regr.columns.text import TextColumnError
@@ -167,8 +167,7 @@ class FrameVerbs(GroupVerbs[Output]):
                     "fitted in parts; pass `data`"
                 )
             return self._data
-        if not isinstance(data, pl.DataFrame | pl.LazyFrame):
-            raise TypeError(f"`data` must be a Polars DataFrame or LazyFrame, not {type(data)}")
+        data = polars_frame("data", data)
         try:
             self._plan.layout.check(data.collect_schema(), inputs)
         except TextColumnError as error:

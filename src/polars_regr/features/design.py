@@ -98,16 +98,21 @@ class Design(Composite):
     def describe(self, factor: Factor, learned: Learned) -> Terms:
         """How precise each term is in each group, and whether it exists there."""
         sizes = np.sqrt(factor.spread**2 + factor.mean**2)[:, :-1]
+        active = None if self.plain else self.active(learned.state)
+        return Terms(self.noise(sizes, learned.state, factor.centres), active)
+
+    def noise(self, sizes: Array, state: Any, centres: Centres | None) -> Array:
+        """The typical rounding error in one value of terms of these sizes `(G, p)`."""
         if self.plain:
-            return Terms(sizes * [precision(source.dtype) for source in self.inputs])
-        noise = sizes * self.relative_noise() + self.absolute_noise(sizes, learned.state)
-        if factor.centres is not None:
+            return sizes * [precision(source.dtype) for source in self.inputs]
+        noise: Array = sizes * self.relative_noise() + self.absolute_noise(sizes, state)
+        if centres is not None:
             first = 0
             for poly, _, terms in self._polynomials:
-                centres = factor.centres.values[:, first : first + len(poly.variables)]
-                noise[:, terms] = poly.centred_noise(sizes[:, terms], centres)
+                own = centres.values[:, first : first + len(poly.variables)]
+                noise[:, terms] = poly.centred_noise(sizes[:, terms], own)
                 first += len(poly.variables)
-        return Terms(noise, self.active(learned.state))
+        return noise
 
     @cached
     def _polynomials(self) -> list[tuple[Poly, slice, slice]]:

@@ -30,6 +30,15 @@ def row_hashes(columns: Sequence[Array], seed: int) -> Array:
     return hashes
 
 
+def text_hashes(joined: bytes, sizes: Array) -> Array:
+    """64 bits for each of some byte strings, which lie end to end."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    places = np.arange(len(joined)) - np.repeat(ends - sizes, sizes)
+    totals = np.zeros(len(joined) + 1, np.uint64)
+    mixed((places << 8 | np.frombuffer(joined, np.uint8)).view(np.uint64)).cumsum(out=totals[1:])
+    return totals[ends] - totals[ends - sizes]
+
+
 def mixed(bits: Array) -> Array:
     """SplitMix64's output function: every bit of the result depends on every bit given."""
     bits = bits + np.uint64(0x9E3779B97F4A7C15)

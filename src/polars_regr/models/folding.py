@@ -8,18 +8,22 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Column, Input
-from polars_regr.columns.numbers import UNITS_PER_DAY, as_numbers, require_numeric, values
+from polars_regr.columns.numbers import as_numbers, require_numeric, values
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.hashing import mixed
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
-from polars_regr.core.selection.folds import Folds, LabelledFolds, RandomFolds
+from polars_regr.core.selection.folds import Folds, NamedFolds, RandomFolds
 from polars_regr.core.selection.forward import Cuts, ForwardFolds
 from polars_regr.engine.batch import Batch, Lens, View
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training
-from polars_regr.features.categorical import labels_of
+from polars_regr.models.fold_labels import (
+    distinct_labels,
+    label_aliases,
+    label_hashes,
+    nanoseconds_in_unit,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,9 +74,7 @@ class CrossValidation:
         return training.reduce(partial(_cut_at, lens.layout, cuts))
 
     def _cutter(self, layout: Layout) -> "_Cutter":
-        dtype = layout.labels["order_by"].dtype
-        per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
-        gap = self.gap_time * per_day // UNITS_PER_DAY["ns"]
+        gap = self.gap_time // nanoseconds_in_unit(layout.labels["order_by"].dtype)
         return _Cutter(self.folds if isinstance(self.folds, int) else 0, self.gap_rows, gap)
 
 
@@ -100,20 +102,15 @@ def _random_folds(layout: Layout, count: int, seed: int, view: View) -> RandomFo
     return RandomFolds.of(view.rows, [*inputs, view.rows.target], count, seed)
 
 
-def _labelled_folds(source: Input, view: View) -> LabelledFolds:
-    rows = _without_nan(view, [source])
-    return LabelledFolds.of(rows, _label_hashes(view.batch, source))
+def _labelled_folds(source: Input, view: View) -> NamedFolds:
+    labels, codes = distinct_labels(view.batch.read(source))
+    names = label_hashes(labels), label_aliases(labels)
+    return NamedFolds.of(_without_nan(view, [source]), codes, *names)
 
 
 def _label_hashes(batch: Batch, source: Input) -> Array:
-    """A hash of each label, which is never zero."""
-    series = labels_of(batch.read(source))
-    if series.dtype.is_integer():
-        numbers = series.cast(pl.Int64, wrap_numerical=True).fill_null(0).to_numpy()
-        return mixed(numbers.view(np.uint64)) | np.uint64(1)
-    if isinstance(series.dtype, pl.Categorical | pl.Enum):
-        series = series.cast(pl.String)
-    return series.hash().to_numpy() | np.uint64(1)  # type: ignore[no-any-return]
+    labels, codes = distinct_labels(batch.read(source))
+    return label_hashes(labels)[codes]
 
 
 def _without_nan(view: View, sources: list[Input]) -> Rows:

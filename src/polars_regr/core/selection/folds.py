@@ -21,6 +21,7 @@ from polars_regr.core.stacks import Stack
 S = TypeVar("S")
 
 MAX_FOLDS = 1000
+DTYPE_BITS = np.uint64(0xFFFF)  # aliases can be compared only if these bits agree
 _TALLIES = 32
 # Copies of a row share a fold. With more than this many on average, folds are no fair sample.
 _MOST_COPIES = 3
@@ -94,34 +95,53 @@ class RandomFolds(Folds):
 
 
 @dataclass(frozen=True)
-class LabelledFolds(Folds):
-    """`labels` `(G, K)` holds a hash of each fold's label, ascending. Zero is an empty place."""
+class NamedFolds(Folds):
+    """`labels` `(G, K)` holds a hash of each fold's label. Zero is an empty place.
+
+    `aliases` holds the hashes that release 0.1.0 gave to the same labels, or zero. A fold that it
+    saved has its alias for a label, until it meets a fold that knows both.
+    """
 
     labels: Array
+    aliases: Array
 
     @classmethod
-    def of(cls, rows: Rows, labels: Array) -> "LabelledFolds":
-        table, places = place_labels(rows.partition.codes, labels, rows.partition.n_groups)
-        return cls(accumulate_folds(rows, places, table.shape[1]), table)
+    def of(cls, rows: Rows, codes: Array, labels: Array, aliases: Array) -> "NamedFolds":
+        """`codes` gives each row's place in `labels` and `aliases`."""
+        table, places = place_labels(rows.partition.codes, codes + 1, rows.partition.n_groups)
+        names = (np.insert(each, 0, 0)[table] for each in (labels, aliases))
+        return cls(accumulate_folds(rows, places, table.shape[1]), *names)
 
-    def merge(self, other: "LabelledFolds") -> "LabelledFolds":
-        owners = [np.nonzero(side.labels) for side in (self, other)]
-        groups = np.concatenate([owner[0] for owner in owners])
-        labels = np.concatenate([self.labels[owners[0]], other.labels[owners[1]]])
+    def merge(self, other: "NamedFolds") -> "NamedFolds":
+        ours, theirs = np.nonzero(self.labels), np.nonzero(other.labels)
+        groups = np.concatenate([ours[0], theirs[0]])
+        aliases = np.concatenate([self.aliases[ours], other.aliases[theirs]])
+        labels = _renamed(np.concatenate([self.labels[ours], other.labels[theirs]]), aliases)
         table, places = place_labels(groups, labels, len(self.labels))
 
-        def moved(parts: Factor, owner: tuple[Array, ...], own: Array) -> Factor:
-            def move(array: Array) -> Array:
-                placed = np.zeros((*table.shape, *array.shape[2:]), array.dtype)
-                placed[owner[0], own] = array[owner]
-                return placed
+        def placed(values: Array, entries: slice) -> Array:
+            result = np.zeros((*table.shape, *values.shape[1:]), values.dtype)
+            result[groups[entries], places[entries]] = values
+            return result
 
-            return stacks.transform(move, parts)
+        count = len(ours[0])
+        left = stacks.transform(lambda array: placed(array[ours], slice(count)), self.parts)
+        right = stacks.transform(lambda a: placed(a[theirs], slice(count, None)), other.parts)
+        return NamedFolds(merge_folds(left, right), table, placed(aliases, slice(None)))
 
-        split = np.split(places, [len(owners[0][0])])
-        return LabelledFolds(
-            merge_folds(*map(moved, (self.parts, other.parts), owners, split)), table
+
+def _renamed(labels: Array, aliases: Array) -> Array:
+    """The labels, with those that are only aliases replaced where another entry tells how."""
+    if not (old := labels == aliases).any():
+        return labels
+    if np.ptp(aliases & DTYPE_BITS):
+        raise ValueError(
+            "a fit saved by polars-regr 0.1.0 knows the labels of `folds` only by their hashes in "
+            "Polars 2.2; update or merge it under that version, with labels of the fitted dtype, "
+            "or fit it again"
         )
+    order = np.lexsort((old, aliases))
+    return np.where(old, labels[order[np.searchsorted(aliases[order], aliases)]], labels)
 
 
 def place_labels(groups: Array, labels: Array, n_groups: int) -> tuple[Array, Array]:
@@ -140,7 +160,7 @@ def place_labels(groups: Array, labels: Array, n_groups: int) -> tuple[Array, Ar
             f"`folds` has at least {count:,} labels in one group, and the limit is {MAX_FOLDS:,}; "
             "combine them, for example with `folds=pl.col(...).hash() % 10`"
         )
-    table = np.zeros((n_groups, count), np.uint64)
+    table = np.zeros((n_groups, count), labels.dtype)
     table[owner, places] = distinct[label]
     return table, places[inverse]
 

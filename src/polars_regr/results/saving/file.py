@@ -20,6 +20,7 @@ from polars_regr.results.group_verbs import STATUS_LABELS, Coefficients
 from polars_regr.results.saving.arrays import ArrayColumns, fetch
 from polars_regr.results.saving.expressions import Offered
 from polars_regr.results.saving.tree import Decoder, Encoder
+from polars_regr.results.saving.upgrades import upgraded
 
 FORMAT_VERSION = 1
 VERSION_KEY, FIT_KEY, CHECKSUM_KEY = "polars_regr.format", "polars_regr.fit", "polars_regr.crc32"
@@ -155,5 +156,5 @@ def _rebuild(description: Any, table: pl.DataFrame, offered: Offered) -> Fitted:
     shared = {"model": model, "layout": layout, "keys": keys.rechunk() if layout.by else keys}
     for i, node in enumerate(description["targets"]):
         decoder = Decoder(partial(fetch, state.slice(i * height, height)), offered, shared)
-        targets.append(decoder.decode(node))
+        targets.append(upgraded(decoder.decode(node)))
     return Fitted(Plan(model, layout), tuple(targets))

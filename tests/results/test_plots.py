@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import polars_regr as regr
+from polars_regr.results.plots.panels import Panels
 from polars_regr.results.plots.sampling import Sampler
 from tests.cases import CASES
 from tests.support import sample
@@ -86,6 +87,34 @@ def test_several_features_are_drawn_against_the_prediction():
     close(rows(fit.plot.fit(), part="data").select("x", "y"), fit.predict()["prediction", "y"])
 
 
+OUTCOMES = DATA.with_columns(y=pl.col("y") + 4 * (pl.col("t") % 5) > 10)
+
+
+@pytest.mark.parametrize("own_rows", [True, False])
+def test_a_binomial_fit_is_drawn_as_rates_of_all_rows(own_rows):
+    frame = OUTCOMES.with_columns(w=pl.col("t") % 3 + 1)
+    fit = frame.regr.glm("y", ["a", "b"], family="binomial", weights="w")
+    chart = fit.plot.fit(None if own_rows else frame.lazy(), level=0.9, max_points=10)
+    known = fit.predict().sort("prediction").iter_slices(40)
+    for point, part in zip(rows(chart).iter_rows(named=True), known, strict=True):
+        test = stats.binomtest(part.filter("y")["w"].sum(), part["w"].sum())
+        expected = np.average(part["prediction"], weights=part["w"])
+        limits = test.proportion_ci(0.9, "wilson")
+        shown = [point[name] for name in ("x", "y", "low", "high")]
+        close(shown, [expected, test.statistic, *limits], atol=1e-9)
+    assert "observed rate of y" in drawn(chart) and "random" not in notes(chart)
+
+
+def test_rates_keep_panels_and_equal_predictions_apart():
+    frame = OUTCOMES.with_columns(a=pl.col("a") > 0, b=pl.col("t") % 2, c=pl.col("c") > 0.5)
+    fit = frame.regr.glm("y", ["a", "b", "c"], family="binomial", by="label", alpha=0.01)
+    points = rows(fit.plot.fit(frame.filter(b=0, c=True), interval=None), panel="west")
+    own = fit.predict(frame.filter(b=0, c=True, label="west")).group_by("prediction")
+    close(points.select("x", "y"), own.agg(pl.mean("y")).sort("prediction"))
+    with pytest.raises(ValueError, match="choose an `x`"):
+        fit.plot.fit(frame.drop("y"))
+
+
 def test_labels_get_a_curve_or_a_place_each():
     fit = DATA.regr.ols("y", ["a", regr.categorical("label")])
     curve = rows(fit.plot.fit(), part="fit")
@@ -122,7 +151,7 @@ def test_rows_without_a_target_extend_the_curve():
     past = pl.DataFrame({"day": pl.date_range(date(2020, 1, 1), date(2020, 4, 9), eager=True)})
     past = past.with_columns(y=DATA["y"].head(100))
     both = pl.concat([past, pl.DataFrame({"day": [date(2020, 6, 1)]})], how="diagonal")
-    chart = past.regr.ols("y", "day").plot.fit(both, max_points=10)
+    chart = both.regr.ols("y", "day", weights=pl.col("y").abs()).plot.fit(max_points=10)
     last = timedelta(milliseconds=rows(chart, part="fit")["x"].max())
     assert date(1970, 1, 1) + last == date(2020, 6, 1)
     assert "a random 10 of 100 points" in notes(chart)
@@ -194,6 +223,14 @@ def test_windows_are_those_of_the_verb(model):
     close(rows(fit.plot.residuals(groups=2, horizon=2)).select("x", "y"), errors)
 
 
+def test_wide_first_intervals_do_not_flatten_the_windows():
+    fit = DATA.regr.expanding_ols("y", "a")
+    known = fit.inference()["inference"].struct["conf_high"].struct["a"].drop_nulls()
+    line = rows(chart := fit.plot.coefficients(), panel="a")
+    assert line["high"].max() < line["y"].max() + 3 < known.max() and "cut off" in notes(chart)
+    close(line["high"][20:], known[20:])
+
+
 def test_quantiles_are_of_the_standardised_residuals():
     fit = DATA.regr.ols("y", ["a", "b"], weights="w")
     points = rows(fit.plot.qq())
@@ -221,11 +258,28 @@ def test_a_sample_is_unbiased_on_data_made_with_the_same_seed():
 def test_a_sample_does_not_depend_on_the_batches():
     frame, found = sample(1000), []
     for size in (1000, 37):
-        sampler = Sampler(5, 10, seed=1, extremes=2)
-        for part in frame.iter_slices(size):
-            sampler.offer(part, part["g"].to_numpy(), part["y"].to_numpy())
+        sampler = Sampler(Panels(np.arange(5), [0, 1], [], [], [], 1, 1500), extremes=2)
+        for part in frame.sort("g").iter_slices(size):
+            for i, target in enumerate("yw"):
+                sampler.offer(i, part, part["g"].to_numpy(), part[target].to_numpy())
         found.append(sampler.sample().rows)
-    assert found[0].equals(found[1]) and found[0].height <= 70
+    assert found[0].equals(found[1]) and 1490 < found[0].height <= 1540
+
+
+def test_small_panels_leave_their_share_to_large_ones():
+    frame = DATA.with_columns(g=pl.col("t") < 20, w=pl.when(pl.col("t") % 4 == 0).then("w"))
+    plot = frame.regr.ols(["y", "w"], ["a", "b"], by="g").plot
+    for chart in (plot.residuals(max_points=500), plot.qq(max_points=500)):
+        assert rows(chart).height == 500 and "random" not in notes(chart)
+    points = rows(plot.fit(max_points=300), part="data")
+    assert points["panel"].value_counts()["count"].sort().to_list() == [5, 20, 95, 180]
+    windows = frame.regr.expanding_ols("y", "a", by="g").plot.coefficients(max_points=800)
+    assert "evenly" not in notes(windows)
+
+
+def test_a_sample_of_rows_without_a_target_is_stated():
+    chart = DATA.regr.ols("y", ["a", "b"]).plot.fit(DATA.drop("y"), x="t", max_points=50)
+    assert "a random 50 of 400 points" in notes(chart)
 
 
 def test_a_collected_lazy_fit_draws_the_same_sample():
@@ -261,6 +315,7 @@ def test_ways_to_pick_groups():
     for groups in [
         [("west", False), ("west", True)],
         pl.col("label") == "west",
+        {"label": "west", "high": [False, True]},
         pl.DataFrame({"high": [False, True], "label": "west"}),
     ]:
         points = rows(plot.fit(groups=groups), part="data")
@@ -270,12 +325,14 @@ def test_ways_to_pick_groups():
 
 def test_unusable_rows_and_groups_are_left_out():
     frame = DATA.with_columns(
-        a=pl.when(pl.col("g") > 0, pl.col("t") > 9).then("a"), w=pl.col("w") * (pl.col("t") < 390)
+        a=pl.when(pl.col("g") > 0, pl.col("t") > 9).then("a"),
+        w=pl.when(pl.col("t") < 395).then(pl.col("w") * (pl.col("t") < 390)),
     )
     with pytest.warns(regr.FitWarning):
         fit = frame.regr.ols("y", "a", by="g", weights="w")
     used = fit.metrics()["n_obs"].sum()
     assert rows(fit.plot.fit(), part="data").height == rows(fit.plot.qq()).height == used
+    assert rows(fit.plot.residuals()).height == used
     assert "1 group without a fit left out" in notes(fit.plot.residuals())
 
 
@@ -301,7 +358,8 @@ def test_names_and_labels_stay_text():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"groups": 9}, ValueError, "9 in `groups` is not a group"),
+        ({"groups": 9}, ValueError, "9 in `groups` is not a group.*nearest are 4, 3, 2$"),
+        ({"group": 1}, TypeError, "no option 'group'.*groups, target, seed, max_points"),
         ({"groups": "a"}, TypeError, "`groups` holds String"),
         ({"groups": []}, ValueError, "picks no group"),
         ({"groups": pl.col("a") > 0}, ValueError, "only the columns of `by`"),
@@ -316,6 +374,22 @@ def test_names_and_labels_stay_text():
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
         DATA.regr.lasso("y", "a", alpha=0.1, by="g").plot.fit(**options)
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_an_unknown_key_is_answered_with_the_most_alike(dtype):
+    frame = DATA.with_columns(pl.col("label").cast(dtype))
+    with pytest.raises(ValueError, match="nearest are 'west', "):
+        frame.regr.ols("y", "a", by="label").plot.fit(groups="East")
+    with pytest.raises(ValueError, match=r"nearest are \('south', 2\), "):
+        frame.regr.ols("y", "a", by=["label", "g"]).plot.qq(groups=("South", 2))
+
+
+def test_the_accessor_names_its_charts():
+    with pytest.raises(TypeError, match=r"`.plot.fit\(\)`.*`.plot.history\(\)`"):
+        DATA.regr.ols("y", "a").plot()
+    with pytest.raises(AttributeError, match=r"no 'path'.*`.plot.qq\(\)`$"):
+        DATA.regr.expanding_ols("y", "a").plot.path()
 
 
 def test_a_loaded_fit_needs_data_for_its_rows(tmp_path):

@@ -1,19 +1,20 @@
 """What `fit.plot` offers."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from polars_regr.arguments import choice, number
 from polars_regr.core.status import failed
 from polars_regr.results.fitted import Fitted
 from polars_regr.results.frame_verbs import Data
 from polars_regr.results.group_verbs import require_verb
-from polars_regr.results.plots import of_fit, of_groups, of_residuals, of_windows
-from polars_regr.results.plots.drawing import Chart, altair
-from polars_regr.results.plots.panels import MOST_PANELS, Groups, Names, Panels
+from polars_regr.results.plots import of_groups, of_windows
+from polars_regr.results.plots.drawing import Chart
+from polars_regr.results.plots.of_fit import fit_chart
+from polars_regr.results.plots.of_residuals import quantile_chart, residual_chart
+from polars_regr.results.plots.panels import MOST_PANELS, Names, Panels, Pick, RowPick
 from polars_regr.results.plots.subjects import (
     CheckData,
     FitSubject,
-    Subject,
     WindowSubject,
     with_results,
     with_targets,
@@ -22,19 +23,33 @@ from polars_regr.results.verbs import Interval
 from polars_regr.results.windows.run import WindowRun
 from polars_regr.results.windows.verbs import Length
 
-_POINTS = 3000
+
+class _Menu:
+    """Names its charts to whoever prints it, calls it or asks for another."""
+
+    def __repr__(self) -> str:
+        charts = ", ".join(f"`.plot.{name}()`" for name in vars(type(self)) if name[0] != "_")
+        return f"this fit's charts are {charts}"
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args, **kwargs):
+            raise TypeError(f"`plot` is not called itself; {self}")
+
+        def __getattr__(self, name):
+            raise AttributeError(f"`plot` has no {name!r}; {self}", name=name, obj=self)
 
 
-class Plots:
+class Plots(_Menu):
     """Altair charts of a fit, with a panel for each group and target.
 
     Their common arguments:
         data: Rows to draw in place of the fitted ones.
+        terms: Some of the coefficients, by name.
         groups: A key, a list of keys (tuples, for several `by`), a frame of keys, or a condition
             on them. By default all the groups, or a sample if they are many.
         target: Some of several targets, by name.
-        terms: Some of the coefficients, by name.
-        max_points: Larger data is sampled, which the chart then states.
+        max_points: Of charts of rows. Larger data is sampled, which the chart then states.
         seed: Fixes the samples of groups and of rows.
     """
 
@@ -48,62 +63,34 @@ class Plots:
         x: str | None = None,
         interval: Interval | None = "confidence",
         level: float = 0.95,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = _POINTS,
-        seed: int = 0,
+        **pick: Unpack[RowPick],
     ) -> Chart:
         """The data and the fitted curve; for several features, the target against its prediction.
 
         Args:
             x: A column or feature to draw the data and the predictions along.
             interval: A model without standard errors has no "confidence" band, and shows none.
+            pick: `groups`, `target`, `max_points` and `seed`.
         """
         data = with_targets(data, self._fitted.plan.layout)
-        subject = FitSubject(self._fitted, self._check, data, interval=interval, level=level)
-        panels = _panels(subject, groups, target, seed)
-        return of_fit.fit_chart(subject, panels, x, max_points, seed)
+        subject = FitSubject(self._fitted, self._check, data, pick, interval=interval, level=level)
+        return fit_chart(subject, x)
 
     def residuals(
-        self,
-        data: Data | None = None,
-        *,
-        x: str | None = None,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = _POINTS,
-        seed: int = 0,
+        self, data: Data | None = None, *, x: str | None = None, **pick: Unpack[RowPick]
     ) -> Chart:
         """The residuals against the predictions, or against the column or feature `x`."""
-        subject = FitSubject(self._fitted, self._check, data)
-        panels = _panels(subject, groups, target, seed)
-        return of_residuals.residual_chart(subject, panels, x, max_points, seed)
+        return residual_chart(FitSubject(self._fitted, self._check, data, pick), x)
 
-    def qq(
-        self,
-        data: Data | None = None,
-        *,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = _POINTS,
-        seed: int = 0,
-    ) -> Chart:
+    def qq(self, data: Data | None = None, **pick: Unpack[RowPick]) -> Chart:
         """The residuals against normal quantiles; standardised, where the model has diagnostics."""
-        subject = FitSubject(self._fitted, self._check, data, standardise=True)
-        panels = _panels(subject, groups, target, seed)
-        return of_residuals.quantile_chart(subject, panels, max_points, seed)
+        return quantile_chart(FitSubject(self._fitted, self._check, data, pick, standardise=True))
 
     def coefficients(
-        self,
-        *,
-        terms: Names = None,
-        level: float = 0.95,
-        groups: Groups = None,
-        target: Names = None,
-        seed: int = 0,
+        self, *, terms: Names = None, level: float = 0.95, **pick: Unpack[Pick]
     ) -> Chart:
         """The coefficients, with confidence intervals where the model has them."""
-        panels = self._panels("coefficients", groups, target, seed, of_groups.MOST_ROWS)
+        panels = self._panels("coefficients", pick, of_groups.MOST_ROWS)
         return of_groups.coefficient_chart(self._fitted, panels, terms, _level(level))
 
     def path(
@@ -111,12 +98,10 @@ class Plots:
         show: Literal["coefficients", "cv_error"] = "coefficients",
         *,
         terms: Names = None,
-        groups: Groups = None,
-        target: Names = None,
-        seed: int = 0,
+        **pick: Unpack[Pick],
     ) -> Chart:
         """The coefficients, or the cross-validated error, against `alpha`."""
-        panels = self._panels("path", groups, target, seed)
+        panels = self._panels("path", pick)
         choice("show", show, ("coefficients", "cv_error"))
         if show == "cv_error" and getattr(self._fitted.plan.model, "cv", None) is None:
             raise ValueError("this fit has no `cv_error` to show; fit it with `alpha='cv'`")
@@ -127,100 +112,47 @@ class Plots:
         show: Literal["loss", "gradient_norm", "coefficients"] = "loss",
         *,
         terms: Names = None,
-        groups: Groups = None,
-        target: Names = None,
-        seed: int = 0,
+        **pick: Unpack[Pick],
     ) -> Chart:
         """Gradient descent's loss, gradient or coefficients at each step."""
         choice("show", show, ("loss", "gradient_norm", "coefficients"))
-        panels = self._panels("history", groups, target, seed)
-        return of_groups.history_chart(self._fitted, panels, show, terms)
+        return of_groups.history_chart(self._fitted, self._panels("history", pick), show, terms)
 
-    def _panels(
-        self, verb: str, groups: Groups, target: Names, seed: int, most: int = MOST_PANELS
-    ) -> Panels:
-        altair()
+    def _panels(self, verb: str, pick: Pick, most: int = MOST_PANELS) -> Panels:
         fitted = self._fitted
         require_verb(fitted.plan.model, verb)
         usable = with_results(fitted)
         if verb == "history":  # a descent that did not converge is the one to look at
             for fit in fitted.targets:
                 usable |= ~failed(fit.training.status)
-        layout = fitted.plan.layout
-        return Panels.of(layout, fitted.keys, groups, target, seed, usable=usable, most=most)
+        return Panels.of(fitted.plan.layout, fitted.keys, pick, usable=usable, most=most)
 
 
-class WindowPlots:
+class WindowPlots(_Menu):
     """Altair charts of a moving-window fit. The arguments are those of `Plots` and `predict`."""
 
     def __init__(self, run: WindowRun, title: str) -> None:
         self._run, self._title = run, title
 
     def coefficients(
-        self,
-        *,
-        terms: Names = None,
-        level: float = 0.95,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = 4800,
-        seed: int = 0,
+        self, *, terms: Names = None, level: float = 0.95, **pick: Unpack[RowPick]
     ) -> Chart:
         """The coefficients over time, with confidence intervals where the model has them."""
-        altair()
-        run, most = self._run, of_windows.MOST_SERIES
-        panels = Panels.of(run.layout, run.batch.grouping[0], groups, target, seed, most=most)
-        return of_windows.window_chart(run, self._title, panels, terms, _level(level), max_points)
+        return of_windows.window_chart(self._run, self._title, pick, terms, _level(level))
 
-    def fit(
-        self,
-        *,
-        x: str | None = None,
-        horizon: Length = 1,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = _POINTS,
-        seed: int = 0,
-    ) -> Chart:
+    def fit(self, *, x: str | None = None, horizon: Length = 1, **pick: Unpack[RowPick]) -> Chart:
         """The target and its forecasts, along `order_by` or `x`, or else against each other."""
-        subject = WindowSubject(self._run, self._title, horizon)
-        panels = _panels(subject, groups, target, seed)
-        return of_fit.fit_chart(subject, panels, x, max_points, seed)
+        return fit_chart(WindowSubject(self._run, self._title, horizon, pick), x)
 
     def residuals(
-        self,
-        *,
-        x: str | None = None,
-        horizon: Length = 1,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = _POINTS,
-        seed: int = 0,
+        self, *, x: str | None = None, horizon: Length = 1, **pick: Unpack[RowPick]
     ) -> Chart:
         """The forecasts' errors, along `order_by` or `x`, or else against the forecasts."""
-        subject = WindowSubject(self._run, self._title, horizon)
-        panels = _panels(subject, groups, target, seed)
-        return of_residuals.residual_chart(subject, panels, x, max_points, seed)
+        return residual_chart(WindowSubject(self._run, self._title, horizon, pick), x)
 
-    def qq(
-        self,
-        *,
-        horizon: Length = 1,
-        groups: Groups = None,
-        target: Names = None,
-        max_points: int = _POINTS,
-        seed: int = 0,
-    ) -> Chart:
+    def qq(self, *, horizon: Length = 1, **pick: Unpack[RowPick]) -> Chart:
         """The forecasts' errors against normal quantiles."""
-        subject = WindowSubject(self._run, self._title, horizon)
-        panels = _panels(subject, groups, target, seed)
-        return of_residuals.quantile_chart(subject, panels, max_points, seed)
-
-
-def _panels(subject: Subject, groups: Groups, target: Names, seed: int) -> Panels:
-    altair()  # its absence is told before any rows are read
-    layout, among, usable = subject.plan.layout, subject.candidates(), subject.usable
-    return Panels.of(layout, subject.keys, groups, target, seed, among=among, usable=usable)
+        return quantile_chart(WindowSubject(self._run, self._title, horizon, pick))
 
 
 def _level(level: float) -> float:

@@ -10,7 +10,7 @@ from polars_regr.columns.inputs import Input
 from polars_regr.columns.numbers import scale_of
 from polars_regr.core.arrays import Array
 from polars_regr.engine.batch import Batch
-from polars_regr.results.plots.subjects import Subject
+from polars_regr.results.plots.subjects import Subject, roots
 
 _GRID_ROWS = 100_000
 
@@ -41,15 +41,15 @@ class Sweep:
             expression = layout.computed.get(source.column)
             if source.path or not (expression is None or is_rowwise(expression, subject.schema)):
                 return None
-            names += [source.column] if expression is None else expression.meta.root_names()
+            names += roots(layout, source)
         keys = {key.column for key in layout.by}
-        roots = [column(subject, name) for name in dict.fromkeys(names) if name not in keys]
-        roots.sort(key=lambda root: is_label(subject, root))
-        if not (subject.fixed and roots) or any(root.dtype.is_nested() for root in roots):
+        used = [column(subject, name) for name in dict.fromkeys(names) if name not in keys]
+        used.sort(key=lambda each: is_label(subject, each))
+        if not (subject.fixed and used) or any(each.dtype.is_nested() for each in used):
             return None
-        if len(roots) == 1:
-            return cls(roots[0], None)
-        return cls(*roots) if len(roots) == 2 and is_label(subject, roots[1]) else None
+        if len(used) == 1:
+            return cls(used[0], None)
+        return cls(*used) if len(used) == 2 and is_label(subject, used[1]) else None
 
     @property
     def columns(self) -> list[str]:
@@ -62,9 +62,7 @@ class Sweep:
         return named[0] if len(features) == len(named) == 1 else self.along
 
     def covers(self, subject: Subject, x: Input) -> bool:
-        expression = subject.plan.layout.computed.get(x.column)
-        roots = [x.column] if expression is None else expression.meta.root_names()
-        return set(roots) == {self.along.column} and not x.path
+        return set(roots(subject.plan.layout, x)) == {self.along.column} and not x.path
 
     def rows(self, subject: Subject, sample: pl.DataFrame, slots: Array) -> tuple[Batch, Array]:
         """Rows that span the sample, for each group and label, and their slots."""

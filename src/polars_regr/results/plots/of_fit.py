@@ -11,59 +11,47 @@ from polars_regr.core.partition import Partition
 from polars_regr.engine.batch import Batch
 from polars_regr.results.group_verbs import finite
 from polars_regr.results.plots.curves import Sweep, is_label, outline
-from polars_regr.results.plots.drawing import (
-    ORANGE,
-    Canvas,
-    Chart,
-    dots,
-    guide_line,
-)
-from polars_regr.results.plots.panels import Panels
+from polars_regr.results.plots.drawing import ORANGE, Canvas, Chart, dots, guide_line
+from polars_regr.results.plots.of_rates import rate_chart
+from polars_regr.results.plots.panels import generator
 from polars_regr.results.plots.points import (
     named_axis,
-    points_a_panel,
     require_rows,
+    require_targets,
     sampling_note,
+    target_axis,
     with_axis,
 )
-from polars_regr.results.plots.sampling import Sample, Sampler, generator
+from polars_regr.results.plots.sampling import Sample, Sampler
 from polars_regr.results.plots.subjects import Subject
-from polars_regr.results.plots.text import Axis, shown
+from polars_regr.results.plots.text import Axis
 
 _MOST_COLOURS, _CURVE_POINTS = 10, 2000
 
 
-def fit_chart(subject: Subject, panels: Panels, name: str | None, most: int, seed: int) -> Chart:
+def fit_chart(subject: Subject, name: str | None) -> Chart:
     """The target and the predictions along `x`; without one, against each other."""
     sweep = Sweep.of(subject)
     x = named_axis(subject, name) or subject.order or (sweep.axis(subject) if sweep else None)
-    if x is None or (sweep and not sweep.covers(subject, x)):
-        sweep = None
-    more = [*([x.column] if x else []), *(sweep.columns if sweep else [])]
-    samples = _sample_rows(subject, panels, more, most, seed)
-    split = sweep.split if sweep else None
-    if split and max(s.rows.get_column(split.column).n_unique() for s in samples) > _MOST_COLOURS:
-        x, sweep, split = (x if name else None), None, None
-
-    parts = [_table(subject, panels, i, sample, x, sweep) for i, sample in enumerate(samples)]
-    table, x_axis = with_axis(subject, pl.concat(parts), "x", x)
-    table, colour = with_axis(subject, table, "colour", split) if split else (table, None)
-    table, y_axis = require_rows(table.drop_nulls("x")), Axis(_target_title(subject, panels))
-    sampled = sampling_note(samples, slice(0, None, 2))
-    scatter = dots(max(int(np.bincount(s.strata, minlength=1).max()) for s in samples))
     if x is None:
-        if table.filter(part="data").is_empty():
-            raise ValueError("no row has a target to set against its prediction; choose an `x`")
-        ends = (pl.col("x") == pl.min("x")) | (pl.col("x") == pl.max("x"))
-        table = table.filter((pl.col("part") == "data") | ends.over("panel", "part"))
-        canvas = Canvas(table.select("panel", "part", "x", "y"), x_axis, y_axis)
-        canvas.add("circle", scatter, part="data", x="x", y="y")
-        canvas.add("line", guide_line(), part="fit", x="x", y="y")
-        key = "a perfect fit would lie on the line"
-        return canvas.finish(subject.title, [key, *panels.notes, *sampled])
+        return _against_predictions(subject)
+    sweep = sweep if sweep and sweep.covers(subject, x) else None
+    samples = _sample_rows(subject, [x.column, *(sweep.columns if sweep else [])])
+    split = sweep.split if sweep else None
+    if split and pl.concat(s.rows[split.column] for s in samples).n_unique() > _MOST_COLOURS:
+        if not name:
+            return _against_predictions(subject)
+        sweep = split = None
 
+    panels = subject.panels
+    table, x_axis = with_axis(subject, _table(subject, samples, x, sweep), "x", x)
+    table, colour = with_axis(subject, table, "colour", split) if split else (table, None)
+    table, y_axis = require_rows(table.drop_nulls("x")), target_axis(subject)
+    # Along a curve, rows without a target are not drawn: they only extend it.
+    sampled = sampling_note(*samples[: 1 if sweep else 2])
+    scatter = dots(max(np.bincount(s.places, minlength=1).max() for s in samples))
     labelled = x_axis.kind == "label"
-    canvas = Canvas(_spread(table, seed) if labelled else table, x_axis, y_axis, colour)
+    canvas = Canvas(_spread(table, panels.seed) if labelled else table, x_axis, y_axis, colour)
     key = "data, and predictions"
     if not labelled and (sweep or (not sampled and _is_series(table, x_axis))):
         if subject.band:
@@ -88,29 +76,56 @@ def fit_chart(subject: Subject, panels: Panels, name: str | None, most: int, see
     return canvas.finish(subject.title, [key, *panels.notes, *sampled])
 
 
-def _sample_rows(
-    subject: Subject, panels: Panels, more: Sequence[str], most: int, seed: int
-) -> list[Sample]:
-    """Rows with all their features. Those without a target, as in a forecast, are odd strata."""
-    layout, size = subject.plan.layout, points_a_panel(panels, most)
-    samplers = [Sampler(2 * len(panels.groups), size, seed) for _ in panels.targets]
-    for batch, slots in subject.batches(panels, more):
-        rows = batch.rows(layout, None, Partition.whole(len(slots))).screen()
-        values = np.zeros(len(slots)) if rows.dropped is None else np.where(rows.dropped, np.nan, 0)
-        for target, sampler in zip(panels.targets, samplers, strict=True):
-            unknown = ~np.isfinite(batch.floats(layout.targets[target]))
-            sampler.offer(batch.frame, 2 * slots + unknown, values)
-    return [sampler.sample() for sampler in samplers]
+def _against_predictions(subject: Subject) -> Chart:
+    if subject.binomial:
+        return rate_chart(subject)
+    known, _ = _sample_rows(subject, [])
+    table, x_axis = with_axis(subject, _table(subject, [known], None, None), "x", None)
+    ends = (pl.col("x") == pl.min("x")) | (pl.col("x") == pl.max("x"))
+    table = require_targets(table.drop_nulls("x"))
+    table = table.filter((pl.col("part") == "data") | ends.over("panel", "part"))
+    canvas = Canvas(table.select("panel", "part", "x", "y"), x_axis, target_axis(subject))
+    canvas.add("circle", dots(np.bincount(known.places).max()), part="data", x="x", y="y")
+    canvas.add("line", guide_line(), part="fit", x="x", y="y")
+    key = "a perfect fit would lie on the line"
+    return canvas.finish(subject.title, [key, *subject.panels.notes, *sampling_note(known)])
+
+
+def _sample_rows(subject: Subject, more: Sequence[str]) -> tuple[Sample, Sample]:
+    """Rows with all their features: those with a target, and those without, as in a forecast."""
+    layout, panels = subject.plan.layout, subject.panels
+    known, blank = Sampler(panels), Sampler(panels)
+    for batch, slots in subject.batches(more):
+        dropped = batch.rows(layout, None, Partition.whole(len(slots))).screen().dropped
+        complete = np.ones(len(slots), bool) if dropped is None else ~dropped
+        for i, target in enumerate(panels.targets):
+            values = finite(batch.floats(layout.targets[target]))
+            known.offer(i, batch.frame, slots, np.where(complete, values, np.nan))
+            ahead = np.flatnonzero(complete & np.isnan(values))
+            blank.offer(i, batch.frame[ahead], slots[ahead], np.zeros(len(ahead)))
+    return known.sample(), blank.sample()
 
 
 def _table(
-    subject: Subject, panels: Panels, i: int, sample: Sample, x: Input | None, sweep: Sweep | None
+    subject: Subject, samples: Sequence[Sample], x: Input | None, sweep: Sweep | None
 ) -> pl.DataFrame:
-    """The parts "data" and "fit" of the `i`th target shown."""
-    layout, target = subject.plan.layout, panels.targets[i]
-    seen = drawn = Batch(sample.rows, layout.by), sample.strata // 2
-    if sweep and len(sample.strata):
-        drawn = sweep.rows(subject, sample.rows, seen[1])
+    """The parts "data" and "fit"."""
+    rows, n_targets = pl.concat(sample.rows for sample in samples), len(subject.panels.targets)
+    slots, targets = np.divmod(np.concatenate([sample.places for sample in samples]), n_targets)
+    return pl.concat(
+        _of_target(subject, i, rows.filter(targets == i), slots[targets == i], x, sweep)
+        for i in range(n_targets)
+    )
+
+
+def _of_target(
+    subject: Subject, i: int, rows: pl.DataFrame, slots: Array, x: Input | None, sweep: Sweep | None
+) -> pl.DataFrame:
+    layout, panels = subject.plan.layout, subject.panels
+    target = panels.targets[i]
+    seen = drawn = Batch(rows, layout.by), slots
+    if sweep and len(slots):
+        drawn = sweep.rows(subject, rows, slots)
     predicted = subject.predictions(target, drawn[0])
 
     def part(name: str, batch: Batch, slots: Array, values: Sequence[Array]) -> pl.DataFrame:
@@ -120,7 +135,7 @@ def _table(
         if sweep and sweep.split:
             places["colour"] = batch.read(sweep.split)
         heights = dict(zip(("y", "low", "high"), values, strict=False))
-        table = pl.DataFrame({"panel": panels.labels(i, slots), **places, **heights})
+        table = pl.DataFrame({"panel": panels.labels(panels.places(i, slots)), **places, **heights})
         return table.with_columns(part=pl.lit(name))
 
     data = part("data", *seen, [finite(seen[0].floats(layout.targets[target]))])
@@ -150,13 +165,3 @@ def _is_series(table: pl.DataFrame, axis: Axis) -> bool:
     """Whether `x` counts time, with one row at each, so that a line can join the rows."""
     places = table.filter(part="fit").select("panel", "x")
     return axis.kind in ("time", "whole") and not places.is_duplicated().any()
-
-
-def _target_title(subject: Subject, panels: Panels) -> str:
-    layout = subject.plan.layout
-    if len(panels.targets) > 1:
-        return "target"
-    target = layout.targets[panels.targets[0]]
-    expression = layout.computed.get(target.column)
-    disguised = expression is not None and target.name in expression.meta.root_names()
-    return shown(target.name) + " (transformed)" * disguised

@@ -14,7 +14,7 @@ from polars_regr.results.inference import Inference
 from polars_regr.results.path import Path
 from polars_regr.results.plots.drawing import BLUE, Canvas, Chart, guide_line, once_a_panel
 from polars_regr.results.plots.panels import MOST_PANELS, Names, Panels, named
-from polars_regr.results.plots.sampling import spaced
+from polars_regr.results.plots.sampling import fair_share, spaced
 from polars_regr.results.plots.text import Axis, as_enum, distinct, shown
 from polars_regr.results.printing import headline
 
@@ -82,7 +82,8 @@ def path_chart(fitted: Fitted, panels: Panels, show: str, terms: Names) -> Chart
         assert isinstance(solution, LinearSolution)
         alpha = solution.metrics["alpha"][panels.groups]
         slots = np.flatnonzero(alpha > 0)
-        marks.append(pl.DataFrame({"panel": panels.labels(i, slots), "x": alpha[slots]}))
+        panel = panels.labels(panels.places(i, slots))
+        marks.append(pl.DataFrame({"panel": panel, "x": alpha[slots]}))
     parts = {"path": table.drop_nans("x"), "alpha": pl.concat(marks)}
     parts = {name: part.with_columns(part=pl.lit(name)) for name, part in parts.items()}
     canvas = Canvas(pl.concat(parts.values(), how="diagonal"), Axis("alpha", "log"), y, colour)
@@ -144,8 +145,8 @@ def _computed(verb: GroupVerb, fit: TargetFit, panels: Panels) -> tuple[list[Arr
 def _of_all_targets(verb: GroupVerb, fitted: Fitted, panels: Panels) -> tuple[Array, pl.Series]:
     """The columns `(columns, rows)` of a verb of numbers, and each row's panel."""
     found = [_computed(verb, fitted.targets[target], panels) for target in panels.targets]
-    labels = [panels.labels(i, slots) for i, (_, slots) in enumerate(found)]
-    return np.hstack([np.array(columns) for columns, _ in found]), pl.concat(labels)
+    places = np.concatenate([panels.places(i, slots) for i, (_, slots) in enumerate(found)])
+    return np.hstack([np.array(columns) for columns, _ in found]), panels.labels(places)
 
 
 def _lines(
@@ -166,7 +167,7 @@ def _lines(
 def _thinned(steps: pl.DataFrame, n_lines: int) -> tuple[Array, list[str]]:
     """The rows to draw. A long run keeps its first steps, where most happens."""
     sizes = steps.get_column("panel").rle().struct.field("len").to_numpy().astype(np.int64)
-    most = min(max(_LINE_POINTS // max(n_lines * len(sizes), 1), 30), 1000)
+    most = min(max(fair_share(sizes, _LINE_POINTS // n_lines), 30), 1000)
     if sizes.max(initial=0) <= most:
         return np.arange(steps.height), []
     early = starts_of(sizes)[:, None] + np.minimum(np.arange(most // 5), sizes[:, None] - 1)

@@ -5,39 +5,30 @@ import polars as pl
 from polars_regr.columns.inputs import Input
 from polars_regr.results.group_verbs import finite
 from polars_regr.results.plots.drawing import Canvas, Chart, dots, guide_line, once_a_panel
-from polars_regr.results.plots.panels import Panels
-from polars_regr.results.plots.points import (
-    named_axis,
-    points_a_panel,
-    require_rows,
-    sampling_note,
-    with_axis,
-)
-from polars_regr.results.plots.sampling import Sample, Sampler
+from polars_regr.results.plots.points import named_axis, require_rows, sampling_note, with_axis
+from polars_regr.results.plots.sampling import Sampler
 from polars_regr.results.plots.subjects import Subject
 from polars_regr.results.plots.text import Axis
 
 _MOST_EXTREMES = 25
 
 
-def residual_chart(
-    subject: Subject, panels: Panels, name: str | None, most: int, seed: int
-) -> Chart:
+def residual_chart(subject: Subject, name: str | None) -> Chart:
     x = named_axis(subject, name) or subject.order
-    table, samples = _sample_residuals(subject, panels, x, most, seed)
+    table, notes = _sample_residuals(subject, x)
     table, x_axis = with_axis(subject, table, "x", x)
     table = require_rows(table.drop_nulls("x")).select("panel", "x", "y")
     canvas = Canvas(once_a_panel(table), x_axis, Axis("residual"))
     canvas.add("rule", guide_line(), part="zero", y=0)
     canvas.add("circle", dots(table.height // table["panel"].n_unique()), x="x", y="y")
-    return canvas.finish(subject.title, ["residuals", *panels.notes, *sampling_note(samples)])
+    return canvas.finish(subject.title, ["residuals", *notes])
 
 
-def quantile_chart(subject: Subject, panels: Panels, most: int, seed: int) -> Chart:
+def quantile_chart(subject: Subject) -> Chart:
     """The extreme residuals stand at their ranks among all rows, and the random ones between."""
     from scipy.special import ndtri
 
-    table, samples = _sample_residuals(subject, panels, None, most, seed)
+    table, notes = _sample_residuals(subject, None)
     side, count, y = pl.col("side"), pl.col("count"), pl.col("y")
     below, above = ((side == end).sum().over("panel") for end in (-1, 1))
     rank, size = (each.over("panel", "side") for each in (y.rank("ordinal") - 0.5, pl.len()))
@@ -60,28 +51,22 @@ def quantile_chart(subject: Subject, panels: Panels, most: int, seed: int) -> Ch
     canvas.add("line", guide_line(), x="x", y="line")
     canvas.add("circle", dots(min(table.height // table["panel"].n_unique(), 500)), x="x", y="y")
     key = "normal residuals would follow the line through the quartiles"
-    return canvas.finish(subject.title, [key, *panels.notes, *sampling_note(samples)])
+    return canvas.finish(subject.title, [key, *notes])
 
 
-def _sample_residuals(
-    subject: Subject, panels: Panels, x: Input | None, most: int, seed: int
-) -> tuple[pl.DataFrame, list[Sample]]:
-    """A random sample alone would hide the outliers, so the extreme residuals are kept too."""
-    size = points_a_panel(panels, most)
-    extremes = min(size // 20, _MOST_EXTREMES)
-    samplers = [Sampler(len(panels.groups), size, seed, extremes) for _ in panels.targets]
-    for batch, slots in subject.batches(panels, [x.column] if x else []):
-        for target, sampler in zip(panels.targets, samplers, strict=True):
+def _sample_residuals(subject: Subject, x: Input | None) -> tuple[pl.DataFrame, list[str]]:
+    """A table and its notes. A random sample alone would hide the outliers, so they are added."""
+    panels = subject.panels
+    sampler = Sampler(panels, min(panels.max_points // len(panels) // 20, _MOST_EXTREMES))
+    for batch, slots in subject.batches([x.column] if x else []):
+        for i, target in enumerate(panels.targets):
             predictions, residuals = subject.residuals(target, batch)
             rows = pl.DataFrame({"x": batch.read(x) if x else predictions, "y": residuals})
-            sampler.offer(rows, slots, finite(residuals))
-    samples = [sampler.sample() for sampler in samplers]
-    tables = [
-        sample.rows.with_columns(
-            panel=panels.labels(i, sample.strata),
-            side=pl.Series(sample.side),
-            count=pl.Series(sample.counts[sample.strata]),
-        )
-        for i, sample in enumerate(samples)
-    ]
-    return pl.concat(tables), samples
+            sampler.offer(i, rows, slots, finite(residuals))
+    sample = sampler.sample()
+    table = sample.rows.with_columns(
+        panel=panels.labels(sample.places),
+        side=pl.Series(sample.side),
+        count=pl.Series(sample.counts[sample.places]),
+    )
+    return table, [*panels.notes, *sampling_note(sample)]

@@ -3,36 +3,34 @@
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import whole
 from polars_regr.core.partition import Partition
 from polars_regr.core.ragged import starts_of
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.timeline import Timeline
 from polars_regr.results.plots.drawing import BLUE, Canvas, Chart
 from polars_regr.results.plots.of_groups import choose_terms
-from polars_regr.results.plots.panels import Names, Panels, named
-from polars_regr.results.plots.sampling import spaced
+from polars_regr.results.plots.panels import Names, Panels, RowPick, named
+from polars_regr.results.plots.sampling import fair_share, spaced
+from polars_regr.results.plots.subjects import narrowed
 from polars_regr.results.plots.text import Axis, as_enum, on_axis, shown
 from polars_regr.results.windows.run import Outlook, WindowRun
 from polars_regr.results.windows.verbs import Coefficients, Inference
 
-MOST_SERIES, _MOST_TERMS = 6, 6
+_MOST_SERIES, _MOST_TERMS, _POINTS = 6, 6, 4800
 
 
-def window_chart(
-    run: WindowRun, title: str, panels: Panels, terms: Names, level: float, most: int
-) -> Chart:
+def window_chart(run: WindowRun, title: str, pick: RowPick, terms: Names, level: float) -> Chart:
     """A panel for each term, and a line for each group. Only the windows drawn are solved."""
+    panels = Panels.of(run.layout, run.batch.grouping[0], pick, most=_MOST_SERIES, points=_POINTS)
+    run = narrowed(run, panels)
     layout, timeline = run.layout, run.timeline
     known = layout.design.coefficient_names
     n_terms = len(named("terms", terms, known)) or min(len(known), _MOST_TERMS)
-    lines = len(panels.groups) * len(panels.targets) * n_terms
-    groups = np.sort(panels.groups)
-    sizes, starts = timeline.partition.sizes[groups], timeline.partition.starts[groups]
-    picks = spaced(sizes, max(whole("max_points", most) // lines, 2))
-    owner = np.searchsorted(sizes.cumsum(), picks, side="right")
-    steps = picks - starts_of(sizes)[owner]
-    places = starts[owner] + steps
+    sizes = timeline.partition.sizes[: timeline.n_groups]
+    most = fair_share(sizes, panels.max_points // (len(panels.targets) * n_terms))
+    places = spaced(sizes, max(most, 2))
+    owner = np.searchsorted(sizes.cumsum(), places, side="right")
+    steps = places - starts_of(sizes)[owner]
     rows = places if timeline.partition.order is None else timeline.partition.order[places]
 
     everywhere, batch = run.outlook(), Batch(run.batch.frame[rows], layout.by)
@@ -50,12 +48,12 @@ def window_chart(
     x_axis, x = (
         on_axis(order.name, batch.read(order)) if order else on_axis("row", pl.Series(steps))
     )
-    slots = panels.slots(timeline.n_groups)[groups[owner]]
+    slots = panels.groups.argsort()[owner]
     tables = [
         pl.DataFrame(
             {
                 "panel": as_enum(labels, np.full(len(rows), place)),
-                "colour": panels.labels(target, slots),
+                "colour": panels.labels(panels.places(target, slots)),
                 "x": x,
                 **dict(zip(("y", "low", "high"), values[target, :, :, term], strict=False)),
             }
@@ -67,6 +65,8 @@ def window_chart(
     table = pl.concat(tables).drop_nulls("x").filter(warmed_up)
     if table.is_empty():
         raise ValueError("there is nothing to plot: no window has a result; see `metrics()`")
+    if tested and not (cut := _within_reach(table)).equals(table):
+        table, notes = cut, [*notes, "the widest intervals are cut off"]
     names = [shown(key.name) for key in layout.by] + ["target"] * (len(panels.targets) > 1)
     canvas = Canvas(
         table, x_axis, Axis("coefficient"), Axis(", ".join(names), "label") if names else None
@@ -78,3 +78,11 @@ def window_chart(
     if len(rows) < sizes.sum():
         notes.append(f"{len(rows):,} evenly spaced of {sizes.sum():,} windows")
     return canvas.finish(title, [key, *panels.notes, *notes], free="y", columns=1)
+
+
+def _within_reach(table: pl.DataFrame) -> pl.DataFrame:
+    """The first windows, of a few rows, can have intervals so wide that they flatten the lines."""
+    y, low, high = (pl.col(name).fill_nan(None) for name in ("y", "low", "high"))
+    reach = 2 * (high - low).median().over("panel", "colour")
+    limits = y.min().over("panel") - reach, y.max().over("panel") + reach
+    return table.with_columns(pl.col("low", "high").clip(*limits))

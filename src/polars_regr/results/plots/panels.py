@@ -3,26 +3,35 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 import polars as pl
 
 from polars_regr.arguments import whole
 from polars_regr.columns.inputs import Input
-from polars_regr.columns.keys import comparable_type, key_table, look_up
-from polars_regr.columns.numbers import to_frame
 from polars_regr.core.arrays import Array
 from polars_regr.engine.layout import Layout
-from polars_regr.results.plots.sampling import generator
+from polars_regr.results.plots.drawing import altair
+from polars_regr.results.plots.finding import find_groups
 from polars_regr.results.plots.text import as_enum, distinct, shown
 
-# A key (a tuple, for several columns), a list of keys, a frame of them, or a condition on them.
-Groups: TypeAlias = object
 Names: TypeAlias = str | Sequence[str] | None
 
 MOST_PANELS = 12
 MOST_CHOSEN = 100
+
+
+class Pick(TypedDict, total=False):
+    """The options of every chart, which `Plots` describes."""
+
+    groups: object
+    target: Names
+    seed: int
+
+
+class RowPick(Pick, total=False):
+    max_points: int
 
 
 @dataclass(frozen=True)
@@ -34,26 +43,41 @@ class Panels:
     group_labels: list[str]
     target_labels: list[str]
     notes: list[str]
+    seed: int
+    max_points: int
 
     @classmethod
     def of(
         cls,
         layout: Layout,
         keys: pl.DataFrame,
-        groups: Groups,
-        target: Names,
-        seed: int,
+        pick: Pick,
         *,
         among: Array | None = None,
         usable: Array | None = None,
         most: int = MOST_PANELS,
+        points: int = 0,
     ) -> "Panels":
-        """What was asked for; beyond `most` pairs of group and target, a sample of the groups."""
-        seed, names, notes = whole("seed", seed, 0), [each.name for each in layout.targets], []
+        """What was asked for; beyond `most` pairs of group and target, a sample of the groups.
+
+        `points` is the default of `max_points`, for a chart that has that option.
+        """
+        altair()  # its absence is told before the work of drawing
+        options = (RowPick if points else Pick).__annotations__
+        if stray := [name for name in pick if name not in options]:
+            raise TypeError(
+                f"this chart has no option {stray[0]!r}; besides its own, it takes "
+                f"{', '.join(options)}. Set its title and size afterwards, with `.properties`"
+            )
+        groups, target = pick.get("groups"), pick.get("target")
+        seed = whole("seed", pick.get("seed", 0), 0)
+        points = points and whole("max_points", pick.get("max_points", points))
+        names, notes = [each.name for each in layout.targets], []
         targets = named("target", target, names) or list(range(min(len(names), most)))
         if target is None and len(targets) < len(names):
             notes.append(f"the first {most} of {len(names):,} targets")
-        chosen = np.arange(keys.height) if groups is None else _find(layout, keys, groups)
+        by = [key.name for key in layout.by]
+        chosen = np.arange(keys.height) if groups is None else find_groups(by, keys, groups)
         if among is not None and not len(chosen := chosen[np.isin(chosen, among)]):
             raise ValueError("there is nothing to plot: `data` has no row of these groups")
         if usable is not None and (lost := int(np.count_nonzero(~usable[chosen]))):
@@ -67,7 +91,11 @@ class Panels:
             chosen = chosen[np.sort(generator(seed).choice(len(chosen), room, False))]
         rows = keys[chosen].rows() if layout.by else [()]
         labels = distinct(", ".join(map(_key_label, layout.by, row)) for row in rows)
-        return cls(chosen, targets, labels, distinct(shown(names[i]) for i in targets), notes)
+        target_labels = distinct(shown(names[i]) for i in targets)
+        return cls(chosen, targets, labels, target_labels, notes, seed, points)
+
+    def __len__(self) -> int:
+        return len(self.groups) * len(self.targets)
 
     def slots(self, n_groups: int) -> Array:
         """Each group's place among those shown, or -1, and a last -1 for unknown groups."""
@@ -75,15 +103,23 @@ class Panels:
         slots[self.groups] = np.arange(len(self.groups))
         return slots
 
-    def labels(self, target: int, slots: Array) -> pl.Series:
+    def places(self, target: int, slots: Array) -> Array:
         """The panels of the `target`th target shown, for groups at `slots`."""
+        return slots.astype(np.intp) * len(self.targets) + target
+
+    def labels(self, places: Array) -> pl.Series:
         several = len(self.targets) > 1
         labels = [
             ": ".join(filter(None, [group, name * several]))
             for group in self.group_labels
             for name in self.target_labels
         ]
-        return as_enum(distinct(labels), slots.astype(np.int64) * len(self.targets) + target)
+        return as_enum(distinct(labels), places)
+
+
+def generator(seed: int) -> np.random.Generator:
+    """A stream of its own: data made with `default_rng(seed)` would line up with that one."""
+    return np.random.default_rng([seed, *b"polars-regr plots"])
 
 
 def named(argument: str, wanted: Names, names: Sequence[str]) -> list[int]:
@@ -104,46 +140,3 @@ def _key_label(key: Input, value: object) -> str:
     """Words and dates explain themselves; a bare number or null needs its column's name."""
     plain = isinstance(value, str | date)
     return shown(value, 30) if plain else f"{shown(key.name, 20)} = {shown(value, 30)}"
-
-
-def _find(layout: Layout, keys: pl.DataFrame, groups: Groups) -> Array:
-    names = [key.name for key in layout.by]
-    if not names:
-        raise ValueError("`groups` picks among the groups of `by`, and this fit has none")
-    if isinstance(groups, pl.Expr):
-        table = to_frame([series.alias(name) for name, series in zip(names, keys, strict=True)])
-        if not set(groups.meta.root_names()) <= set(names):
-            raise ValueError(f"a condition in `groups` can use only the columns of `by`, {names}")
-        mask = table.with_columns(groups.alias(names[0])).get_column(names[0])
-        if mask.dtype != pl.Boolean:
-            raise TypeError(f"an expression in `groups` must be a condition, not {mask.dtype}")
-        found = mask.arg_true().to_numpy()
-    else:
-        wanted = key_table(_key_columns(names, groups))
-        for name, ours, theirs in zip(names, keys.dtypes, wanted.dtypes, strict=True):
-            if comparable_type(ours, theirs) is None:
-                raise TypeError(f"`groups` holds {theirs}, but the key {name!r} is {ours}")
-        found = look_up(keys, wanted)
-        if (found < 0).any():
-            absent, known = wanted.row(int(found.argmin())), keys.head(3).rows()
-            listed = [repr(row if len(row) > 1 else row[0]) for row in (absent, *known)]
-            raise ValueError(
-                f"{listed[0]} in `groups` is not a group of this fit, whose keys begin "
-                f"{', '.join(listed[1:])}"
-            )
-    if not len(found):
-        raise ValueError("`groups` picks no group of this fit")
-    return found[np.sort(np.unique(found, return_index=True)[1])]
-
-
-def _key_columns(names: list[str], groups: Groups) -> list[pl.Series]:
-    if isinstance(groups, pl.DataFrame):
-        if not set(names) <= set(groups.columns):
-            raise ValueError(f"a frame in `groups` needs the columns of `by`, {names}")
-        return list(map(groups.get_column, names))
-    one = isinstance(groups, str | bytes) or (isinstance(groups, tuple) and len(names) > 1)
-    listed = list(groups) if isinstance(groups, Iterable) and not one else [groups]
-    rows = [key if isinstance(key, tuple) else (key,) for key in listed]
-    if any(len(row) != len(names) for row in rows):
-        raise ValueError(f"each key in `groups` must be a tuple with a value for each of {names}")
-    return [pl.Series([row[i] for row in rows], strict=False) for i in range(len(names))]

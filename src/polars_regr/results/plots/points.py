@@ -1,17 +1,14 @@
 """What the charts of a fit's rows have in common."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import text, whole
+from polars_regr.arguments import text
 from polars_regr.columns.inputs import Input, require_columns
 from polars_regr.results.plots.curves import column, is_label
-from polars_regr.results.plots.panels import Panels
 from polars_regr.results.plots.sampling import Sample
 from polars_regr.results.plots.subjects import Subject
-from polars_regr.results.plots.text import Axis, on_axis
+from polars_regr.results.plots.text import Axis, on_axis, shown
 
 
 def named_axis(subject: Subject, name: str | None) -> Input | None:
@@ -28,13 +25,8 @@ def named_axis(subject: Subject, name: str | None) -> Input | None:
     return source
 
 
-def points_a_panel(panels: Panels, most: int) -> int:
-    return max(whole("max_points", most) // (len(panels.groups) * len(panels.targets)), 1)
-
-
-def sampling_note(samples: Sequence[Sample], strata: slice = slice(None)) -> list[str]:
-    sizes = [np.bincount(s.strata, minlength=len(s.counts))[strata].sum() for s in samples]
-    kept, total = int(sum(sizes)), int(sum(s.counts[strata].sum() for s in samples))
+def sampling_note(*samples: Sample) -> list[str]:
+    kept, total = sum(len(s.places) for s in samples), sum(int(s.counts.sum()) for s in samples)
     if kept == total:
         return []
     if extreme := sum(int(np.count_nonzero(s.side)) for s in samples):
@@ -50,6 +42,22 @@ def with_axis(
     if source and source.dtype.is_integer() and not label:
         axis = Axis(axis.title, "whole")
     return table.with_columns(values.alias(field)), axis
+
+
+def target_axis(subject: Subject) -> Axis:
+    layout, targets = subject.plan.layout, subject.panels.targets
+    if len(targets) > 1:
+        return Axis("target")
+    target = layout.targets[targets[0]]
+    expression = layout.computed.get(target.column)
+    disguised = expression is not None and target.name in expression.meta.root_names()
+    return Axis(shown(target.name) + " (transformed)" * disguised)
+
+
+def require_targets(table: pl.DataFrame) -> pl.DataFrame:
+    if table.is_empty():
+        raise ValueError("no row has a target to set against its prediction; choose an `x`")
+    return table
 
 
 def require_rows(table: pl.DataFrame) -> pl.DataFrame:

@@ -8,74 +8,79 @@ import polars as pl
 
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import starts_of
+from polars_regr.results.plots.panels import Panels, generator
 
 
-def generator(seed: int) -> np.random.Generator:
-    """A stream of its own: data made with `default_rng(seed)` would line up with that one."""
-    return np.random.default_rng([seed, *b"polars-regr plots"])
+def fair_share(sizes: Array, total: int) -> int:
+    """The most that each may keep of `total`, when the small leave their rest to the large."""
+    sizes = np.sort(sizes)
+    return int(((total - starts_of(sizes)) // np.arange(len(sizes), 0, -1)).max(initial=1))
 
 
 class Lowest:
-    """The `size` rows with the lowest scores in each stratum, of all that were offered."""
+    """The rows with the lowest scores in each panel, of all that were offered."""
 
-    def __init__(self, n_strata: int, size: int) -> None:
-        self._size, self._bars = size, np.full(n_strata, np.inf)
-        self._scores, self._offered = np.zeros(0), 0
-        self.strata, self.numbers = np.zeros(0, np.int64), np.zeros(0, np.int64)
+    def __init__(self, n_panels: int) -> None:
+        self._bars, self._scores, self._offered = np.full(n_panels, np.inf), np.zeros(0), 0
+        self.places, self.numbers = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self.rows = pl.DataFrame()
 
-    def offer(self, rows: pl.DataFrame, strata: Array, scores: Array) -> None:
-        """A score of NaN keeps a row out. Of tied rows, the earlier stay."""
-        new = np.flatnonzero(scores < self._bars[strata])
-        strata, scores = np.append(self.strata, strata[new]), np.append(self._scores, scores[new])
-        order = np.lexsort((scores, strata))
-        ranks = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
-        last, kept = order[ranks == self._size - 1], np.sort(order[ranks < self._size])
-        self._bars[strata[last]] = scores[last]
-        self.strata, self._scores = strata[kept], scores[kept]
+    def offer(self, rows: pl.DataFrame, places: Array, scores: Array, size: int) -> None:
+        """`size` must never grow. A score of NaN keeps a row out. Of ties, the earlier stay."""
+        new = np.flatnonzero(scores < self._bars[places])
+        places, scores = np.append(self.places, places[new]), np.append(self._scores, scores[new])
+        order = np.lexsort((scores, places))
+        ranks = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+        first_out, kept = order[ranks == size], np.sort(order[ranks < size])
+        self._bars[places[first_out]] = scores[first_out]
+        self.places, self._scores = places[kept], scores[kept]
         self.numbers = np.append(self.numbers, new + self._offered)[kept]
-        self.rows = (pl.concat([self.rows, rows[new]]) if self.rows.width else rows[new])[kept]
+        self.rows = self.rows.vstack(rows[new])[kept]
         self._offered += rows.height
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows, the stratum of each, and how many rows each stratum had.
+    """Rows, the place of each one's panel, and how many rows each panel had.
 
     `side` is -1 or 1 for a row that was kept for its extreme value, and 0 for a random one.
     """
 
     rows: pl.DataFrame
-    strata: Array
+    places: Array
     side: Array
     counts: Array
 
 
 class Sampler:
-    """Keeps `size` random rows of each stratum, and its `extremes` lowest and highest."""
+    """Shares `max_points` random rows among the panels, and adds each one's `extremes` a side."""
 
-    def __init__(self, n_strata: int, size: int, seed: int, extremes: int = 0) -> None:
-        self._random, self._counts = generator(seed), np.zeros(n_strata, np.int64)
-        self._size, self._body = size, Lowest(n_strata, size)
-        self._ends = {side: Lowest(n_strata, extremes) for side in (-1, 1) if extremes}
+    def __init__(self, panels: Panels, extremes: int = 0) -> None:
+        self._panels, self._extremes = panels, extremes
+        self._random = [generator(panels.seed) for _ in panels.targets]
+        self._counts, self._body = np.zeros(len(panels), np.int64), Lowest(len(panels))
+        self._ends = {side: Lowest(len(panels)) for side in (-1, 1) if extremes}
 
-    def offer(self, rows: pl.DataFrame, strata: Array, values: Array) -> None:
-        """Rows whose value is NaN are passed over."""
-        missing = np.isnan(values)
-        self._counts += np.bincount(strata[~missing], minlength=len(self._counts))
-        self._body.offer(rows, strata, np.where(missing, np.nan, self._random.random(len(values))))
+    def offer(self, target: int, rows: pl.DataFrame, slots: Array, values: Array) -> None:
+        """Rows of the `target`th target shown. Those whose value is NaN are passed over."""
+        places, missing = self._panels.places(target, slots), np.isnan(values)
+        self._counts += np.bincount(places[~missing], minlength=len(self._counts))
+        scores = np.where(missing, np.nan, self._random[target].random(len(values)))
+        self._body.offer(rows, places, scores, fair_share(self._counts, self._panels.max_points))
         for side, end in self._ends.items():
-            end.offer(rows, strata, -side * values)
+            end.offer(rows, places, -side * values, self._extremes)
 
     def sample(self) -> Sample:
+        """Panel by panel, in the order of the rows."""
         parts = {**self._ends, 0: self._body}
         numbers = np.concatenate([part.numbers for part in parts.values()])
-        strata = np.concatenate([part.strata for part in parts.values()])
+        places = np.concatenate([part.places for part in parts.values()])
         side = np.repeat(list(parts), [len(part.numbers) for part in parts.values()])
-        side[self._counts[strata] <= self._size] = 0
+        side[self._counts[places] <= fair_share(self._counts, self._panels.max_points)] = 0
         _, first = np.unique(numbers, return_index=True)
+        first = first[places[first].argsort(kind="stable")]
         rows = pl.concat([part.rows for part in parts.values()])
-        return Sample(rows[first], strata[first], side[first], self._counts)
+        return Sample(rows[first], places[first], side[first], self._counts)
 
 
 def slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:

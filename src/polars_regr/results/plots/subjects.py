@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from polars_regr.columns.expressions import is_rowwise
 from polars_regr.columns.inputs import Input, Reader, Schema, exact
 from polars_regr.columns.keys import key_table, look_up
 from polars_regr.core.arrays import Array
@@ -16,7 +17,7 @@ from polars_regr.engine.source import ScanSource, needed_columns
 from polars_regr.models.inference import Inferential
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.frame_verbs import Data
-from polars_regr.results.plots.panels import Panels
+from polars_regr.results.plots.panels import Panels, RowPick
 from polars_regr.results.plots.sampling import slices
 from polars_regr.results.printing import headline
 from polars_regr.results.row_verbs import Misses, RowVerb
@@ -26,22 +27,30 @@ from polars_regr.results.windows.run import WindowRun
 
 CheckData = Callable[[Data | None, Sequence[Input]], Data]
 
+_POINTS = 3000
+
 
 class Subject:
     """What the charts of rows need of a fit. Targets are given by position."""
 
     plan: Plan
     keys: pl.DataFrame
+    panels: Panels
     title: str
     schema: Schema
     inputs: list[Input]  # what `predictions` and `residuals` read
 
-    usable: Array | None = None  # which groups have a result
+    weights: Input | None = None
+    level: float | None = None  # of intervals, if any were asked for
     band: str | None = None  # the kind of interval that `predictions` gives
     standardised = False
     order: Input | None = None  # the column along which the fit changes
     straight = False  # whether the fit is a line, or its image under a link
     fixed = True  # whether a prediction depends on nothing but `inputs`
+
+    @property
+    def binomial(self) -> bool:
+        return getattr(self.plan.model, "family", None) == "binomial"
 
     def predictions(self, target: int, batch: Batch) -> list[Array]:
         """The predictions, then any lower and upper limits."""
@@ -52,20 +61,20 @@ class Subject:
         prediction = self.predictions(target, batch)[0]
         return prediction, batch.floats(self.plan.layout.targets[target]) - prediction
 
-    def candidates(self) -> Array | None:
-        """The positions of the groups that have rows to draw, unless all do."""
-        return None
-
-    def batches(self, panels: Panels, more: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
+    def batches(self, more: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
         """The rows of the groups shown, with `more` of the data's columns, and their slots."""
-        by, slots = self.plan.layout.by, panels.slots(self.keys.height)
+        by, slots = self.plan.layout.by, self.panels.slots(self.keys.height)
         for whole in self._frames(more):
             for frame in slices(whole):
                 batch, own = Batch(frame, by), np.zeros(frame.height, np.int32)
                 if by:
                     own = slots[look_up(self.keys, key_table([batch.read(key) for key in by]))]
-                if own.min(initial=0) < 0:
-                    batch, own = Batch(frame.filter(own >= 0), by), own[own >= 0]
+                drawn = own >= 0
+                if self.weights is not None:  # a weightless row counts only as a forecast
+                    blank = [np.isnan(batch.floats(each)) for each in self.plan.layout.targets]
+                    drawn &= (batch.floats(self.weights) > 0) | np.all(blank, axis=0)
+                if not drawn.all():
+                    batch, own = Batch(frame.filter(drawn), by), own[drawn]
                 yield batch, own
 
     def _frames(self, more: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -78,6 +87,7 @@ class FitSubject(Subject):
         fitted: Fitted,
         check: CheckData,
         data: Data | None,
+        pick: RowPick,
         *,
         interval: Interval | None = None,
         level: float = 0.95,
@@ -87,7 +97,7 @@ class FitSubject(Subject):
             raise TypeError(f"`data` must be a Polars frame; to pick the axis, pass `x={data!r}`")
         self.plan, self.keys, self._fitted = fitted.plan, fitted.keys, fitted
         model, layout = self.plan.model, self.plan.layout
-        self.title, self.usable = headline(self.plan), with_results(fitted)
+        self.title, self.level = headline(self.plan), level if interval else None
         inferential = isinstance(model, Inferential) and model.has_inference
         if interval == "confidence" and not inferential:
             interval = None
@@ -97,11 +107,16 @@ class FitSubject(Subject):
         self.standardised = standardise and inferential and data is None
         self.straight = layout.design.plain and "coefficients" in model.verbs
         self.inputs = self._predict.inputs(self.plan)
-        # A row that the fit left out for its weight is no part of the picture.
-        self._weights = layout.weights if data is None else None
-        self._read = [*self.inputs, *layout.targets, *filter(None, [self._weights])]
-        self._data, self._own_rows = check(data, self._read), data is None
+        self._read = [*self.inputs, *layout.targets]
+        self._data = check(data, self._read)
         self.schema = self._data.collect_schema()
+        # Other data needs no weights, but observed rates would be off without those it has.
+        if layout.weights and (data is None or (self.binomial and self._holds(layout.weights))):
+            self.weights = layout.weights
+            check(data, [self.weights])
+            self._read.append(self.weights)
+        among, usable = None if data is None else self._groups_of_data(), with_results(fitted)
+        self.panels = Panels.of(layout, self.keys, pick, among=among, usable=usable, points=_POINTS)
 
     def predictions(self, target: int, batch: Batch) -> list[Array]:
         return self._evaluate(self._predict, target, batch)
@@ -110,15 +125,16 @@ class FitSubject(Subject):
         columns = self._evaluate(augment_verb("", self.standardised), target, batch)
         return columns[0], columns[3 if self.standardised else 1]
 
-    def batches(self, panels: Panels, more: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
-        for batch, slots in super().batches(panels, more):
-            if self._weights is not None and (unused := batch.floats(self._weights) == 0).any():
-                batch, slots = Batch(batch.frame.filter(~unused), batch.by), slots[~unused]
-            yield batch, slots
-
-    def candidates(self) -> Array | None:
+    def _holds(self, source: Input) -> bool:
+        """Whether other data can give this input."""
         layout = self.plan.layout
-        if self._own_rows or not layout.by:
+        if not set(roots(layout, source)) <= set(self.schema):
+            return False
+        expression = layout.computed.get(source.column)
+        return expression is None or is_rowwise(expression, self.schema)
+
+    def _groups_of_data(self) -> Array | None:
+        if not (layout := self.plan.layout).by:
             return None
         read = Reader(needed_columns(self._data.lazy(), layout, layout.by).unique().collect())
         found = np.unique(look_up(self.keys, key_table([read(key) for key in layout.by])))
@@ -144,22 +160,40 @@ class WindowSubject(Subject):
 
     fixed = False
 
-    def __init__(self, run: WindowRun, title: str, horizon: window_verbs.Length) -> None:
+    def __init__(
+        self, run: WindowRun, title: str, horizon: window_verbs.Length, pick: RowPick
+    ) -> None:
         self.plan, self.keys, self.title, self._run = run.plan, run.batch.grouping[0], title, run
         self.schema, self.inputs = run.batch.frame.schema, run.layout.predictors
         self.order = run.layout.labels.get("order_by")
         self._verb = window_verbs.Predict("prediction", window_verbs.horizon_of(horizon))
         self._verb.schema(run.plan)
+        self.panels = Panels.of(run.layout, self.keys, pick, points=_POINTS)
 
     def predictions(self, target: int, batch: Batch) -> list[Array]:
         return [batch.frame.get_column(f"__regr_forecast_{target}").to_numpy()]
 
     def _frames(self, more: Sequence[str]) -> Iterator[pl.DataFrame]:
-        run = self._run
+        run = narrowed(self._run, self.panels)
         forecasts, _ = self._verb.evaluate(run, run.outlook(self._verb.horizon))
         names = dict.fromkeys([*(source.column for source in run.layout.inputs), *more])
         added = [series.alias(f"__regr_forecast_{i}") for i, series in enumerate(forecasts)]
         yield run.batch.frame.select(map(exact, names)).hstack(added)
+
+
+def roots(layout: Layout, source: Input) -> list[str]:
+    """The data's columns that an input is made of."""
+    expression = layout.computed.get(source.column)
+    return [source.column] if expression is None else expression.meta.root_names()
+
+
+def narrowed(run: WindowRun, panels: Panels) -> WindowRun:
+    """The run of the groups shown, still in the order of their keys."""
+    keys, partition = run.batch.grouping
+    if len(panels.groups) == keys.height:
+        return run
+    drawn = (panels.slots(keys.height) >= 0)[partition.codes]
+    return WindowRun(run.plan, Batch(run.batch.frame.filter(drawn), run.layout.by))
 
 
 def with_targets(data: Data | None, layout: Layout) -> Data | None:

@@ -139,6 +139,8 @@ def expanding(features=("a", "b"), **options):
 
 FAR = (pl.col("b") + 1e6).alias("far")
 NEARLY_A = (pl.col("a") + 1e-5 * pl.col("c")).alias("nearly")
+GAP = (pl.col("a") - pl.col("b")).alias("gap")
+RARE = (pl.col("c") > 0.9).alias("rare")
 
 CASES = {
     "rows": rolling(12),
@@ -153,12 +155,16 @@ CASES = {
     "nearly collinear": rolling("30d", ("a", NEARLY_A), order_by="day", min_samples=8),
     "poly": rolling(25, (regr.poly(FAR - 1e6 + 100, 2), regr.poly("a", 2)), min_samples=12),
     "levels": rolling(8, ("a", regr.categorical("label", REGIONS)), min_samples=5),
+    "collinear": rolling(12, ("a", "b", GAP, regr.poly("c", 2)), min_samples=9, weights="w"),
+    "dummies": rolling(12, (RARE, regr.poly("a", 2), (pl.col("b") > 2).alias("up")), min_samples=8),
+    "dummy ridge": rolling(9, ("a", RARE), alpha=2.0, intercept=False, min_samples=3),
     "spline": expanding((regr.spline("c", knots=[0, 0.5, 0.95], degree=1),), min_samples=20),
     "expanding": expanding(order_by="day", weights="w"),
-    "expanding collinear": expanding(("a", "b", (pl.col("a") - pl.col("b")).alias("gap"))),
+    "expanding collinear": expanding(("a", "b", GAP)),
     "ewm": ewm(4.5),
     "ewm days": ewm("6d", order_by="day", weights="w"),
     "ewm ridge": ewm(3, alpha=0.5, intercept=False),
     "ewm nearly collinear": ewm("9d", ("a", NEARLY_A), order_by="day", min_samples=8),
+    "ewm collinear": ewm("9d", ("a", "b", GAP), order_by="day", min_samples=8),
     "ewm poly": ewm(8, (regr.poly(FAR, 2),), min_samples=8),
 }

@@ -125,6 +125,36 @@ def test_long_series_does_not_drift():
             assert_allclose(found[i], expected, 1e-8)
 
 
+@pytest.mark.parametrize(
+    "case", [rolling(1500), expanding(min_samples=50), ewm(40, min_samples=50)]
+)
+def test_ill_conditioned_windows_keep_their_digits_without_factors(case, monkeypatch):
+    monkeypatch.delattr(solve, "solve_factors")
+    rng = np.random.default_rng(0)
+    a = 1000 + rng.normal(size=3000).cumsum()
+    b = 2 * a + rng.normal(size=3000) / 1000
+    frame = pl.DataFrame({"a": a, "b": b, "y": 5 + a - 3 * b + rng.normal(size=3000) / 1e4})
+    found, rmse = table(case, frame), case.run("eager", frame, "metrics")["rmse"]
+    for i in range(1500, 3000, 299):
+        part = frame[i + 1 - case.options.get("window_size", i + 1) : i + 1]
+        weights = 0.5 ** (np.arange(part.height)[::-1] / case.options.get("half_life", np.inf))
+        expected = direct(part, weights)
+        assert_allclose(found[i], expected, 1e-8)
+        residuals = part.to_numpy() @ np.r_[-expected[1:], 1] - expected[0]
+        assert_allclose(rmse[i], np.sqrt(np.average(residuals**2, weights=weights)), 1e-8)
+
+
+def test_trends_and_dummies_need_no_factors(monkeypatch):
+    monkeypatch.delattr(solve, "solve_factors")
+    frame = (
+        sample(400).with_columns(t=pl.int_range(400) + 1000).with_columns(late=pl.col("t") > 1300)
+    )
+    with pytest.warns(regr.FitWarning):
+        found = table(rolling(100, (regr.poly("t", 2), "late")), frame)
+    expected = np.polynomial.Polynomial.fit(frame["t"][100:200], frame["y"][100:200], 2).convert()
+    assert_allclose(found[199], [*expected.coef, np.nan], 1e-9)
+
+
 def test_float32_dependency_is_found():
     frame = sample(200).cast({"a": pl.Float32, "b": pl.Float32})
     frame = frame.with_columns(both=pl.col("a") + pl.col("b"))

@@ -1,6 +1,6 @@
 """Least squares in rolling, expanding and exponentially weighted windows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ from polars_regr.columns.expressions import PLACEHOLDER, has_bare_aggregate
 from polars_regr.columns.inputs import Column, Input, Schema
 from polars_regr.columns.times import Duration
 from polars_regr.core.arrays import Array
+from polars_regr.core.centres import Centres
 from polars_regr.core.factor import Factor
 from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution
@@ -166,10 +167,19 @@ class OrdinaryFit:
         expand = self.layout.design.expander(Learned(centres=solution.factor.centres))
         return solution.predict(replace(rows, expand=expand), np.arange(len(rows.target)))
 
-    def noise(self, sizes: Array) -> Array:
+    def centres(self, rows: Rows) -> Centres | None:
+        return self.layout.design.centres(rows)
+
+    def terms(self, inputs: Sequence[Array], centres: Centres | None) -> Sequence[Array]:
         design = self.layout.design
-        noise = sizes * design.relative_noise()
-        return noise if design.plain else noise + design.absolute_noise(sizes, None)
+        if (expand := design.expander(Learned(centres=centres))) is None:
+            return inputs
+        out = np.empty((len(design.terms), *inputs[0].shape))
+        expand(inputs, np.arange(out.shape[-1]), out)
+        return list(out)
+
+    def noise(self, sizes: Array, centres: Centres | None) -> Array:
+        return self.layout.design.noise(sizes, None, centres)
 
 
 def _refuse_learning(basis: Basis, model: str) -> None:

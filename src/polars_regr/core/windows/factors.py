@@ -9,17 +9,8 @@ from polars_regr.core.arrays import Array, dot
 from polars_regr.core.factor import Factor
 from polars_regr.core.partition import Partition
 from polars_regr.core.ragged import ranges, starts_of
-from polars_regr.core.rows import Rows
 from polars_regr.core.windows.pieces import Pieces, Runs, Tiles, spread
-from polars_regr.core.windows.problem import (
-    Clock,
-    Estimates,
-    FreshFit,
-    Goodness,
-    Track,
-    Wanted,
-    Windows,
-)
+from polars_regr.core.windows.problem import Clock, Estimates, FreshFit, Goodness, Problem, Track
 from polars_regr.core.windows.scans import faded, running_factors
 
 
@@ -42,21 +33,13 @@ def tile_factors(track: Track, tiles: Tiles, fresh: FreshFit, budget: int) -> Fa
     return stacks.concat([stacks.transform(np.zeros_like, stacks.take(factor, slice(1))), factor])
 
 
-def window_factors(
-    track: Track,
-    windows: Windows,
-    chosen: Array,
-    pieces: Pieces,
-    tiles: Factor | None,
-    fresh: FreshFit,
-) -> Factor:
-    """The factors of the `chosen` windows, which ascend and lie in `pieces`."""
-    piece = pieces.first.searchsorted(chosen, side="right") - 1
-    needed, firsts, owner = np.unique(piece, return_index=True, return_inverse=True)
-    forward, backward = stacks.take((pieces.forward, pieces.backward), needed)
+def _window_factors(problem: Problem, pieces: Pieces, chosen: Array) -> Factor:
+    track, windows, fresh, tiles = problem.track, problem.windows, problem.fresh, problem.tiles
+    forward, backward = pieces.forward, pieces.backward
+    owner = np.arange(len(pieces.count)).repeat(pieces.count)
 
     def along(runs: Runs, reach: Array) -> Factor:
-        sizes = np.maximum.reduceat(reach, firsts) + 1
+        sizes = runs.size + 1
         run, depth = spread(sizes)
         heads = starts_of(sizes)
         places = (runs.first[run] + (depth - 1) * runs.step[run]).clip(0, len(track) - 1)
@@ -78,12 +61,11 @@ def window_factors(
     return replace(factor, counts=replace(factor.counts, used=used))
 
 
-def solve_factors(
-    factor: Factor, fresh: FreshFit, wanted: Wanted, points: Rows | None
-) -> Estimates:
-    """The estimates of some windows. `points` has a row to predict for each."""
+def solve_factors(problem: Problem, pieces: Pieces, chosen: Array) -> Estimates:
+    """The estimates of the `chosen` windows, given the pieces that are `holding` them."""
+    fresh, wanted, factor = problem.fresh, problem.wanted, _window_factors(problem, pieces, chosen)
     solution = fresh.solve(factor)
-    goodness = variances = None
+    goodness = variances = predictions = None
     if wanted.goodness:
         squares = dot(factor.r[:, :, -1], factor.r[:, :, -1])
         figures = solution.rss, solution.rank, solution.dof
@@ -94,7 +76,9 @@ def solve_factors(
         variances = np.vecdot(scaled, scaled)
         variances[:, : fresh.intercept] += system.base_leverage()[:, None]
         variances[np.isnan(solution.coefficients)] = np.nan
-    predictions = None if points is None else fresh.predict(solution, points)
+    if wanted.points is not None:
+        points = wanted.points.pick(chosen, Partition(np.ones_like(chosen)))
+        predictions = fresh.predict(solution, points)
     return Estimates(solution.status, solution.coefficients, goodness, variances, predictions)
 
 

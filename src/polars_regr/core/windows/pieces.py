@@ -6,10 +6,11 @@ are cut into *tiles*, summarised once, so that a window is at most two part tile
 summaries. The windows that share all four are a *piece*.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import bundles, starts_of
 from polars_regr.core.stacks import Stack
@@ -41,6 +42,11 @@ class Pieces(Stack):
     count: Array
     forward: Runs
     backward: Runs
+
+    @property
+    def span(self) -> slice:
+        """The windows of consecutive pieces."""
+        return slice(int(self.first[0]), int(self.first[-1] + self.count[-1]))
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,19 @@ def cut(windows: Windows, tile: int) -> tuple[Pieces, Tiles]:
 
     both = (np.concatenate([vars(ahead)[name], vars(behind)[name]]) for name in vars(ahead))
     return Pieces(first, count, forward, backward), Tiles(*both)
+
+
+def holding(pieces: Pieces, windows: Windows, chosen: Array) -> Pieces:
+    """The pieces of the `chosen` windows, which ascend. They count and reach only those."""
+    firsts = chosen.searchsorted(pieces.first)
+    count = np.diff(firsts, append=len(chosen))
+    kept = np.flatnonzero(count)
+    firsts, count = firsts[kept], count[kept]
+    forward, backward = stacks.take((pieces.forward, pieces.backward), kept)
+    first, last = chosen[firsts], chosen[firsts + count - 1]
+    forward = replace(forward, size=windows.stop[last] - forward.first)
+    backward = replace(backward, size=backward.first + 1 - windows.start[first])
+    return Pieces(first, count, forward, backward)
 
 
 def blocks(pieces: Pieces, budget: int) -> list[slice]:

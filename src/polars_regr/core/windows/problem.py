@@ -1,11 +1,13 @@
 """What a moving-window regression is given, and what it finds for each window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from polars_regr.core.arrays import Array, Index
+from polars_regr.core.centres import Centres
 from polars_regr.core.factor import Factor
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
@@ -29,7 +31,13 @@ class FreshFit(Protocol):
     def predict(self, solution: LinearSolution, rows: Rows) -> Array:
         """Predictions for one row of each group."""
 
-    def noise(self, sizes: Array) -> Array:
+    def centres(self, rows: Rows) -> Centres | None:
+        """Where each group's polynomials would be centred, if there are any."""
+
+    def terms(self, inputs: Sequence[Array], centres: Centres | None) -> Sequence[Array]:
+        """The terms of inputs whose last axis runs over the groups of `centres`."""
+
+    def noise(self, sizes: Array, centres: Centres | None) -> Array:
         """The rounding error `(G, p)` that terms of these sizes may carry."""
 
 
@@ -62,25 +70,32 @@ class Track:
     def locate(self, places: Index) -> Index:
         return places if self.index is None else self.index[places]
 
-    def pick(self, places: Index, partition: Partition | None = None) -> Rows:
+    def inputs(self, places: Index) -> list[Array]:
+        index = self.locate(places)
+        return [_picked(column, index) for column in self.rows.inputs]
+
+    def pick(self, places: Array, partition: Partition | None = None) -> Rows:
         """The rows at these places as Float64; by default as one group."""
         index, rows = self.locate(places), self.rows
-
-        def own(column: Array) -> Array:
-            picked = column[index] if isinstance(index, slice) else column.take(index, mode="wrap")
-            return picked.astype(np.float64, copy=False)
-
-        target = own(rows.target)
         return replace(
             rows,
-            partition=partition or Partition.whole(len(target)),
-            inputs=[own(column) for column in rows.inputs],
-            target=target,
-            weights=None if rows.weights is None else own(rows.weights),
+            partition=partition or Partition.whole(places.size),
+            inputs=[_picked(column, index) for column in rows.inputs],
+            target=_picked(rows.target, index),
+            weights=None if rows.weights is None else _picked(rows.weights, index),
             dropped=None,
             infinite=None,
             outside=None,
         )
+
+
+def _picked(column: Array, index: Index) -> Array:
+    # `take` is the faster, but would first copy all of a column that only repeats one value.
+    if isinstance(index, slice) or not column.flags.contiguous:
+        picked: Array = column[index]
+    else:
+        picked = column.take(index, mode="wrap")
+    return picked.astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -106,6 +121,17 @@ class Wanted:
     goodness: bool = False
     variances: bool = False
     points: Track | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that solving some of the windows takes. `tiles` holds the bases of their runs."""
+
+    track: Track
+    windows: Windows
+    fresh: FreshFit
+    wanted: Wanted
+    tiles: Factor | None
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,19 @@
 """The fast way: running sums of cross-products, about a row that lies in all their windows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polars_regr.core import stacks, threads
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, Index
+from polars_regr.core.centres import Centres
 from polars_regr.core.factor import Factor
+from polars_regr.core.partition import Partition
 from polars_regr.core.ragged import starts_of
+from polars_regr.core.stacks import Stack
 from polars_regr.core.windows.pieces import Pieces, spread
-from polars_regr.core.windows.problem import Track, Windows
+from polars_regr.core.windows.problem import FreshFit, Problem, Track
 from polars_regr.core.windows.scans import running_sums
 
 _LANE = 8
@@ -17,29 +21,90 @@ _LANE = 8
 
 @dataclass(frozen=True)
 class Products:
-    """The weighted products of `[1, columns − shift]` in `m` windows.
+    """The weighted products of `[1, columns − shift]` in the `m` windows of consecutive pieces.
 
     `sums` `(k + 1, k + 1, m)` is filled on and above the diagonal, and `shift` is `(k, m)`.
+    Polynomials are taken about `centres`.
     """
 
+    pieces: Pieces
     sums: Array
     shift: Array
+    centres: Centres | None
+
+    def shifted(self, fresh: FreshFit, inputs: Sequence[Array]) -> Array:
+        """The terms `(p, m)` of a row for each window, less the window's shift."""
+        terms = fresh.terms(inputs, self.centres)
+        return np.reshape(terms, self.shift[:-1].shape) - self.shift[:-1]  # type: ignore[no-any-return]
+
+    def report(self, coefficients: Array) -> None:
+        """Turn an intercept and slopes `(p + 1, ..., m)` into those of the terms as they are."""
+        coefficients[0] -= np.einsum("i...m,im->...m", coefficients[1:], self.shift[:-1])
+        if (centres := self.centres) is not None:
+            values = centres.values.T.copy()
+            for term, lower, variable in reversed(centres.steps):
+                coefficients[1 + lower] -= values[variable] * coefficients[1 + term]
 
 
-def window_products(
-    track: Track, windows: Windows, pieces: Pieces, tiles: Factor | None, intercept: bool
-) -> Products:
-    """The products of the windows of consecutive pieces, valid until this thread's next call."""
-    span = slice(int(pieces.first[0]), int(pieces.first[-1] + pieces.count[-1]))
-    two_way = bool(pieces.backward.size.any())
-    shift = _columns(track, pieces.forward.first.clip(0, len(track) - 1))
-    shift = shift if intercept else np.zeros_like(shift)
+@dataclass(frozen=True)
+class _Origins(Stack):
+    """What each piece measures its columns from: `shift` `(G, k)`, and `mixing` `(G, k, k)`."""
+
+    shift: Array
+    centres: Centres | None
+    mixing: Array | None = None
+
+    @classmethod
+    def of(cls, problem: Problem, pieces: Pieces) -> "_Origins":
+        """The first row of the forward run."""
+        track, fresh = problem.track, problem.fresh
+        places = pieces.forward.first.clip(0, len(track) - 1)
+        rows = track.pick(places, Partition(np.ones_like(places)))
+        centres = fresh.centres(replace(rows, weights=None))
+        shift = np.array([*fresh.terms(rows.inputs, centres), rows.target]).T
+        return cls(shift if fresh.intercept else np.zeros_like(shift), centres)
+
+    def unmix(self, columns: Array) -> None:
+        """Take from each of the shifted `columns` `(k, ·, G)` its shares of those before it."""
+        if self.mixing is not None:
+            mixing = self.mixing.transpose(1, 2, 0).copy()
+            for j in range(1, len(columns)):
+                columns[j] -= np.einsum("ig,ilg->lg", mixing[j, :j], columns[:j])
+
+
+def window_products(problem: Problem, pieces: Pieces) -> Products:
+    """The products of all windows of consecutive pieces, valid until this thread's next call."""
+    origins = _Origins.of(problem, pieces)
     # Pieces that differ only in their backward tile share the longest of their forward runs.
     moves = np.diff(pieces.forward.first, append=-1) | np.diff(pieces.forward.base, append=-1)
-    longest = np.flatnonzero(moves)
-    runs, run_shift = stacks.take(pieces.forward, longest), shift[:, longest]
-    if two_way:
-        runs, run_shift = stacks.concat([runs, pieces.backward]), np.hstack([run_shift, shift])
+    sums = _sums(problem, pieces, pieces.span, origins, np.flatnonzero(moves), threads.scratch)
+    centres = stacks.transform(lambda each: each.repeat(pieces.count, axis=0), origins.centres)
+    return Products(pieces, sums, origins.shift.T.repeat(pieces.count, 1), centres)
+
+
+def unmixed_sums(problem: Problem, pieces: Pieces, chosen: Array, mixing: Array) -> Array:
+    """The sums of the `chosen` windows, for the shifted columns times the inverse of `mixing`.
+
+    That is a unit triangle `(k, k, ·)` for each piece, which is read below its diagonal.
+    """
+    origins = replace(_Origins.of(problem, pieces), mixing=mixing.transpose(2, 0, 1))
+    return _sums(problem, pieces, chosen, origins, np.arange(len(pieces.count)), np.empty)
+
+
+def _sums(
+    problem: Problem,
+    pieces: Pieces,
+    chosen: Index,
+    origins: _Origins,
+    leaders: Array,
+    allocate: Callable[[int], Array],
+) -> Array:
+    """Each piece takes the forward run of the next of the `leaders`."""
+    track, windows, every = problem.track, problem.windows, np.arange(len(pieces.count))
+    runs = stacks.take(pieces.forward, leaders)
+    if two_way := bool(pieces.backward.size.any()):
+        runs = stacks.concat([runs, pieces.backward])
+    origins = stacks.take(origins, np.append(leaders, every) if two_way else leaders)
 
     # A run's first entry is its base. Entries past its end hold any row, and are never read.
     length = min(int(runs.size.max()) + 1, _LANE)
@@ -50,17 +115,17 @@ def window_products(
     places = np.arange(length)[:, None] * step + (runs.first[owner] + (lane * length - 1) * step)
     places.clip(0, len(track) - 1, out=places)
 
-    width, count = len(shift) + 1, span.stop - span.start
+    width, count = origins.shift.shape[1] + 1, int(pieces.count.sum())
     size = width * (width + 1) // 2
-    buffer = threads.scratch(places.size * size + (width + 1) * width * count)
+    buffer = allocate(places.size * size + (width + 1) * width * count)
     values = buffer[: places.size * size].reshape(size, *places.shape)
     rest = buffer[values.size :].reshape(width + 1, width, count)
     sums, spare = rest[:-1], rest[-1]
-    _multiply(track, places, run_shift.take(owner, axis=1), values)
+    _multiply(problem, places, stacks.take(origins, owner), values)
     values[:, 0, heads] = 0
-    if tiles is not None and len(based := np.flatnonzero(runs.base)):
-        bases = stacks.take(tiles, runs.base[based])
-        values[:, 0, heads[based]] = _products_of(bases, run_shift[:, based].T)
+    if problem.tiles is not None and len(based := np.flatnonzero(runs.base)):
+        bases = stacks.take(problem.tiles, runs.base[based])
+        values[:, 0, heads[based]] = _products_of(bases, stacks.take(origins, based))
     running_sums(values.transpose(1, 0, 2), lane > 0, _decay(track, places))
 
     def entries(first_lanes: Array, reach: Array) -> Array:
@@ -68,54 +133,51 @@ def window_products(
         index = (reach - lanes * length) * len(owner) + lanes
         return np.add(index, first_lanes.repeat(pieces.count), out=index)  # type: ignore[no-any-return]
 
-    ahead = windows.stop[span] - pieces.forward.first.repeat(pieces.count)
-    ahead = entries(heads[longest.searchsorted(np.arange(len(moves)))], ahead)
+    ahead = windows.stop[chosen] - pieces.forward.first.repeat(pieces.count)
+    ahead = entries(heads[leaders.searchsorted(every)], ahead)
     if two_way:
-        behind = (pieces.backward.first + 1).repeat(pieces.count) - windows.start[span]
-        behind = entries(heads[len(longest) :], behind)
+        behind = (pieces.backward.first + 1).repeat(pieces.count) - windows.start[chosen]
+        behind = entries(heads[len(leaders) :], behind)
     for j, own in enumerate(_triangle_rows(values.reshape(size, -1), width)):
         row = own.take(ahead, axis=1, out=sums[j, j:], mode="wrap")
         if two_way:
             row += own.take(behind, axis=1, out=spare[j:], mode="wrap")
         if windows.fade is not None:
-            row *= windows.fade[span]
-    return Products(sums, shift.repeat(pieces.count, axis=1))
+            row *= windows.fade[chosen]
+    return sums
 
 
 def _triangle_rows(packed: Array, width: int) -> list[Array]:
     return np.split(packed, np.arange(width, 1, -1).cumsum())
 
 
-def _columns(track: Track, places: Array) -> Array:
-    rows = track.pick(places)
-    return np.array([*rows.terms(), rows.target])
-
-
-def _multiply(track: Track, places: Array, shift: Array, out: Array) -> None:
+def _multiply(problem: Problem, places: Array, origins: _Origins, out: Array) -> None:
     """Write the upper triangle of each row's products to `out` `(·, L, S)`."""
-    rows = track.pick(places.ravel())
+    rows, shift = problem.track.pick(places), origins.shift.T.copy()
     first, *rest = _triangle_rows(out, len(shift) + 1)
     weighted = first[1:]
     shifted = weighted if rows.weights is None else np.empty(weighted.shape)
-    for j, column in enumerate([*rows.terms(), rows.target]):
-        np.subtract(column.reshape(places.shape), shift[j], out=shifted[j])
+    for j, column in enumerate([*problem.fresh.terms(rows.inputs, origins.centres), rows.target]):
+        np.subtract(column, shift[j], out=shifted[j])
+    origins.unmix(shifted)
     if rows.weights is None:
         first[0] = 1
     else:
-        first[0] = rows.weights.reshape(places.shape)
+        first[0] = rows.weights
         np.multiply(shifted, first[0], out=weighted)
     for j, row in enumerate(rest):
         np.multiply(weighted[j], shifted[j:], out=row)
 
 
-def _products_of(factor: Factor, shift: Array) -> Array:
+def _products_of(factor: Factor, origins: _Origins) -> Array:
     """The same upper triangles `(·, G)` for the rows behind some factors."""
-    if (centres := factor.centres) is not None:
-        factor = factor.about(stacks.transform(np.zeros_like, centres))
-    mean = np.insert((factor.shift - shift) + factor.offset, 0, 1.0, axis=1)
-    products = (factor.weight[:, None] * mean)[:, :, None] * mean[:, None]
-    products[:, 1:, 1:] += factor.r.mT @ factor.r
-    return products[:, *np.triu_indices(mean.shape[1])].T  # type: ignore[no-any-return]
+    if origins.centres is not None:
+        factor = factor.about(origins.centres)
+    root = np.sqrt(factor.weight)[:, None]
+    rows = np.pad(factor.r, [(0, 0), (1, 0), (1, 0)])
+    rows[:, 0, :1], rows[:, 0, 1:] = root, root * ((factor.shift - origins.shift) + factor.offset)
+    origins.unmix(rows[:, :, 1:].T)
+    return (rows.mT @ rows)[:, *np.triu_indices(rows.shape[2])].T  # type: ignore[no-any-return]
 
 
 def _decay(track: Track, places: Array) -> Array | None:

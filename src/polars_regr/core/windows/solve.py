@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from polars_regr.core import stacks, threads
-from polars_regr.core.arrays import Array
-from polars_regr.core.partition import Partition
+from polars_regr.core.arrays import Array, Index
 from polars_regr.core.status import failed
-from polars_regr.core.windows.elimination import solve_products
-from polars_regr.core.windows.factors import solve_factors, tile_factors, window_factors
-from polars_regr.core.windows.pieces import blocks, cut
-from polars_regr.core.windows.problem import Estimates, FreshFit, Track, Wanted, Windows
+from polars_regr.core.windows.estimates import solve_products
+from polars_regr.core.windows.factors import solve_factors, tile_factors
+from polars_regr.core.windows.pieces import blocks, cut, holding
+from polars_regr.core.windows.problem import Estimates, FreshFit, Problem, Track, Wanted, Windows
 from polars_regr.core.windows.products import window_products
 
 # A block holds a matrix over the terms for each of at least a tile's rows.
@@ -28,36 +27,43 @@ def solve_windows(
     windows: Windows,
     fresh: FreshFit,
     wanted: Wanted,
-    emit: Callable[[slice, Estimates], None],
+    emit: Callable[[Index, Estimates], None],
 ) -> None:
-    """Call `emit`, from any thread, for runs of windows that cover all that can have a result.
+    """Call `emit`, from any thread, for sets of windows that cover all that can have a result.
 
-    The estimates are valid during the call, and arbitrary where their status is a failure.
+    The estimates are valid during the call, and arbitrary where their status is a failure. A
+    window may come a second time, and then that counts.
     """
     if failed(windows.status).all():
         return
     tile, budget = _sizes(track)
     pieces, whole_tiles = cut(windows, tile)
     tiles = tile_factors(track, whole_tiles, fresh, budget) if len(whole_tiles.size) else None
+    problem = Problem(track, windows, fresh, wanted, tiles)
 
-    def solve(block: slice) -> None:
+    def by_products(block: slice) -> Array:
+        """Returns the windows that are left to do."""
         own = stacks.take(pieces, block)
-        span = slice(int(own.first[0]), int(own.first[-1] + own.count[-1]))
-        lost = failed(windows.status[span])
-        if lost.all():
-            return
-        products = window_products(track, windows, own, tiles, fresh.intercept)
-        points = None if wanted.points is None else _terms(wanted.points, span)
-        estimates, safe = solve_products(products, fresh, wanted, points)
-        if len(unsafe := np.flatnonzero(~(safe | lost))):
-            estimates = stacks.transform(np.copy, estimates)  # off this thread's buffer
-            chosen, singly = unsafe + span.start, Partition(np.ones_like(unsafe))
-            factor = window_factors(track, windows, chosen, own, tiles, fresh)
-            rows = None if wanted.points is None else wanted.points.pick(chosen, singly)
-            estimates = stacks.put(estimates, unsafe, solve_factors(factor, fresh, wanted, rows))
-        emit(span, replace(estimates, status=np.maximum(estimates.status, windows.status[span])))
+        status = windows.status[own.span]
+        if (done := failed(status)).all():
+            return np.zeros(0, np.intp)
+        estimates, safe = solve_products(problem, window_products(problem, own), done)
+        if (safe & ~done).any():
+            emit(own.span, replace(estimates, status=np.maximum(estimates.status, status)))
+        return own.span.start + np.flatnonzero(~(safe | done))  # type: ignore[no-any-return]
 
-    threads.run(solve, blocks(pieces, budget))
+    # Factors have a high cost for each call, so the odd windows of all blocks go together.
+    unsafe = np.concatenate(threads.run(by_products, blocks(pieces, budget)))
+    if not len(unsafe):
+        return
+    left = holding(pieces, windows, unsafe)
+
+    def by_factors(block: slice) -> None:
+        own = stacks.take(left, block)
+        chosen = unsafe[unsafe.searchsorted(own.first[0]) :][: own.count.sum()]
+        emit(chosen, solve_factors(problem, own, chosen))
+
+    threads.run(by_factors, blocks(left, budget))
 
 
 def _sizes(track: Track) -> tuple[int, int]:
@@ -66,7 +72,3 @@ def _sizes(track: Track) -> tuple[int, int]:
     # Decaying windows soon leave their shift behind, and each tile takes a new one.
     entries = min(max(_CELLS_PER_TILE // cells, 128), 1024 if track.clock is None else 256)
     return entries - 1, min(max(_CELLS_PER_BLOCK // cells, entries), _WINDOWS_PER_BLOCK)
-
-
-def _terms(track: Track, span: slice) -> Array:
-    return np.array(track.pick(span).terms()).reshape(-1, span.stop - span.start)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, Index
 from polars_regr.core.factor import Counts, Factor
-from polars_regr.core.stacks import Stack
 from polars_regr.core.statistics.goodness import goodness
 from polars_regr.core.windows.problem import Goodness, Track, Windows
 from polars_regr.core.windows.scans import running_sums
@@ -15,7 +14,7 @@ _LANE = 32
 
 
 @dataclass(frozen=True)
-class Evidence(Stack):
+class Evidence:
     """Each window's `count` of rows, their Σ log w, and what to multiply their weights by.
 
     Decay is not precision: if old rows counted in full, standard errors would shrink for ever.
@@ -45,6 +44,9 @@ class Evidence(Stack):
         scale = total / _decayed_sums(1.0, decay * decay)[stop - 1]
         log_weight = none if logs is None else scale * _decayed_sums(logs, decay)[stop - 1]
         return cls(total * scale, log_weight, scale / (1 if windows.fade is None else windows.fade))
+
+    def at(self, index: Index) -> "Evidence":
+        return Evidence(self.count[index], self.log_weight[index], self.scale[index])
 
     def measures(self, fit: Goodness, *, intercept: bool) -> dict[str, Array]:
         """R² and the like, as for any other fit."""

@@ -10,7 +10,7 @@ import polars as pl
 from polars_regr.columns.expressions import follows_row_order
 from polars_regr.columns.inputs import Input
 from polars_regr.columns.times import Duration, ticks_of
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, Index
 from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
@@ -186,7 +186,7 @@ class TargetWindows:
         self.status = status.copy()
 
     def solve(
-        self, wanted: Wanted, width: int, read: Callable[[slice, Estimates], Sequence[Array]]
+        self, wanted: Wanted, width: int, read: Callable[[Index, Estimates], Sequence[Array]]
     ) -> Array:
         """The `width` columns that `read` makes of the estimates; NaN where there are none.
 
@@ -195,7 +195,7 @@ class TargetWindows:
         order = self.outlook.timeline.partition.order
         columns = np.full((width, len(self.status)), np.nan)
 
-        def emit(span: slice, estimates: Estimates) -> None:
+        def emit(span: Index, estimates: Estimates) -> None:
             self.status[span] = estimates.status
             lost = np.flatnonzero(failed(estimates.status))
             index = span if order is None else order[span].astype(np.intp, copy=False)
@@ -247,6 +247,6 @@ _TROUBLES = {
 }
 
 
-def _predictions(span: slice, estimates: Estimates) -> list[Array]:
+def _predictions(span: Index, estimates: Estimates) -> list[Array]:
     assert estimates.predictions is not None
     return [estimates.predictions]

@@ -13,8 +13,7 @@ from polars_regr.arguments import number, whole
 from polars_regr.columns.inputs import Input
 from polars_regr.columns.numbers import to_frame, to_series
 from polars_regr.columns.times import Duration
-from polars_regr.core import stacks
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, Index
 from polars_regr.core.statistics.student import coefficient_tests
 from polars_regr.core.windows.problem import Estimates, Wanted
 from polars_regr.core.windows.statistics import Evidence
@@ -90,10 +89,10 @@ class Metrics(WindowVerb):
         run, outlook = windows.run, windows.outlook
         names, evidence = run.model.metrics_schema(), Evidence.of(windows.track, windows.windows)
 
-        def read(span: slice, estimates: Estimates) -> list[Array]:
+        def read(span: Index, estimates: Estimates) -> list[Array]:
             fit = estimates.goodness
             assert fit is not None
-            own = stacks.take(evidence, span)
+            own = evidence.at(span)
             figures = own.measures(fit, intercept=run.layout.design.intercept)
             figures |= {"rank": fit.rank + 0.0, "n_effective": own.count + 0.0}
             return [figures[name] for name in names]
@@ -118,9 +117,9 @@ class Inference(WindowVerb):
     def compute(self, windows: TargetWindows) -> list[pl.Series]:
         plan, evidence = windows.run.plan, Evidence.of(windows.track, windows.windows)
 
-        def read(span: slice, estimates: Estimates) -> list[Array]:
+        def read(span: Index, estimates: Estimates) -> list[Array]:
             assert estimates.goodness is not None and estimates.variances is not None
-            dof = stacks.take(evidence, span).residual_dof(estimates.goodness)
+            dof = evidence.at(span).residual_dof(estimates.goodness)
             errors = np.sqrt(estimates.variances * (estimates.goodness.rss / dof)[:, None])
             tests = coefficient_tests(estimates.coefficients, errors, dof, self.level)
             return [term for table in (estimates.coefficients, errors, *tests) for term in table.T]

@@ -71,9 +71,10 @@ def test_time_unit_and_its_range_do_not_matter():
             assert_allclose(found, expected, 1e-9)
 
 
-@pytest.mark.parametrize("size", ["400y", "1000y", "150000d", "999999999d"])
-def test_window_longer_than_the_range_of_the_times(size):
-    frame = DATA.with_columns(pl.col("day").cast(pl.Datetime("ns")))
+@pytest.mark.parametrize("size", ["400y", "1000y", "150000d", "300000y", "99999999y", "99999999d"])
+@pytest.mark.parametrize("dtype", [pl.Date, pl.Datetime("ns"), pl.Datetime("us", "UTC")], ids=str)
+def test_window_longer_than_the_range_of_the_times(size, dtype):
+    frame = DATA.with_columns(pl.col("day").cast(dtype))
     found, expected = (rolling(s, order_by="day").fit(frame).predict() for s in (size, "5y"))
     assert_same(found, expected)
 

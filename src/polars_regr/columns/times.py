@@ -13,6 +13,8 @@ from polars_regr.columns.numbers import UNITS_PER_DAY
 from polars_regr.core.arrays import Array
 
 _EARLIEST = int(np.iinfo(np.int64).min)
+# Polars' calendar ends some 260,000 years back. Longer durations count in average months.
+_LONGEST_ON_CALENDAR = duration("", "100000y")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class Duration:
         length, per_day = -(-self.length // _tick(dtype)), UNITS_PER_DAY["ns"] // _tick(dtype)
         if not len(ticks) or length >= 2**64:
             return np.full(len(ticks), _EARLIEST)
-        if not re.search("mo|q|y|d|w" if zoned else "mo|q|y", self.text):
+        on_calendar = re.search("mo|q|y|d|w" if zoned else "mo|q|y", self.text)
+        if not on_calendar or self.length > _LONGEST_ON_CALENDAR:
             earlier = (ticks.view(np.uint64) - np.uint64(length)).view(np.int64)
         elif zoned or (ticks.max() // per_day - (first := ticks.min() // per_day)) > len(ticks):
             earlier = self._on_calendar(ticks, dtype)

@@ -30,10 +30,16 @@ def learns_from_data(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> 
     return has_bare_aggregate(expression)
 
 
-def has_bare_aggregate(expression: pl.Expr) -> bool:
-    """Whether the expression reduces a whole column, as `x - x.mean()` does, outside `.over`."""
+def is_windowed(expression: pl.Expr) -> bool:
+    """Whether the expression's last step is `.over` or `.rolling`."""
     text, children = str(expression), expression.meta.pop()
-    if any(text.startswith(f"{child}.over(") for child in children):
+    return any(text.startswith((f"{child}.over(", f"{child}.rolling(")) for child in children)
+
+
+def has_bare_aggregate(expression: pl.Expr) -> bool:
+    """Whether the expression reduces a whole column, as `x - x.mean()` does, outside a window."""
+    text, children = str(expression), expression.meta.pop()
+    if is_windowed(expression):
         return False
     if _is_scalar(expression):
         return bool(expression.meta.root_names()) or "len()" in text or "cs." in text

@@ -167,12 +167,18 @@ class FrameVerbs(GroupVerbs[Output]):
                     "fitted in parts; pass `data`"
                 )
             return self._data
-        data = polars_frame("data", data)
-        try:
-            self._plan.layout.check(data.collect_schema(), inputs)
-        except TextColumnError as error:
-            raise with_example(error, data) from None
+        data = checked_data(self._plan.layout, data, inputs)
         return data if self._deferred is None else data.lazy()
+
+
+def checked_data(layout: Layout, data: Data, inputs: Sequence[Input]) -> Data:
+    """New data, in which `inputs` must mean what they meant when fitted."""
+    data = polars_frame("data", data)
+    try:
+        layout.check(data.collect_schema(), inputs)
+    except TextColumnError as error:
+        raise with_example(error, data) from None
+    return data
 
 
 def with_example(error: TextColumnError, data: Data) -> TextColumnError:

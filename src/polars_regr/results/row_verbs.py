@@ -65,16 +65,8 @@ class RowVerb:
 
     def names(self, plan: Plan, taken: Collection[str] = ()) -> list[str]:
         self.check(plan.model)
-        names = self.own_names()
-        if plan.layout.several_targets:
-            names = [f"{name}_{target.name}" for target in plan.layout.targets for name in names]
-        for name in names:
-            if name in taken:
-                raise ValueError(
-                    f"the data already has a column {name!r}; give `{self.name}()` another "
-                    f"`{self.renamed_by}=`"
-                )
-        return names
+        way_out = f"give `{self.name}()` another `{self.renamed_by}=`"
+        return added_names(plan, self.own_names(), taken, way_out)
 
     def evaluate(self, fitted: Fitted, batch: Batch, misses: Misses) -> list[pl.Series]:
         names = self.names(fitted.plan)
@@ -89,6 +81,16 @@ class RowVerb:
         if misses.unseen and not misses.example:
             misses.quote_unseen(fitted.keys, key_table([batch.read(key) for key in batch.by]))
         return [to_series(n, c, pl.Float64()) for n, c in zip(names, columns, strict=True)]
+
+
+def added_names(plan: Plan, names: list[str], taken: Collection[str], way_out: str) -> list[str]:
+    """The names of the columns to add for all targets, none of which the data may have."""
+    if plan.layout.several_targets:
+        names = [f"{name}_{target.name}" for target in plan.layout.targets for name in names]
+    for name in names:
+        if name in taken:
+            raise ValueError(f"the data already has a column {name!r}; {way_out}")
+    return names
 
 
 def predict(

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_regr.core import threads
 from polars_regr.core.arrays import Array
+from polars_regr.core.numbering import number_hashes, tally, translated
 from polars_regr.core.partition import Partition
 
 NO_KEYS = pl.DataFrame(height=1)
+
+_LEAST_HASHED_ROWS = 1 << 15
 
 
 def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
@@ -21,22 +23,45 @@ def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
 
 def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
     """The distinct keys in sorted order, and their rows."""
-    if (direct := _small_integers(table)) is not None:
-        values, low, span = direct
-        pieces = threads.spans(len(values), max(1 << 17, 4 * span))
-        counts = threads.run(lambda piece: np.bincount(values[piece] - low, minlength=span), pieces)
-        sizes = np.sum(counts, axis=0)
-        present = np.flatnonzero(sizes)
-        codes = _translated(values, low, (sizes > 0).cumsum() - 1)
-        series = table.to_series()
-        labels = pl.Series(series.name, present + low)
-        if series.has_nulls():
-            labels = labels.scatter(0, None)
-        if isinstance(series.dtype, pl.Enum):
-            labels = series.dtype.categories.gather(labels)
-        keys = key_table([labels.cast(series.dtype)])
-        return keys, Partition.from_codes(codes, len(present), sizes[present])
+    return _by_value(table) or _by_hash(table) or _by_polars(table)
 
+
+def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+    if (direct := _small_integers(table)) is None:
+        return None
+    values, low, span = direct
+    sizes = tally(values, low, span)
+    present = np.flatnonzero(sizes)
+    codes = translated(values, low, (sizes > 0).cumsum() - 1)
+    series = table.to_series()
+    labels = pl.Series(series.name, present + low)
+    if series.has_nulls():
+        labels = labels.scatter(0, None)
+    if isinstance(series.dtype, pl.Enum):
+        labels = series.dtype.categories.gather(labels)
+    keys = key_table([labels.cast(series.dtype)])
+    return keys, Partition.from_codes(codes, len(present), sizes[present])
+
+
+def _by_hash(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+    """Numbering Polars' hashes is faster than its grouping. Gives up if two keys share a hash."""
+    if table.height < _LEAST_HASHED_ROWS or any(dtype.is_nested() for dtype in table.dtypes):
+        return None
+    hashes = table.to_series().hash() if table.width == 1 else table.hash_rows()
+    numbers, examples = number_hashes(hashes.to_numpy())
+    order = sorted_order(distinct := table[examples])
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    keys, codes = distinct[order], translated(numbers, 0, ranks)
+    alike = [pl.col(own.name).eq_missing(pl.lit(own).gather("code")).all() for own in keys]
+    if not all(
+        table.lazy().with_columns(code=codes.view(np.uint32)).select(alike).collect().row(0)
+    ):
+        return None
+    return keys, Partition.from_codes(codes, keys.height, tally(numbers, 0, keys.height)[order])
+
+
+def _by_polars(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
     grouped = table.lazy().with_row_index("rows").group_by(table.columns).agg("rows")
     lists = grouped.sort(table.columns).collect(engine="in-memory")
     rows = lists.get_column("rows")
@@ -62,7 +87,7 @@ def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
         inside = (wanted >= 0) & (wanted < theirs[2])
         if not (known.to_series().has_nulls() or table.to_series().has_nulls()):
             positions[wanted[inside]] = np.flatnonzero(inside)
-            return _translated(theirs[0], theirs[1], positions)
+            return translated(theirs[0], theirs[1], positions)
     numbered = known.lazy().with_columns(position=pl.int_range(pl.len(), dtype=pl.Int32))
     if blurred:  # large integers that became one float match nothing
         numbered = numbered.unique(known.columns, keep="none")
@@ -123,12 +148,3 @@ def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int
     codes = series.cast(pl.Int64)
     codes = codes.fill_null(low) if codes.has_nulls() else codes
     return codes.to_numpy(), low, high - low + 1
-
-
-def _translated(values: Array, low: int, table: Array) -> Array:
-    table, codes = table.astype(np.int32), np.empty(len(values), np.int32)
-    threads.run(
-        lambda piece: table.take(values[piece] - low, out=codes[piece], mode="wrap"),
-        threads.spans(len(values), 1 << 17),
-    )
-    return codes

@@ -12,8 +12,8 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import polars_regr as regr
-from polars_regr.core import stacks
-from polars_regr.engine import dealing, progress, source, totals
+from polars_regr.core import dealing, stacks
+from polars_regr.engine import progress, source, totals
 from tests.saving.helpers import assert_same_fit
 from tests.support import assert_same, sample
 
@@ -54,7 +54,7 @@ def test_dealt_batches_give_the_same_fit(gaps, monkeypatch):
         pl.when((pl.col("t") > 9) | (not gaps)).then("a"), pl.col("b").cast(pl.Float32)
     )
     data = data.with_columns(pl.when(pl.col("g") > 0).then("g"))
-    monkeypatch.setattr(dealing, "LEAST_DEALT_GROUPS", 2)
+    monkeypatch.setattr(dealing, "_LEAST_ROWS", 2)
     monkeypatch.setattr(source, "_GROUPED_CELLS", 2000)
     monkeypatch.setattr(source, "_HELD_CELLS", 2000)
     monkeypatch.setattr(source, "_ROWS_PER_GROUP", 1)

@@ -13,7 +13,7 @@ class Cells:
 
     def __init__(self, partition: Partition, starts: Array, sizes: Array) -> None:
         self._partition, self._starts, self._sizes = partition, starts, sizes
-        self._length = length = int(sizes[0])
+        self.length = length = int(sizes[0])
         even = sizes[-1] == length
         self.real = None if even else np.arange(length) < sizes[:, None]
         adjacent = even and starts[-1] - starts[0] == length * (len(starts) - 1)
@@ -31,19 +31,19 @@ class Cells:
 
     def gather(self, column: Array, padded: bool) -> Array:
         if self._in_runs:
-            shape = (len(column) - self._length + 1, self._length)
+            shape = (len(column) - self.length + 1, self.length)
             values: Array = as_strided(column, shape, column.strides * 2)[self._starts]
             if padded and self.real is not None:
                 padding, lasts = self._padding
                 values.ravel()[padding] = values.ravel()[lasts]
             return values
         if isinstance(self.index, slice):
-            return column[self.index].reshape(-1, self._length)
+            return column[self.index].reshape(-1, self.length)
         return column.take(self.index, mode="wrap")
 
     @cached
     def _padding(self) -> tuple[Array, Array]:
         """The flat position of each cell of padding, and of the row that it repeats."""
         assert self.real is not None
-        lasts = np.arange(len(self._sizes)) * self._length + self._sizes - 1
-        return np.flatnonzero(~self.real), lasts.repeat(self._length - self._sizes)
+        lasts = np.arange(len(self._sizes)) * self.length + self._sizes - 1
+        return np.flatnonzero(~self.real), lasts.repeat(self.length - self._sizes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from polars_regr.core import threads
+from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.ragged import ranges, starts_of
@@ -15,13 +15,29 @@ from polars_regr.core.ragged import ranges, starts_of
 _FREE_PADDING = 4096
 
 
+def shortest_beside(length: int) -> int:
+    """The shortest slab that is worth padding to `length`."""
+    return length - length // 5
+
+
 @dataclass(frozen=True)
-class Slabs:
+class Slabs(stacks.Stack):
     """Runs of rows, each within one group. `starts` counts along the partition's `order`."""
 
     groups: Array
     starts: Array
     sizes: Array
+
+    def cut(self, longest: Array | int) -> "Slabs":
+        """The same rows in slabs of at most `longest`, which may be given for each."""
+        pieces = (self.sizes + (longest - 1)) // longest
+        if (pieces == 1).all():
+            return self
+        owner = np.repeat(np.arange(len(pieces)), pieces)
+        longest = longest[owner] if isinstance(longest, np.ndarray) else longest
+        skipped = (np.arange(len(owner)) - starts_of(pieces)[owner]) * longest
+        sizes = np.minimum(self.sizes[owner] - skipped, longest)
+        return Slabs(self.groups[owner], self.starts[owner] + skipped, sizes)
 
     def blocks(self, rows_per_block: int, order: Array | None) -> list[Array]:
         """Sets of slabs of similar size, as positions in this table, longest first."""
@@ -38,7 +54,7 @@ class Slabs:
         blocks, start = [], 0
         while start < len(ranked):
             length = int(-shortness[start])
-            similar = int(np.searchsorted(shortness, -(length - length // 5), side="right"))
+            similar = int(np.searchsorted(shortness, -shortest_beside(length), side="right"))
             stop = max(similar, start + _FREE_PADDING // length)
             stop = min(stop, start + max(rows_per_block // length, 1))
             blocks.append(ranked[start:stop])
@@ -73,9 +89,14 @@ class Partition:
 
     @cached
     def order(self) -> Array | None:
-        if _ascends(self.codes):
-            return None
-        return _counting_sort(self.codes, self.starts, inverse=False)
+        return counting_sort(self.codes, self.starts, inverse=False) if self.scattered else None
+
+    @cached
+    def scattered(self) -> bool:
+        """Whether the rows do not lie group by group. Asking does not sort them."""
+        if "order" in vars(self):
+            return self.order is not None
+        return any((part[:-1] > part[1:]).any() for part in (self.codes[:64], self.codes))
 
     @cached
     def codes(self) -> Array:
@@ -120,30 +141,12 @@ class Partition:
 
     def slabs(self, longest: int, groups: Array | None = None) -> Slabs:
         """Cut the chosen groups (ascending; by default all) into slabs, in group order."""
-        groups = np.arange(self.n_groups) if groups is None else groups
-        starts, sizes = self.starts[groups], self.sizes[groups]
-        pieces = (sizes + (longest - 1)) // longest
-        if (pieces == 1).all():
-            return Slabs(groups, starts, sizes)
-        owner = np.repeat(np.arange(len(groups)), pieces)
-        skipped = (np.arange(len(owner)) - starts_of(pieces)[owner]) * longest
-        return Slabs(
-            groups[owner], starts[owner] + skipped, np.minimum(sizes[owner] - skipped, longest)
-        )
+        runs = self.runs()
+        return (runs if groups is None else stacks.take(runs, groups)).cut(longest)
 
-    def places(self) -> Array | None:
-        """Where each row stands in `order`, if there is one."""
-        if "order" not in vars(self) and not _ascends(self.codes):
-            return _counting_sort(self.codes, self.starts, inverse=True)
-        if (order := self.order) is None:
-            return None
-        places = np.empty(self.n_rows, np.intp)
-
-        def invert(span: slice) -> None:
-            places[order[span].astype(np.intp, copy=False)] = np.arange(span.start, span.stop)
-
-        threads.run(invert, threads.spans(self.n_rows, 1 << 16))
-        return places
+    def runs(self) -> Slabs:
+        """Each group as one slab."""
+        return Slabs(np.arange(self.n_groups), self.starts, self.sizes)
 
     def locate(self, starts: Array, sizes: Array) -> Array | slice:
         """The rows `(S, L)` of some slabs, longest first.
@@ -164,11 +167,7 @@ class Partition:
         return index
 
 
-def _ascends(codes: Array) -> bool:
-    return all((part[:-1] <= part[1:]).all() for part in (codes[:64], codes))
-
-
-def _counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
+def counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
     """A stable argsort of group codes, or its inverse, a cache-sized piece at a time.
 
     Sorting `code, row` packed in one integer is several times faster than NumPy's argsort.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,8 +17,6 @@ Expand: TypeAlias = Callable[[Sequence[Array], Array, Array], None]
 
 _CELLS_PER_BLOCK = 400_000
 _ROWS_PER_BLOCK = 32_768
-# With fewer groups, reading each one's rows where they lie is as fast as dealing them out.
-LEAST_DEALT_GROUPS = 500
 
 
 def rows_per_block(width: int) -> int:
@@ -36,8 +34,12 @@ class Block:
     a slab's last row.
     """
 
-    def __init__(self, data: Array, groups: Array, cells: Cells) -> None:
-        self.data, self.groups, self._cells = data, groups, cells
+    def __init__(self, width: int, groups: Array, cells: Cells) -> None:
+        self.groups, self._cells = groups, cells
+        height, count = -(-width // 4) * 4, len(groups) * cells.length
+        # A stride that is a power of two would map every column to the same cache sets.
+        self._flat = threads.scratch(height * (count + 8)).reshape(height, -1)[:, :count]
+        self.data = self._flat[:width].reshape(width, len(groups), cells.length)
         self.real: Array | None = cells.real  # not padding or dropped; None if all are
 
     @cached
@@ -55,6 +57,15 @@ class Block:
     @property
     def index(self) -> Index:
         return self._cells.index
+
+    def in_fours(self) -> Array:
+        """`data`, filled up with zeros to a multiple of four columns."""
+        self._flat[len(self.data) :] = 0
+        return self._flat.reshape(-1, *self.data.shape[1:])
+
+    def clear(self, cells: Array) -> None:
+        """Zero some rows in all of `data`, given as flat positions in `(S, L)`."""
+        self._flat[: len(self.data), cells] = 0
 
     def positions(self) -> Array:
         """Where this block's rows `(S, L)` lie in the batch."""
@@ -159,40 +170,6 @@ class Rows:
             screened=True,
         )
 
-    def regrouped(self) -> "Rows":
-        """The same rows, lying group by group if that makes them faster to read.
-
-        Collecting each of many groups from all over a large batch misses the cache at every
-        value. Dealing the rows out in their own order misses it far less.
-        """
-        partition = self.partition
-        if partition.n_groups < LEAST_DEALT_GROUPS or partition.n_rows < 1 << 19:
-            return self
-        if (places := partition.places()) is None:
-            return self
-
-        def deal(column: Array | None) -> Any:
-            if column is None:
-                return None
-            dealt = np.empty_like(column)
-            dealt[places] = column
-            return dealt
-
-        single = [self.target, self.weights, self.dropped, self.infinite, self.outside]
-        dealt = threads.run(deal, [*self.inputs, *self.extras.values(), *single])
-        *columns, target, weights, dropped, infinite, outside = dealt
-        return replace(
-            self,
-            partition=Partition(partition.sizes),
-            inputs=columns[: len(self.inputs)],
-            extras=dict(zip(self.extras, columns[len(self.inputs) :], strict=True)),
-            target=target,
-            weights=weights,
-            dropped=dropped,
-            infinite=infinite,
-            outside=outside,
-        )
-
     def terms(self, index: Index = slice(None)) -> Sequence[Array]:
         """The terms of the chosen rows, one Float64 array each."""
         inputs = [column[index].astype(np.float64, copy=False) for column in self.inputs]
@@ -205,12 +182,7 @@ class Rows:
 
     def open(self, groups: Array, starts: Array, sizes: Array) -> Block:
         """A block for some slabs, longest first, in this thread's buffer, with only its weights."""
-        cells = Cells(self.partition, starts, sizes)
-        shape = (self.n_terms + 2, len(groups), int(sizes[0]))
-        count = shape[1] * shape[2]
-        # A stride that is a power of two would map every column to the same cache sets.
-        data = threads.scratch(shape[0] * (count + 8)).reshape(shape[0], -1)[:, :count]
-        block = Block(data.reshape(shape), groups, cells)
+        block = Block(self.n_terms + 2, groups, Cells(self.partition, starts, sizes))
         if self.dropped is not None:
             dropped = block.gather(self.dropped, padded=False)
             block.real = ~dropped if block.real is None else block.real > dropped
@@ -231,7 +203,5 @@ class Rows:
             inputs = [block.gather(column).astype(np.float64, copy=False) for column in self.inputs]
             self.expand(inputs, groups[:, None], block.terms)
         if self.screened and self.dropped is not None:
-            block.data.reshape(len(block.data), -1)[
-                1:, np.flatnonzero(block.gather(self.dropped))
-            ] = 0
+            block.clear(np.flatnonzero(block.gather(self.dropped)))
         return block

@@ -12,7 +12,6 @@ import polars as pl
 from polars_regr.columns.inputs import Input, exact
 from polars_regr.core import threads
 from polars_regr.engine.batch import Batch
-from polars_regr.engine.dealing import Dealer
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
 from polars_regr.engine.streaming import notice_interrupt, read_batches
@@ -132,11 +131,7 @@ class ScanSource(Source):
 
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
         """Goes on in shards once a batch shows too many groups to hold several rows of each."""
-
-        def keyed(batch: Batch) -> tuple[pl.DataFrame, T]:
-            return _with_keys(task, dealer.deal(batch))
-
-        frames, dealer = self._read(), Dealer()
+        frames, keyed = self._read(), partial(_with_keys, task)
         most = max(_MANY_GROUPS_CELLS // width // 8, 1)
         manageable = _until(frames, lambda: self._n_groups > most)
         self._n_groups = min(self._n_groups, most)

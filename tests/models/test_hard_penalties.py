@@ -49,8 +49,21 @@ def test_optimal_at_any_alpha(design, l1_ratio, positive):
     slopes = np.vstack(
         [*(fit.coefficients().to_numpy()[:, 1:] for fit in fits.values()), path[:, 4:]]
     )
-    assert violation(x, y, alphas, slopes, l1_ratio, positive) < 1e-9
+    assert violation(x, y, alphas, slopes, l1_ratio, positive) < 2e-11
     assert not positive or slopes.min() >= 0
+
+
+@pytest.mark.parametrize(("l1_ratio", "positive"), [(1, False), (1, True), (0.5, False)])
+def test_paths_of_many_small_groups_are_optimal(l1_ratio, positive):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(150), rng.integers(2, 12, 150))
+    x = rng.normal(size=(len(groups), 5)).cumsum(axis=1)
+    y = x @ [1, -1, 0, 2, 0] + rng.normal(size=len(x))
+    options = {"l1_ratio": l1_ratio, "positive": positive, "intercept": False, "by": "g"}
+    fit = pl.DataFrame({"x": x, "y": y, "g": groups}).regr.elastic_net("y", "x", alpha=1, **options)
+    for group, path in enumerate(fit.path().to_numpy().reshape(150, 100, -1)):
+        rows = groups == group
+        assert violation(x[rows], y[rows], path[:, 1], path[:, 4:], l1_ratio, positive) < 2e-11
 
 
 def test_wide_ridge_keeps_the_digits_of_small_terms():

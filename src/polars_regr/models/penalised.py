@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Column, Schema
-from polars_regr.core.arrays import Array, times
+from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
 from polars_regr.core.selection.folds import Folds
 from polars_regr.core.selection.penalty import GRID_SIZE, Penalty
@@ -19,9 +19,7 @@ from polars_regr.core.selection.validation import (
     path_cells,
 )
 from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.solvers.active_set import active_set
-from polars_regr.core.solvers.path import effective_dof, solve_path
-from polars_regr.core.solvers.ridge import ridge
+from polars_regr.core.solvers.path import solve_at, solve_path
 from polars_regr.core.statistics.inference import Uncertainty
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System, Terms
@@ -95,7 +93,7 @@ class ElasticNet(LeastSquares):
         return in_path_chunks(
             partial(self._validate, self.cv, training.intercept),
             (folds, training.factor, training.terms, training.status),
-            folds.parts.weight.shape[1] * self._path_cells(training),
+            folds.parts.weight.shape[1] * path_cells(training.factor, self._n_alphas),
         )
 
     def solve(self, system: System, status: Array) -> LinearSolution:
@@ -106,10 +104,13 @@ class ElasticNet(LeastSquares):
         return self._solve_at(system, status, alpha)
 
     def path(self, training: Training) -> tuple[Array, Array]:
-        """The alphas `(G, A)`, and the coefficients `(G, A, q)` of all the rows at each."""
-        problems = (training.factor, training.terms)
+        """The alphas `(G, A)`, and the coefficients `(q, G, A)` of all the rows at each."""
+        n_groups, n_terms = training.terms.noise.shape
+        coefficients = np.empty((training.intercept + n_terms, n_groups, self._n_alphas))
+        problems = training.factor, training.terms, coefficients.swapaxes(0, 1)
         trace = partial(self._trace, training.intercept)
-        return in_path_chunks(trace, problems, self._path_cells(training))
+        cells = path_cells(training.factor, self._n_alphas)
+        return in_path_chunks(trace, problems, cells), coefficients
 
     def advice(self, reason: Status) -> str:
         if reason == Status.TOO_FEW_ROWS:
@@ -121,22 +122,9 @@ class ElasticNet(LeastSquares):
         return {**super().metrics_schema(), **floats("alpha"), "n_iter": pl.Int64(), **chosen}
 
     def _solve_at(self, system: System, status: Array, alpha: Array) -> LinearSolution:
-        strength, penalty = self.strength(alpha, _weight(system))[:, None], self.penalty
-        l1, l2 = (strength * each for each in penalty.per_term(system))
-        if penalty.is_ridge:
-            (slopes, dof), steps = ridge(system.x, system.y, np.sqrt(l2)), np.zeros(len(alpha))
-        else:
-            slopes, steps, converged = active_set(
-                system.x,
-                system.y,
-                l1,
-                l2,
-                positive=self.positive,
-                tol=self.tol,
-                max_iter=self.max_iter,
-            )
-            status = marked(status, ~converged, Status.NOT_CONVERGED)
-            dof = effective_dof(system.x, slopes, l2, penalty)
+        strength = self.strength(alpha, _weight(system))
+        slopes, dof, steps, converged = solve_at(system, self.penalty, strength)
+        status = marked(status, ~converged, Status.NOT_CONVERGED)
         metrics = {"alpha": alpha, "n_iter": steps}
         return LinearSolution.of(system, slopes, status, dof=dof, metrics=metrics)
 
@@ -155,21 +143,21 @@ class ElasticNet(LeastSquares):
         metrics = {**solution.metrics, "cv_error": found.errors[best], "n_folds": found.n_folds}
         return ValidatedSolution(**{**vars(solution), "metrics": metrics}, validation=found)
 
-    def _trace(self, intercept: bool, part: tuple[Factor, Terms]) -> tuple[Array, Array]:
-        factor, terms = part
+    def _trace(self, intercept: bool, part: tuple[Factor, Terms, Array]) -> Array:
+        """The alphas of some groups, whose coefficients `(G, q, A)` are filled in."""
+        factor, terms, coefficients = part
         if factor.centres is not None:  # penalties apply to the powers as they are reported
             origin = replace(factor.centres, values=np.zeros_like(factor.centres.values))
             factor = replace(factor.about(origin), centres=None)
         system = System(factor, terms, intercept)
         alphas = self._alphas(system)
         slopes = solve_path(system, self.penalty, self.strength(alphas, _weight(system)[:, None]))
-        coefficients = slopes
+        coefficients[:, intercept:] = slopes
         if terms.active is not None:
-            coefficients = np.where(terms.active[:, None], slopes, np.nan)
+            coefficients[:, intercept:][~terms.active] = np.nan
         if intercept:
-            constant = factor.mean[:, -1:] - times(slopes, factor.mean[:, :-1])
-            coefficients = np.concatenate([constant[:, :, None], coefficients], axis=2)
-        return alphas, coefficients
+            coefficients[:, 0] = factor.mean[:, -1:] - (factor.mean[:, None, :-1] @ slopes)[:, 0]
+        return alphas
 
     def _alphas(self, system: System) -> Array:
         if self.cv and self.cv.alphas:
@@ -177,9 +165,9 @@ class ElasticNet(LeastSquares):
         unit = self.strength(np.ones(system.n_groups), _weight(system))
         return self.penalty.grid(system) / unit[:, None]
 
-    def _path_cells(self, training: Training) -> int:
-        count = len(self.cv.alphas) if self.cv and self.cv.alphas else GRID_SIZE
-        return path_cells(training.factor, count)
+    @property
+    def _n_alphas(self) -> int:
+        return len(self.cv.alphas) if self.cv and self.cv.alphas else GRID_SIZE
 
 
 def _weight(system: System) -> Array:

@@ -7,7 +7,7 @@ from polars_regr.core.status import failed
 from polars_regr.models.base import floats
 from polars_regr.models.penalised import ElasticNet, ValidatedSolution
 from polars_regr.results.fitted import Plan, TargetFit
-from polars_regr.results.group_verbs import GroupVerb, Table, coefficient_schema
+from polars_regr.results.group_verbs import GroupVerb, Table, coefficient_schema, finite
 
 
 class Path(GroupVerb):
@@ -21,14 +21,15 @@ class Path(GroupVerb):
     def compute(self, fit: TargetFit) -> Table:
         assert isinstance(fit.model, ElasticNet)
         alphas, coefficients = fit.model.path(fit.training)
-        errors = [np.full(alphas.shape, np.nan)] * 2
-        if isinstance(fit.solution, ValidatedSolution) and fit.solution.validation:
-            errors = [fit.solution.validation.errors, fit.solution.validation.std_errors]
-        # A group without a fit keeps one row, of nulls.
-        lost = failed(fit.solution.status)[:, None]
-        kept = ~lost | (np.arange(alphas.shape[1]) == 0)
-        columns = [
-            np.where(lost | np.isinf(column), np.nan, column)
-            for column in (alphas, *errors, *coefficients.transpose(2, 0, 1))
-        ]
-        return Table([c[kept] if lost.any() else c.ravel() for c in columns], kept.sum(axis=1))
+        errors = list(np.full((2, *alphas.shape), np.nan))
+        if isinstance(fit.solution, ValidatedSolution) and (found := fit.solution.validation):
+            errors = [finite(found.errors), finite(found.std_errors)]
+        columns = [alphas, *errors, *coefficients]
+        lost, sizes = failed(fit.solution.status), np.full(len(alphas), alphas.shape[1])
+        if not lost.any():
+            return Table([column.ravel() for column in columns], sizes)
+        sizes[lost] = 1  # a group without a fit keeps one row, of nulls
+        kept = np.arange(alphas.shape[1]) < sizes[:, None]
+        for column in columns:
+            column[lost] = np.nan
+        return Table([column[kept] for column in columns], sizes)

@@ -35,19 +35,21 @@ class Penalty:
         scales = self.scales(system)
         return self.l1_ratio * scales, (1 - self.l1_ratio) * scales**2
 
+    def strongest(self, system: System) -> Array:
+        """A strength that leaves nothing of the fit."""
+        scales = self.scales(system)
+        lengths, pull = norms(system.x) / scales, times(system.x.mT, system.y) / scales
+        by_l2 = 1e3 * dot(lengths, lengths) / np.float64(1 - self.l1_ratio)
+        return np.fmin(by_l2, np.abs(pull).max(axis=1, initial=0) / self.l1_ratio)  # type: ignore[no-any-return]
+
     def grid(self, system: System) -> Array:
-        """Strengths `(G, A)`, from one that leaves nothing of the fit to one that barely moves it.
+        """Strengths `(G, A)`, from the strongest to one that barely moves the fit.
 
         A fixed ratio between the two would stop short on precise data, or on terms of unlike
         scale, so the weakest moves the least-squares fit by a fraction of its standard error.
         """
-        scales, l1_ratio = self.scales(system), self.l1_ratio
-        x, size = system.x / scales[:, None], np.sqrt(dot(system.y, system.y))
-        lengths, pull = norms(x), times(x.mT, system.y)
-        high = 1e3 * dot(lengths, lengths) / np.float64(1 - l1_ratio)
-        if l1_ratio:
-            high = np.fmin(high, np.abs(pull).max(axis=1, initial=0) / l1_ratio)
-
+        scales, l1_ratio, high = self.scales(system), self.l1_ratio, self.strongest(system)
+        lengths, size = norms(system.x) / scales, np.sqrt(dot(system.y, system.y))
         n = system.factor.counts.used
         left = n - system.rank - system.intercept
         if (left > 0).any():  # what is left of each term beside the others

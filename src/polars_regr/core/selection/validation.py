@@ -21,7 +21,9 @@ T = TypeVar("T")
 # Turns alphas `(G, A)` and total weights `(G, 1)` into strengths.
 Strength: TypeAlias = Callable[[Array, Array], Array]
 
-_PATH_CELLS = 1 << 21
+# Threads share the interpreter, and gain only if each of a path's many steps has much to do.
+_PATH_CELLS = 1 << 23
+_CACHED_CELLS = 1 << 16
 _SHARED_CELLS = 1 << 18  # less work than this is not worth a thread
 # Errors this close are tied, so that rounding does not choose among them.
 _TIE = 1e-11
@@ -101,9 +103,12 @@ def _held_out_squares(train: Factor, test: Factor, slopes: Array, intercept: boo
     """Σ w·r² `(G, A)` of the rows of `test`, predicted by fits to those of `train`."""
     level = (test.shift - train.shift) + (test.offset - train.offset) if intercept else test.mean
     rows = np.concatenate([test.r, (np.sqrt(test.weight)[:, None] * level)[:, None]], axis=1)
-    residuals = rows[:, :, :-1] @ slopes.mT
-    residuals -= rows[:, :, -1:]
-    return np.einsum("gma,gma->ga", residuals, residuals)  # type: ignore[no-any-return]
+    squares = np.empty((len(rows), slopes.shape[2]))
+    for span in threads.spans(len(rows), _CACHED_CELLS // (rows.shape[1] * slopes.shape[2])):
+        residuals = rows[span, :, :-1] @ slopes[span]
+        residuals -= rows[span, :, -1:]
+        np.einsum("gma,gma->ga", residuals, residuals, out=squares[span])
+    return squares
 
 
 def _generalised(system: System, penalty: Penalty, strengths: Array) -> Validation:
@@ -112,7 +117,7 @@ def _generalised(system: System, penalty: Penalty, strengths: Array) -> Validati
     l2, n = penalty.per_term(system)[1], factor.counts.used[:, None]
     dof = np.stack(
         [
-            effective_dof(system.x, slopes[:, place], strengths[:, place, None] * l2, penalty)
+            effective_dof(system.x, slopes[:, :, place], strengths[:, place, None] * l2, penalty)
             for place in range(strengths.shape[1])
         ],
         axis=1,

@@ -1,101 +1,141 @@
-"""Lasso paths of wide or collinear problems, followed from one change of sign to the next.
+"""Lasso paths, followed from one change of sign to the next.
 
-The active columns stay independent by themselves, since a column that they span has no pull on
-what they leave. Their pseudo-inverse changes by rank one as a term enters or leaves. That gathers
-rounding error, so every line is checked, and a problem is given up at the first that is off.
+While the signs hold, each active term's coefficient lies on a line `a − strength·b`, and so does
+each idle term's pull `xᵀ(y − x·β)`. A term enters or leaves by a pivot on the normal equations,
+which changes all the lines by a multiple of one column. The active terms stay independent by
+themselves, since a column that they span has no pull on what they leave.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_regr.core import stacks
-from polars_regr.core.arrays import Array, dot, ratio, times
-from polars_regr.core.solvers.lines import Lines, Margins, PathProblem
+from polars_regr.core import stacks, threads
+from polars_regr.core.arrays import Array, times
+from polars_regr.core.solvers.path_problem import MAX_INFLATION, PathProblem, count_above
 from polars_regr.core.stacks import Stack
 
-# How many times its slack a gradient may be off before the rounding counts as too much.
-_DRIFT = 30
+_CELLS_AT_ONCE = 1 << 17
+# Pivots keep the rounding of their worst moment. Once that is beyond this, every line is refined.
+_HARMLESS_INFLATION = 1e4
 
 
 @dataclass(frozen=True)
-class _Active(Stack):
-    """Slots `(G, k)` that hold a term, or -1, with its column and its pseudo-inverse's row."""
+class _Tableau(Stack):
+    """The normal equations, with the active terms swept out. Arrays are `(G, p)`.
 
-    terms: Array
-    columns: Array
-    inverse: Array
+    The matrix itself is never updated: it is the first one, less `changes[i] ⊗ changes[i] /
+    pivots[i]` for every step `i` so far. Its `diagonal` is kept apart, and holds what is left of
+    each idle term, and minus the variance inflation of each active one.
+    """
 
-    def change(self, term: Array, column: Array, enters: Array, top: int) -> None:
-        """Let each group's `term` enter or leave. Only the first `top` slots are touched."""
-        every, columns, inverse = np.arange(len(term)), self.columns[:, :top], self.inverse[:, :top]
-        slot = (self.terms == np.where(enters, -1, term)[:, None]).argmax(axis=1)
-        vector = np.where(enters[:, None], column, self.inverse[every, slot])
-        shares, direction = times(inverse, vector), vector
-        if enters.any():  # what the other columns leave of the new one, projected twice
-            direction = vector - times(columns.mT, shares * enters[:, None])
-            more = times(inverse, direction) * enters[:, None]
-            shares, direction = shares + more, direction - times(columns.mT, more)
-        direction = ratio(direction, dot(direction, direction)[:, None])
-        inverse -= shares[:, :, None] * direction[:, None]
-        self.terms[every, slot] = np.where(enters, term, -1)
-        self.columns[every, slot] = column * enters[:, None]
-        self.inverse[every, slot] = direction * enters[:, None]
+    signs: Array
+    a: Array
+    b: Array
+    diagonal: Array
+    changes: Array
+    pivots: Array
+
+    def limits(self, problem: PathProblem, positive: bool) -> Array:
+        """The strength below which each term has to enter or leave."""
+        idle = self.signs == 0
+        towards = (idle if positive else idle * np.sign(self.a)) - self.signs
+        excess = towards * self.a - idle * problem.slack[:, None]
+        room = np.maximum(towards * self.b + idle * problem.l1, 1e-300)
+        return excess / room  # type: ignore[no-any-return]
+
+    def pivot(self, problem: PathProblem, term: Array, step: int) -> None:
+        """Let each group's `term` enter or leave."""
+        at = np.arange(len(term)), term
+        gram, columns = problem.gram, problem.columns
+        change = times(columns, columns[at]) if gram is None else gram[at]
+        if step:
+            shares = self.changes[at[0], :step, term] / self.pivots[:, :step]
+            change -= times(self.changes[:, :step].mT, shares)
+        a, pivot, before, l1 = self.a[at], self.diagonal[at], self.signs[at], problem.l1[at]
+        after, way = (before == 0) * np.sign(a), np.where(before == 0, 1.0, -1.0)
+        a, b = a / pivot, (self.b[at] + l1 * after) / pivot
+        change[at] = pivot - way
+        self.a[:] -= a[:, None] * change
+        self.b[:] -= b[:, None] * change
+        self.diagonal[:] -= change * change / pivot[:, None]
+        self.a[at], self.b[at], self.diagonal[at] = way * a, way * b - l1 * before, -1 / pivot
+        self.signs[at], self.changes[:, step], self.pivots[:, step] = after, change, pivot
+
+    def refine(self, problem: PathProblem, groups: Array, steps: int) -> None:
+        """Correct some groups' lines by what they leave of the normal equations."""
+        problem, own = stacks.take((problem, self), groups)
+        active, lines = (own.signs != 0)[:, None], np.stack([own.a, own.b], axis=1)
+        sides = np.stack([problem.pull, problem.l1 * own.signs], axis=1)
+        left = sides - problem.products(lines * active)
+        errors, changes = left * active, own.changes[:, :steps]
+        swept = (
+            problem.products(errors) - errors @ changes.mT / own.pivots[:, None, :steps] @ changes
+        )
+        # The changes leave the diagonal of an active term too high by two.
+        lines = np.where(active, lines + 2 * errors, left) - swept
+        self.a[groups], self.b[groups] = lines.swapaxes(0, 1)
+
+    def with_room(self, steps: int) -> "_Tableau":
+        changes = np.empty((len(self.a), steps, self.a.shape[1]))
+        pivots, count = np.empty(changes.shape[:2]), self.pivots.shape[1]
+        changes[:, :count], pivots[:, :count] = self.changes, self.pivots
+        return replace(self, changes=changes, pivots=pivots)
 
 
 def homotopy_path(problem: PathProblem, positive: bool) -> tuple[Array, Array]:
-    """The coefficients `(G, A, p)`, and at how many of the strengths they are right."""
-    (n_groups, width, height), count = problem.columns.shape, problem.strengths.shape[1]
-    size, top = min(width, height), 0
-    active = _Active(np.full((n_groups, size), -1), *np.zeros((2, n_groups, size, height)))
-    lines, groups, signs = Lines(problem), np.arange(n_groups), np.zeros((n_groups, width))
-    place, solved = np.zeros((2, n_groups), np.intp)
+    """The slopes `(p, G, A)`, and at how many of the strengths they are right.
 
-    for _ in range(10 * size + 50):
-        every = np.arange(len(groups))
-        line, pulls = _line(problem, active, signs, top)
-        margins = Margins.of(problem, signs, line, pulls, positive)
-        limits = margins.limits()
-        # Of interchangeable terms, the first enters.
-        term = (limits >= limits.max(axis=1, keepdims=True) * (1 - 1e-12)).argmax(axis=1)
-        limit = limits[every, term]
-        reached = np.maximum(problem.passed(limit), place)
+    A problem is given up when its active terms are too nearly collinear.
+    """
+    (n_groups, width, height), strengths = problem.columns.shape, problem.strengths
+    size, count = min(width, height), strengths.shape[1]
+    signs, b = np.zeros((2, n_groups, width))
+    history = np.empty((n_groups, size, width)), np.empty((n_groups, size))
+    tableau = _Tableau(signs, problem.pull.copy(), b, np.ones_like(b), *history)
+    groups, solved = np.arange(n_groups), np.zeros(n_groups, np.intp)
+    lines, drifting = [], np.zeros(n_groups, bool)
 
+    for step in range(10 * size + 50):
         sound = np.ones(len(groups), bool)
-        if (moves := reached > place).any():
-            sound = ~moves | _holds(problem, margins, pulls, problem.strengths[every, place, None])
-            moves &= sound
-            lines.add(groups[moves], place[moves], line[moves])
-            solved[groups] = place = np.where(moves, reached, place)
+        if (inflated := np.abs(tableau.diagonal) > _HARMLESS_INFLATION).any():
+            drifting[groups] |= inflated.any(axis=1)
+        if len(chosen := np.flatnonzero(drifting[groups])):
+            tableau.refine(problem, chosen, step)
+            sound[chosen] = (np.abs(tableau.diagonal[chosen]) <= MAX_INFLATION).all(axis=1)
+        limits = tableau.limits(problem, positive)
+        limit = limits[np.arange(len(groups)), limits.argmax(axis=1)]
+        # Of interchangeable terms, the first enters.
+        term = (limits >= limit[:, None] * (1 - 1e-12)).argmax(axis=1)
+        place, reached = solved[groups], count_above(problem.strengths, limit)
+        if len(moved := np.flatnonzero(sound & (reached > place))):
+            own = stacks.take((tableau.signs, tableau.a, tableau.b, problem.lengths), moved)
+            lines.append((groups[moved] * count + place[moved], *own))
+            solved[groups[moved]] = reached[moved]
 
-        enters = signs[every, term] == 0
-        signs[every, term] = enters * np.sign(pulls[every, 0, term])
-        going = sound & (place < count) & ~(enters & (active.terms >= 0).all(axis=1))
-        if not going.any():
+        if not (going := sound & (reached < count)).all():
+            state = problem, tableau, groups, term
+            problem, tableau, groups, term = stacks.take(state, np.flatnonzero(going))
+        if not len(groups):
             break
-        if not going.all():
-            state = (problem, active, groups, signs, place, term, enters)
-            problem, active, groups, signs, place, term, enters = stacks.take(state, going)
-        active.change(term, problem.columns[np.arange(len(term)), term], enters, top)
-        top = max(top, int(np.count_nonzero(signs, axis=1).max()))
-    return lines.coefficients(), solved
+        if step == tableau.pivots.shape[1]:
+            tableau = tableau.with_room(step + step // 2 + 1)
+        tableau.pivot(problem, term, step)
+    if not lines:
+        return np.zeros((width, n_groups, count)), solved
+    return _along(strengths, *stacks.concat(lines)), solved
 
 
-def _line(problem: PathProblem, active: _Active, signs: Array, top: int) -> tuple[Array, Array]:
-    """The line of these signs, and the pull on every term along it."""
-    at, inverse = (np.arange(len(signs))[:, None], active.terms[:, :top]), active.inverse[:, :top]
-    growth = times(inverse.mT, problem.l1[at] * signs[at])  # of the residual, with the strength
-    own = np.stack([problem.y, growth], axis=1) @ inverse.mT
-    residuals = own @ active.columns[:, :top]
-    np.subtract(problem.y, residuals[:, 0], out=residuals[:, 0])
-    line = np.zeros((len(signs), 2, signs.shape[1] + 1))  # empty slots write to the spare place
-    line.mT[at] = own.mT
-    return line[:, :, :-1], residuals @ problem.columns.mT
-
-
-def _holds(problem: PathProblem, margins: Margins, pulls: Array, strength: Array) -> Array:
-    """Whether the optimality conditions hold at `strength`."""
-    allowed, signs = _DRIFT * problem.slack[:, None], margins.signs
-    error = pulls[:, 0] + strength * (pulls[:, 1] - problem.l1 * signs)
-    inside = (margins.base + strength * margins.slope >= -allowed).all(axis=0)
-    return (inside & (np.abs(error * signs) <= allowed)).all(axis=1)  # type: ignore[no-any-return]
+def _along(
+    strengths: Array, starts: Array, signs: Array, a: Array, b: Array, lengths: Array
+) -> Array:
+    """The slopes on lines that each hold from a place in the flattened strengths to the next's."""
+    order, scale = np.argsort(starts, kind="stable"), np.abs(signs) / lengths
+    runs = np.diff(starts[order], append=strengths.size)
+    runs[0] += starts[order[0]]
+    slopes = np.empty((signs.shape[1], strengths.size))
+    levels, rates = ((each * scale + 0.0).T.take(order, axis=1) for each in (a, b))  # no -0.0
+    for terms in threads.spans(len(slopes), _CELLS_AT_ONCE // strengths.size):
+        np.multiply(rates[terms].repeat(runs, axis=1), strengths.ravel(), out=slopes[terms])
+        np.subtract(levels[terms].repeat(runs, axis=1), slopes[terms], out=slopes[terms])
+    return slopes.reshape(-1, *strengths.shape)

@@ -1,9 +1,13 @@
-"""How strongly each kind of US spending has moved with GDP, ten years at a time."""
+"""How strongly each kind of US spending has moved with GDP, ten years at a time.
+
+The data is quarterly, 1959 to 2009, from the Federal Reserve Bank of St. Louis. It is in the public
+domain, and comes with statsmodels, which must be installed.
+"""
 
 import polars as pl
 from statsmodels.datasets import macrodata
 
-import polars_regr  # noqa: F401
+import polars_regr  # noqa: F401 (adds `.regr`)
 
 SECTORS = {"realcons": "consumption", "realinv": "investment", "realgovt": "government"}
 

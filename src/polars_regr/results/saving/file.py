@@ -19,7 +19,7 @@ from polars_regr.results.fitted import Fitted, Plan, TargetFit
 from polars_regr.results.group_verbs import STATUS_LABELS, Coefficients
 from polars_regr.results.saving.arrays import ArrayColumns, fetch
 from polars_regr.results.saving.expressions import Offered
-from polars_regr.results.saving.tree import Decoder, Encoder
+from polars_regr.results.saving.tree import Decoder, Encoder, own_classes
 from polars_regr.results.saving.upgrades import upgraded
 
 FORMAT_VERSION = 1
@@ -32,15 +32,15 @@ def write(fitted: Fitted, across_rows: Sequence[str], path: Path) -> None:
     model, layout, keys = fitted.plan.model, fitted.plan.layout, fitted.keys
     shared = {"model": model, "layout": layout, "keys": keys}
     dtypes: dict[str, pl.DataType] = {}
-    tables, states = [], []
+    tables, states, classes = [], [], own_classes()
     targets: list[Any] = []
     for fit in fitted.targets:
         # Work that was deferred is done now, while the rows are at hand.
         fit = replace(fit, training=replace(fit.training, source=None), solution=fit.completed)
         arrays = ArrayColumns(keys.height, dtypes)
         if not targets:  # any arrays of the plan go with the first target
-            plan = Encoder(arrays.store, {}).encode((model, layout), "plan")
-        targets.append(Encoder(arrays.store, shared).encode(fit, "fit"))
+            plan = Encoder(classes, arrays.store, {}).encode((model, layout), "plan")
+        targets.append(Encoder(classes, arrays.store, shared).encode(fit, "fit"))
         tables.append(_readable(fitted.plan, fit))
         states.append(pl.DataFrame(arrays.columns))
     table = pl.concat(tables)
@@ -149,12 +149,13 @@ def _rebuild(description: Any, table: pl.DataFrame, offered: Offered) -> Fitted:
     if table.height != height * len(description["targets"]):
         raise LookupError("rows were added or removed")
     state = table[description["state"]].struct.unnest() if height else table
-    model, layout = Decoder(partial(fetch, state[:height]), offered, {}).decode(description["plan"])
+    decoder = partial(Decoder, own_classes())
+    model, layout = decoder(partial(fetch, state[:height]), offered, {}).decode(description["plan"])
     if table.columns[: len(layout.by)] != [key.name for key in layout.by]:
         raise LookupError("its keys are not its first columns")
     keys = key_table(table[:height].get_columns()[: len(layout.by)]) if layout.by else NO_KEYS
     shared = {"model": model, "layout": layout, "keys": keys.rechunk() if layout.by else keys}
     for i, node in enumerate(description["targets"]):
-        decoder = Decoder(partial(fetch, state.slice(i * height, height)), offered, shared)
-        targets.append(upgraded(decoder.decode(node)))
+        own_rows = state.slice(i * height, height)
+        targets.append(upgraded(decoder(partial(fetch, own_rows), offered, shared).decode(node)))
     return Fitted(Plan(model, layout), tuple(targets))

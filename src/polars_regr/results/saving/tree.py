@@ -21,6 +21,8 @@ import polars as pl
 from polars_regr.core.arrays import Array
 from polars_regr.results.saving import expressions
 
+Classes = dict[tuple[str, frozenset[str]], type]
+
 _PACKAGE = __name__.partition(".")[0]
 _COLLECTIONS = {"list": list, "frozenset": frozenset}
 
@@ -29,9 +31,9 @@ def field_names(cls: type) -> list[str]:
     return [field.name for field in dataclasses.fields(cls) if field.init]
 
 
-def own_classes() -> dict[tuple[str, frozenset[str]], type]:
+def own_classes() -> Classes:
     """The package's frozen dataclasses and enums, by name and fields."""
-    found: dict[tuple[str, frozenset[str]], type] = {}
+    found: Classes = {}
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] != _PACKAGE:
             continue
@@ -48,8 +50,10 @@ def own_classes() -> dict[tuple[str, frozenset[str]], type]:
 class Encoder:
     """`store(path, array)` keeps an array and describes it. `shared` objects are only named."""
 
-    def __init__(self, store: Callable[[str, Array], Any], shared: Mapping[str, object]) -> None:
-        self._store, self._allowed = store, set(own_classes().values())
+    def __init__(
+        self, classes: Classes, store: Callable[[str, Array], Any], shared: Mapping[str, object]
+    ) -> None:
+        self._store, self._allowed = store, set(classes.values())
         self._shared = {id(value): name for name, value in shared.items()}
 
     def encode(self, value: Any, path: str) -> Any:
@@ -97,12 +101,12 @@ class Decoder:
 
     def __init__(
         self,
+        classes: Classes,
         fetch: Callable[[Any], Array],
         offered: expressions.Offered,
         shared: Mapping[str, object],
     ) -> None:
-        self._fetch, self._offered, self._shared = fetch, offered, shared
-        self._classes = own_classes()
+        self._classes, self._fetch, self._offered, self._shared = classes, fetch, offered, shared
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):

@@ -17,8 +17,11 @@ _FORMATS = {
         """`.str.replace_all(r"[.'\\s]", "").str.replace(",", ".").cast(pl.Float64)`"""
     ),
 }
-_DATE = r"^\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}($|[ T])"
-_DATES = "For dates, read the file with `try_parse_dates=True`, or use `.str.to_datetime(format)`"
+_DATE = r"^\s*\d{1,4}([-/.]\d{1,2}[-/.]|[- ]\p{L}{3,9}[- ])\d{2,4}($|[ T])"
+_DATES = (
+    "For dates, use `.str.to_datetime(format)`; or, unless the month comes first, read the file "
+    "with `try_parse_dates=True`"
+)
 _NO_NUMBER = r"^(#.*|\D*)$"  # spreadsheet errors, and words
 
 

@@ -29,6 +29,7 @@ def test_an_unseen_group_is_quoted(verb, lazy):
         (lambda: DATA.regr.ols("y", "a", intercept="no"), "^`intercept` must be True or False"),
         (lambda: DATA.regr.ols("y", "a").predict({"a": [1]}), r"`pl.DataFrame\(...\)` converts"),
         (lambda: DATA.with_columns(a=pl.lit("2020-01-31")).regr.ols("y", "a"), r"'\). For dates"),
+        (lambda: DATA.with_columns(a=pl.lit("1 Jan 2020")).regr.ols("y", "a"), "month comes first"),
     ],
 )
 def test_a_foreign_call_gets_a_way_out(slip, message):
@@ -54,3 +55,22 @@ def test_a_formula_term_is_not_taken_for_a_typo(term):
 def test_a_foreign_name_gets_a_way_out(owner, name, message):
     with pytest.raises(AttributeError, match=message):
         getattr(owner, name)
+
+
+def test_too_few_rows_are_not_blamed_on_the_terms():
+    with pytest.warns(regr.FitWarning, match="fewer rows than coefficients; null coef"):
+        DATA.head(2).regr.ols("y", ["a", "b"])
+    with pytest.warns(regr.FitWarning, match="collinear or constant terms; null coef"):
+        DATA.with_columns(b="a").regr.ols("y", ["a", "b"])
+
+
+def test_many_targets_are_summed_up():
+    targets = [pl.col("y").alias(f"y{i}") for i in range(9)]
+    with pytest.warns(regr.FitWarning, match=r"'y4'[^.]*\. There is trouble with 4 more targets"):
+        fit = DATA.with_columns(b="a").regr.ols(targets, ["a", "b"])
+    assert str(fit).endswith("... 1 more target")
+
+
+def test_each_group_of_a_glm_prints_how_well_it_fits():
+    fit = DATA.regr.glm("w", "a", family="gamma", by="g")
+    assert f"{fit.metrics()['pseudo_r2'][0]:.6g}" in str(fit)

@@ -102,7 +102,7 @@ def test_a_binomial_fit_is_drawn_as_rates_of_all_rows(own_rows):
         limits = test.proportion_ci(0.9, "wilson")
         shown = [point[name] for name in ("x", "y", "low", "high")]
         close(shown, [expected, test.statistic, *limits], atol=1e-9)
-    assert "observed rate of y" in drawn(chart) and "random" not in notes(chart)
+    assert ">observed rate<" in drawn(chart) and "random" not in notes(chart)
 
 
 def test_rates_keep_panels_and_equal_predictions_apart():

@@ -15,7 +15,8 @@ from polars_regr.results.fitted import Fitted, Plan, TargetFit
 from polars_regr.results.group_verbs import Metrics
 from polars_regr.results.inference import TEST_COLUMNS, Inference
 
-_MOST_GROUPS, _MOST_TERMS, _MOST_COLUMNS = 8, 30, 6
+_MOST_TARGETS, _MOST_GROUPS, _MOST_TERMS, _MOST_COLUMNS = 8, 8, 30, 6
+_OF_EACH_GROUP = ("n_obs", "r2", "pseudo_r2", "status")
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,21 @@ def headline(plan: Plan) -> str:
     return text + (f", weighted by {layout.weights.name}" if layout.weights else "")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def sections(fitted: Fitted) -> list[Section]:
     """What there is to show of each target."""
     layout, found = fitted.plan.layout, []
-    for fit in fitted.targets[:_MOST_GROUPS]:
+    for fit in fitted.targets[:_MOST_TARGETS]:
         with np.errstate(all="ignore"):
             section = _of_groups(fit) if layout.by else _of_one_group(fit)
         if layout.several_targets:
             section.lines.insert(0, f"target {fit.training.lens.target.name}")
         found.append(section)
+    if more := len(fitted.targets) - len(found):
+        found.append(Section([f"... {counted(more, 'more target')}"], []))
     return found
 
 
@@ -70,7 +77,7 @@ def _of_one_group(fit: TargetFit) -> Section:
         tests = Inference(0.95).compute(fit).columns[2:]
         columns += zip(TEST_COLUMNS[1:], tests, strict=True)
         lines.append(f"{fit.model.cov or 'classical'} standard errors, 95% intervals")
-    return Section(lines, _table(columns, len(names), _MOST_TERMS, "terms"))
+    return Section(lines, _table(columns, len(names), _MOST_TERMS, "term"))
 
 
 def _of_groups(fit: TargetFit) -> Section:
@@ -83,8 +90,8 @@ def _of_groups(fit: TargetFit) -> Section:
         columns += list(zip(names, first.solution.coefficients.T, strict=True))[:_MOST_COLUMNS]
         columns += [("...", ["..."] * _MOST_GROUPS)] * (len(names) > _MOST_COLUMNS)
     figures = _metrics(first)
-    columns += [(name, figures[name]) for name in ("n_obs", "r2", "status") if name in figures]
-    return Section([_counts(fit)], _table(columns, lens.keys.height, _MOST_GROUPS, "groups"))
+    columns += [(name, figures[name]) for name in _OF_EACH_GROUP if name in figures]
+    return Section([_counts(fit)], _table(columns, lens.keys.height, _MOST_GROUPS, "group"))
 
 
 def _metrics(fit: TargetFit) -> dict[str, Sequence[object]]:
@@ -96,13 +103,13 @@ def _metrics(fit: TargetFit) -> dict[str, Sequence[object]]:
 def _counts(fit: TargetFit) -> str:
     counts, status = fit.solution.counts, fit.solution.status
     used = int((counts.used + counts.infinite).sum())
-    text = f"{used:,} rows"
+    text = counted(used, "row")
     if dropped := int(counts.rows.sum()) - used:
         text += f" ({dropped:,} more left out)"
     if not fit.training.lens.layout.by:
         return f"{text}, status {Status(status[0]).label}"
     tally = [f"{n:,} {Status(code).label}" for code, n in enumerate(np.bincount(status)) if n]
-    return f"{text} in {len(status):,} groups" + (f": {', '.join(tally)}" if tally else "")
+    return f"{text} in {counted(len(status), 'group')}" + (f": {', '.join(tally)}" if tally else "")
 
 
 def _table(
@@ -110,7 +117,7 @@ def _table(
 ) -> list[list[str]]:
     table = [[_cell(name) for name, _ in columns]]
     table += [[_cell(values[i]) for _, values in columns] for i in range(min(count, most))]
-    return table + [[f"... {count - most:,} more {unit}"]] * (count > most)
+    return table + [[f"... {counted(count - most, f'more {unit}')}"]] * (count > most)
 
 
 def _aligned(table: list[list[str]]) -> list[str]:

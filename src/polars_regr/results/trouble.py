@@ -14,7 +14,9 @@ from polars_regr.core.status import Status, failed
 from polars_regr.engine.batch import Batch
 from polars_regr.errors import FitError, warn
 from polars_regr.results.fitted import Fitted, TargetFit
+from polars_regr.results.printing import counted
 
+_MOST_TARGETS = 5
 _CAUSES = {
     Status.RANK_DEFICIENT: "collinear or constant terms",
     Status.NOT_CONVERGED: "the solver diverged or reached its iteration limit",
@@ -39,6 +41,8 @@ def summary(fitted: Fitted) -> str | None:
         if found := _findings(fit):
             target = fit.training.lens.target.name
             sentences.append(f"{fitted.plan.model.name} of {target!r}: {'; '.join(found)}.")
+    if (more := len(sentences) - _MOST_TARGETS) > 0:
+        sentences[_MOST_TARGETS:] = [f"There is trouble with {counted(more, 'more target')}."]
     return " ".join([*sentences, "See `metrics()`."]) if sentences else None
 
 
@@ -48,9 +52,9 @@ def _findings(fit: TargetFit) -> list[str]:
     for reason, cause in _CAUSES.items() if status.any() else ():
         if count := np.count_nonzero(chosen := status == reason):
             who = f"{count:,} of {len(status):,} groups" if len(status) > 1 else "the fit"
-            what = _null_terms(fit, chosen) if reason == Status.RANK_DEFICIENT else "null results"
             state = f"{'are' if count > 1 else 'is'} {reason.label}{_first_keys(fit, chosen)}"
-            found.append(f"{who} {state} ({cause}; {what})")
+            why = _deficiency(fit, chosen) if reason == Status.RANK_DEFICIENT else None
+            found.append(f"{who} {state} ({why or f'{cause}; null results'})")
     if outside.any():
         found.append(
             f"{outside.sum():,} rows outside a basis's range or `levels` were left out "
@@ -59,12 +63,14 @@ def _findings(fit: TargetFit) -> list[str]:
     return found
 
 
-def _null_terms(fit: TargetFit, groups: Array) -> str:
+def _deficiency(fit: TargetFit, groups: Array) -> str:
     assert isinstance(fit.solution, LinearSolution)
     names = fit.training.lens.layout.design.coefficient_names
     null = np.flatnonzero(np.isnan(fit.solution.coefficients[groups]).any(axis=0))
     more = f" and {len(null) - 8:,} more" if len(null) > 8 else ""
-    return f"null coefficients for {', '.join(repr(names[j]) for j in null[:8])}{more}"
+    short = (fit.solution.counts.used[groups] == fit.solution.rank[groups]).all()
+    cause = "fewer rows than coefficients" if short else _CAUSES[Status.RANK_DEFICIENT]
+    return f"{cause}; null coefficients for {', '.join(repr(names[j]) for j in null[:8])}{more}"
 
 
 def _failure(fit: TargetFit) -> str:
@@ -99,8 +105,7 @@ def _blame(fit: TargetFit, *, infinite: bool) -> str:
 
     worst = [(inputs[i], totals[i]) for i in np.argsort(-totals, kind="stable")[:5] if totals[i]]
     return "; ".join(
-        f"{_describe(fit, source)} is {fault(source)} in {n:,} {'rows' if n > 1 else 'row'}"
-        for source, n in worst
+        f"{_describe(fit, source)} is {fault(source)} in {counted(n, 'row')}" for source, n in worst
     )
 
 

@@ -29,7 +29,7 @@ class _Menu:
 
     def __repr__(self) -> str:
         charts = ", ".join(f"`.plot.{name}()`" for name in vars(type(self)) if name[0] != "_")
-        return f"this fit's charts are {charts}"
+        return f"the charts are {charts}"
 
     if not TYPE_CHECKING:
 

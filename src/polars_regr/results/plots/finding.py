@@ -69,4 +69,5 @@ def _nearest(keys: pl.DataFrame, absent: pl.DataFrame) -> list[str]:
     if both.select(words).width:
         wanted = key_text(absent.row(0)).lower()
         texts.sort(key=lambda text: -SequenceMatcher(None, text.lower(), wanted).ratio())
+        texts.sort(key=lambda text: wanted.strip("'") not in text.lower())
     return texts[:3]

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.results.plots.drawing import BLUE, Canvas, Chart, dots, guide_line
-from polars_regr.results.plots.points import require_targets, target_axis
+from polars_regr.results.plots.points import require_targets
 from polars_regr.results.plots.subjects import Subject
 from polars_regr.results.plots.text import Axis
 
@@ -24,8 +24,8 @@ def rate_chart(subject: Subject) -> Chart:
         .select("panel", "weight", x=pl.col("expected") / weight, y=pl.col("observed") / weight)
     )
     table = table.with_columns(panel=panels.labels(table["panel"].to_numpy()))
-    y_axis = Axis(f"observed rate of {target_axis(subject).title}")
-    canvas = Canvas(_with_limits(table, subject.level or 0), Axis("prediction"), y_axis)
+    table = _with_limits(table, subject.level or 0)
+    canvas = Canvas(table, Axis("prediction"), Axis("observed rate"))
     canvas.add("line", guide_line(), x="x", y="x")
     key = "rates in bins of predictions"
     if subject.level:

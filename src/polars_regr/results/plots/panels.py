@@ -15,6 +15,7 @@ from polars_regr.engine.layout import Layout
 from polars_regr.results.plots.drawing import altair
 from polars_regr.results.plots.finding import find_groups
 from polars_regr.results.plots.text import as_enum, distinct, shown
+from polars_regr.results.printing import counted
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -82,7 +83,7 @@ class Panels:
             raise ValueError("there is nothing to plot: `data` has no row of these groups")
         if usable is not None and (lost := int(np.count_nonzero(~usable[chosen]))):
             chosen = chosen[usable[chosen]]
-            notes.append(f"{lost:,} {'groups' if lost > 1 else 'group'} without a fit left out")
+            notes.append(f"{counted(lost, 'group')} without a fit left out")
         if not len(chosen):
             raise ValueError("there is no fitted group to plot; `metrics()` tells why")
         room = max(most // len(targets), 1) if groups is None else MOST_CHOSEN

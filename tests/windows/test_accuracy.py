@@ -63,6 +63,7 @@ def test_window_is_not_off_by_one(interface):
     assert_allclose(found.ravel(), [np.nan, 1 / 5, 6 / 13, 2 / 5], 1e-14)
 
 
+@pytest.mark.filterwarnings("ignore:.*all results are null")
 def test_window_longer_than_the_data_is_all_null(interface):
     case, frame = rolling(50), sample(5)
     assert case.run(interface, frame, "coefficients").null_count().row(0) == (5, 5, 5)

@@ -1,6 +1,5 @@
 """Every window equals an ordinary fit of its rows, through every interface."""
 
-import warnings
 from functools import cache
 
 import numpy as np
@@ -97,6 +96,6 @@ def test_empty_frames_and_useless_groups(name, interface, by):
         empty = case.run(interface, DATA.clear(), verb, by)
         assert empty.schema == expected.schema
         assert empty.height == (verb == "score" and by is None)
-    with warnings.catch_warnings(action="error", category=regr.FitWarning):
+    with pytest.warns(regr.FitWarning, match="no window has more than 0 usable rows"):
         useless = case.run(interface, DATA.with_columns(y=None), "metrics", by)
     assert set(useless["status"]) == {"too_few_rows"}

@@ -20,6 +20,47 @@ def test_struct_verbs_add_one_column():
     assert "rolling_ols of y on a, b, by g, window 10 rows" in repr(fit)
 
 
+def test_printing_shows_the_last_windows():
+    frame = sample(900, groups=10).rename({"b": "r2"})
+    fit = rolling(10, ("a", "r2"), order_by="t").fit(frame, by="g")
+    last = frame.filter(g=0).sort("t").tail(10).regr.ols("y", ["a", "r2"]).coefficients()
+    for view in (repr(fit), fit._repr_html_()):
+        assert "first 8 of 10 groups" in view and str(round(last["a"][0], 6)) in view
+    assert "&lt;b&gt;" in ewm(5, ("<b>",)).fit(DATA.rename({"a": "<b>"}))._repr_html_()
+    for by in (None, "g"):
+        for rows in (DATA.clear(), DATA.with_columns(t=pl.lit(None, pl.Int64))):
+            assert "The last window" in repr(ewm("5i", order_by="t").fit(rows, by=by))
+
+
+def test_missing_methods_give_the_way_out():
+    eager, lazy = (expanding().fit(frame) for frame in (DATA, DATA.lazy()))
+    for fit, name, way_out in [
+        (eager, "save", "write out a result"),
+        (lazy, "update", "append the new rows"),
+        (lazy, "plot", r"\.collect\(\)"),
+        (eager, "path", "its verbs are"),
+        (pl.col("y").regr.expanding_ols("a"), "over", "first choose a result"),
+    ]:
+        with pytest.raises(AttributeError, match=way_out):
+            getattr(fit, name)
+
+
+@pytest.mark.parametrize("verb", ["coefficients", "predict", "score"])
+def test_windows_that_are_never_full_warn(interface, verb):
+    gappy = DATA.with_columns(a=pl.when(pl.int_range(120) % 10 != 0).then("a"))
+    with pytest.warns(regr.FitWarning, match="`min_samples` is 20 .* more than 18 usable"):
+        rolling(20).run(interface, gappy, verb)
+
+
+@pytest.mark.filterwarnings("error")
+def test_warming_up_is_silent_unless_it_never_ends(interface):
+    longest = DATA["g"].value_counts()["count"].max()
+    assert rolling(longest).run(interface, DATA, "predict", "g")["prediction"].count() == 0
+    if interface != "expression":
+        with pytest.warns(regr.FitWarning, match=f"more than {longest} usable"):
+            rolling(longest + 1).run(interface, DATA, "predict", "g")
+
+
 def test_fit_shows_its_rows():
     fit = expanding(order_by=-pl.col("t")).fit(DATA, by=pl.col("g") % 2)
     assert_same(fit.data, DATA)

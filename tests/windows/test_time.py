@@ -1,5 +1,6 @@
 """Order, calendars, and never looking ahead."""
 
+from contextlib import nullcontext
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -102,7 +103,7 @@ def test_new_rows_use_the_last_window_of_their_group():
     new = pl.DataFrame({"g": ["3", "new", "0"], "t": 999, "a": 1.0, "b": 2.0})
     last = frame.sort("t").group_by("g").tail(20).regr.ols("y", ["a", "b"], by="g")
     for source in (frame, frame.lazy()):
-        with pytest.warns(regr.FitWarning, match="1 row in a group that the fit has not seen"):
+        with pytest.warns(regr.FitWarning, match="1 row in a group .* not seen .such as '?new"):
             found = rolling(20, order_by="t").fit(source, by="g").predict(new).lazy().collect()
         with pytest.warns(regr.FitWarning):
             assert_same(found, last.predict(new))
@@ -157,6 +158,24 @@ def test_weights_may_not_look_ahead():
         sample(40).regr.expanding_ols("y", "a", weights=weights)
 
 
+@pytest.mark.parametrize(
+    ("feature", "refused"),
+    [
+        (pl.col("a").rank() / 2, True),
+        (pl.col("a").rank().over("g"), True),
+        (pl.col("a") - pl.col("a").mean().over("g"), True),
+        (pl.col("a") / pl.col("a").first().over("g"), False),
+        (pl.col("a").rank().over("g", "t"), False),
+        (pl.col("a").mean().rolling("t", period="9i"), False),
+        (pl.col("a").rolling_rank(3), False),
+        (pl.concat_list("a", "b").list.eval(pl.element().rank()).list.first(), False),
+    ],
+)
+def test_ranks_and_aggregates_of_a_whole_group_are_refused(feature, refused):
+    with pytest.raises(ValueError, match="look ahead") if refused else nullcontext():
+        sample(40).sort("t").regr.expanding_ols("y", feature, order_by="t", by="g")
+
+
 def test_new_rows_of_an_unknown_level_are_counted():
     data = sample(40).with_columns(t=pl.int_range(40), kind=pl.Series(["u", "v"] * 20))
     kind = regr.categorical("kind", levels=["u", "v"])
@@ -170,7 +189,7 @@ def test_a_lag_of_unsorted_rows_is_refused():
     frame = pl.DataFrame({"t": [5, 4, 3, 2, 1, 0], "y": [9.0, 7, 4, 3, 1, 0]})
     lag = pl.col("y").shift().alias("lag")
     with pytest.raises(ValueError, match="sort the frame"):
-        frame.regr.expanding_ols("y", lag, order_by="t").predict()
+        frame.regr.expanding_ols("y", lag, order_by="t")
     expected = frame.sort("t").regr.expanding_ols("y", lag, order_by="t").predict()
     found = frame.regr.expanding_ols("y", lag.over(order_by="t"), order_by="t").predict()
     assert found.sort("t").equals(expected)

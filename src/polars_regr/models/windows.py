@@ -7,8 +7,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.expressions import PLACEHOLDER, has_bare_aggregate
-from polars_regr.columns.inputs import Column, Input, Schema
+from polars_regr.columns.inputs import Column, Schema
 from polars_regr.columns.times import Duration
 from polars_regr.core.arrays import Array
 from polars_regr.core.centres import Centres
@@ -21,12 +20,10 @@ from polars_regr.core.windows.solve import MAX_TERMS
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.timeline import Timeline
 from polars_regr.engine.training import factor_of
-from polars_regr.features.basis import Basis, Composite
-from polars_regr.features.categorical import Categorical
 from polars_regr.features.design import Learned
-from polars_regr.features.spline import Spline
 from polars_regr.models.base import Model, floats
 from polars_regr.models.linear import GOODNESS
+from polars_regr.models.look_ahead import refuse_look_ahead
 from polars_regr.models.penalised import Ridge
 
 _VERBS = frozenset({"coefficients", "metrics", "predict", "residuals", "augment", "score"})
@@ -77,10 +74,7 @@ class WindowModel(Model):
             raise TypeError(f"{order} is {order.dtype}, which gives no order; use times or numbers")
         if isinstance(self.extent, Duration):
             self.extent.check(order)
-        _refuse_learning(layout.design, self.name)
-        weights = () if layout.weights is None else (layout.weights,)
-        for source in (*layout.targets, *layout.design.inputs, *weights):
-            _refuse_whole_column(source, layout.computed.get(source.column), self.name)
+        refuse_look_ahead(layout, self.name)
         if not layout.design.coefficient_names:
             raise ValueError("`features` make no term and `intercept` is False: nothing to fit")
         if (count := len(layout.design.terms)) > MAX_TERMS:
@@ -139,7 +133,6 @@ class Exponential(WindowModel):
     def clock(self, timeline: Timeline) -> Clock:
         if isinstance(self.half_life, Duration):
             assert timeline.ticks is not None
-            timeline.require_lengths(self.half_life)
             return Clock(timeline.ticks, self.half_life.in_ticks(timeline.dtype))
         return Clock(np.arange(timeline.partition.n_rows, dtype=np.int64), self.half_life)
 
@@ -180,38 +173,3 @@ class OrdinaryFit:
 
     def noise(self, sizes: Array, centres: Centres | None) -> Array:
         return self.layout.design.noise(sizes, None, centres)
-
-
-def _refuse_learning(basis: Basis, model: str) -> None:
-    if isinstance(basis, Composite):
-        for part in basis.parts:
-            _refuse_learning(part, model)
-    elif basis.learns:
-        source = basis.inputs[0]
-        if isinstance(basis, Categorical):
-            what = "levels"
-            way_out = "cast it to `pl.Enum`, or give `regr.categorical` its `levels=`"
-        elif isinstance(basis, Spline):
-            what, way_out = "knots", "give `regr.spline` its `knots=`"
-        else:
-            what = "range or scale"
-            way_out = "use the column as it is, `regr.poly`, or a spline with `knots=`"
-        raise ValueError(
-            f"the {what} of {source} would be learned from all rows, which lets {model} "
-            f"look ahead; {way_out}"
-        )
-
-
-def _refuse_whole_column(source: Input, expression: pl.Expr | None, model: str) -> None:
-    if expression is None:
-        return
-    if PLACEHOLDER in str(expression):
-        raise ValueError(
-            f"{source} holds a basis or model inside an expression, which could let {model} look "
-            "ahead; pass the basis by itself, or compute the column before fitting"
-        )
-    if has_bare_aggregate(expression):
-        raise ValueError(
-            f"{source} is {expression}, whose aggregate is taken over all rows, which lets {model} "
-            "look ahead; use a rolling or cumulative one, or compute the column before fitting"
-        )

@@ -20,6 +20,7 @@ from polars_regr.results.windows.verbs import (
     Length,
     Predict,
     Residuals,
+    Summary,
     WindowVerb,
     WindowVerbs,
     horizon_of,
@@ -39,15 +40,15 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
 
     def predict(self, *, name: str = "prediction", horizon: Length = 1) -> pl.Expr:
         """Each row's forecast."""
-        return self._per_row(Predict(text("name", name), horizon_of(horizon))).alias(name)
+        return self._per_row(Predict(text("name", name), horizon_of(horizon)), name)
 
     def residuals(self, *, name: str = "residual", horizon: Length = 1) -> pl.Expr:
         """Each row's target minus its forecast."""
-        return self._per_row(Residuals(text("name", name), horizon_of(horizon))).alias(name)
+        return self._per_row(Residuals(text("name", name), horizon_of(horizon)), name)
 
     def augment(self, *, prefix: str = "", horizon: Length = 1) -> pl.Expr:
         """A struct of each row's forecast, as `prediction`, and its `residual`."""
-        return self._per_row(Augment(text("prefix", prefix), horizon_of(horizon)))
+        return self._per_row(Augment(text("prefix", prefix), horizon_of(horizon)), "augment")
 
     def score(self, *, horizon: Length = 1) -> pl.Expr:
         """A struct of each group's unweighted forecast errors."""
@@ -57,7 +58,7 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
             verb.schema(plan)
 
             def compute(batch: Batch) -> pl.Series:
-                run = WindowRun(plan, batch)
+                run = WindowRun(plan, batch, has_all_groups=False)
                 table, sizes, trouble = scores(run, run.outlook(verb.horizon), batch, ())
                 report(trouble)
                 return table.to_struct() if sizes is None else to_lists(table.to_struct(), sizes)
@@ -69,14 +70,16 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
 
         return self._expression(build).alias("score")
 
-    def _per_row(self, verb: WindowVerb) -> pl.Expr:
+    def _summary(self, verb: Summary) -> pl.Expr:
         require_verb(self._model, verb.name)
+        return self._per_row(verb, verb.name)
 
+    def _per_row(self, verb: WindowVerb, name: str) -> pl.Expr:
         def build(plan: Plan, operands: Operands, report: WarnOnce) -> pl.Expr:
             schema = verb.schema(plan)
 
             def compute(batch: Batch) -> pl.Series:
-                run = WindowRun(plan, batch)
+                run = WindowRun(plan, batch, has_all_groups=False)
                 columns, trouble = verb.evaluate(run, run.outlook(verb.horizon))
                 report(trouble)
                 return columns[0] if len(schema) == 1 else to_frame(columns).to_struct()
@@ -84,7 +87,7 @@ class ExprWindowFit(WindowVerbs[pl.Expr]):
             dtype = next(iter(schema.values())) if len(schema) == 1 else pl.Struct(schema)
             return operands.per_row_of_group(compute, dtype)
 
-        return self._expression(build).alias(verb.name)
+        return self._expression(build).alias(name)
 
     def _expression(self, build: Callable[[Plan, Operands, WarnOnce], pl.Expr]) -> pl.Expr:
         return when_resolved(

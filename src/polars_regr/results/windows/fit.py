@@ -1,33 +1,31 @@
 """The window fits of DataFrames and LazyFrames."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, overload
+from typing import Any, overload
 
 import polars as pl
 
 from polars_regr.arguments import Columns, text
 from polars_regr.columns.inputs import Input, Reader, exact
 from polars_regr.columns.numbers import to_frame
-from polars_regr.columns.text import TextColumnError
-from polars_regr.columns.times import Duration
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.source import needed_columns
 from polars_regr.engine.streaming import scan
 from polars_regr.errors import warn
-from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
-from polars_regr.results.frame_verbs import Data, scoring_keys, with_example
+from polars_regr.results.frame_verbs import Data, checked_data, scoring_keys
 from polars_regr.results.plots.accessors import WindowPlots
-from polars_regr.results.printing import headline
-from polars_regr.results.row_verbs import Misses
 from polars_regr.results.score import Score
 from polars_regr.results.verbs import Output
+from polars_regr.results.windows.printing import as_html, as_text, describe
 from polars_regr.results.windows.run import Horizon, Outlook, WindowRun
 from polars_regr.results.windows.verbs import (
     Augment,
+    Forecast,
     Length,
     Predict,
     Residuals,
+    Summary,
     WindowVerb,
     WindowVerbs,
     horizon_of,
@@ -122,7 +120,10 @@ class FrameWindowVerbs(WindowVerbs[Output]):
 
         return scan(produce, schema, None, needed)
 
-    def _per_row(self, verb: WindowVerb, data: Data | None = None) -> Any:
+    def _summary(self, verb: Summary) -> Any:
+        return self._per_row(verb, None)
+
+    def _per_row(self, verb: WindowVerb, data: Data | None) -> Any:
         inputs, layout = self._checked(verb, data), self._plan.layout
         frame = self._data if data is None else data
         added = verb.schema(self._plan, schema := frame.collect_schema())
@@ -154,8 +155,8 @@ class FrameWindowVerbs(WindowVerbs[Output]):
         run = self._run(rows if own else None)
         if own:
             return run, run.outlook(horizon)
-        outlook, unseen = run.outlook_of(Batch(rows, run.layout.by), horizon)
-        Misses(unseen=unseen).warn()
+        outlook, misses = run.outlook_of(Batch(rows, run.layout.by), horizon)
+        misses.warn()
         return run, outlook
 
     def _checked(self, verb: WindowVerb, data: Data | None) -> list[Input]:
@@ -163,20 +164,16 @@ class FrameWindowVerbs(WindowVerbs[Output]):
         layout = self._plan.layout
         if data is None:
             return layout.inputs
-        if not isinstance(data, pl.DataFrame | pl.LazyFrame):
-            raise TypeError(f"`data` must be a Polars DataFrame or LazyFrame, not {type(data)}")
+        assert isinstance(verb, Forecast)
         order = layout.labels.get("order_by")
         if order is None or not (order.dtype.is_numeric() or order.dtype.is_temporal()):
             raise ValueError(
                 "to place `data` among the fitted rows, fit with an `order_by` of times or "
                 "numbers; or append the new rows to the fitted frame, with a null target"
             )
-        inputs = [*layout.predictors, order, *(() if type(verb) is Predict else layout.targets)]
-        try:
-            layout.check(data.collect_schema(), inputs)
-        except TextColumnError as error:
-            raise with_example(error, data) from None
-        empty = layout.attach(pl.DataFrame(schema=data.collect_schema()), [*layout.by, order])
+        inputs = [*verb.ordinary(verb.naming).inputs(self._plan), order]
+        schema = checked_data(layout, data, inputs).collect_schema()
+        empty = layout.attach(pl.DataFrame(schema=schema), [*layout.by, order])
         dtype = Reader(empty)(order).dtype
         if dtype != order.dtype and not (dtype.is_integer() and order.dtype.is_integer()):
             raise TypeError(f"{order} is {dtype}, but was {order.dtype} when fitted; cast it")
@@ -191,8 +188,7 @@ class WindowFit(FrameWindowVerbs[pl.DataFrame]):
     def __init__(self, plan: Plan, data: pl.DataFrame) -> None:
         self._plan, self._data, layout = plan, data, plan.layout
         self._ordered = WindowRun(plan, Batch(layout.attach(data, layout.inputs), layout.by))
-        if layout.weights is not None:
-            self._ordered.batch.weights(layout.weights)  # refuses negative ones
+        self._ordered.check()
 
     @property
     def data(self) -> pl.DataFrame:
@@ -220,8 +216,10 @@ class WindowFit(FrameWindowVerbs[pl.DataFrame]):
         return self._ordered
 
     def __repr__(self) -> str:
-        height = self._data.height
-        return f"WindowFit: {describe(self._plan)}; {height:,} rows, each with a fit of its own"
+        return as_text(self._ordered)
+
+    def _repr_html_(self) -> str:
+        return as_html(self._ordered)
 
 
 class LazyWindowFit(FrameWindowVerbs[pl.LazyFrame]):
@@ -236,10 +234,6 @@ class LazyWindowFit(FrameWindowVerbs[pl.LazyFrame]):
         """Read the rows into memory."""
         return WindowFit(self._plan, self._data.collect())
 
-    @property
-    def plot(self) -> NoReturn:
-        raise AttributeError("a lazy fit has nothing to plot yet; use `.collect().plot`")
-
     def _run(self, rows: pl.DataFrame | None) -> WindowRun:
         layout = self._plan.layout
         if rows is None:
@@ -248,16 +242,6 @@ class LazyWindowFit(FrameWindowVerbs[pl.LazyFrame]):
 
     def __repr__(self) -> str:
         return f"LazyWindowFit: {describe(self._plan)}; a verb's `.collect()` fits it"
-
-
-def describe(plan: Plan) -> str:
-    assert isinstance(plan.model, WindowModel)
-    order, extent = plan.layout.labels.get("order_by"), plan.model.extent
-    line = headline(plan) + (f", in order of {order.name}" if order else "")
-    if extent is None:
-        return line
-    length = extent.text if isinstance(extent, Duration) else f"{extent:g} rows"
-    return f"{line}, {'half-life' if plan.model.expanding else 'window'} {length}"
 
 
 def _columns(inputs: Sequence[Input]) -> list[str]:

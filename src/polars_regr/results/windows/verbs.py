@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
-from typing import ClassVar, Generic, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -19,57 +19,65 @@ from polars_regr.core.windows.problem import Estimates, Wanted
 from polars_regr.core.windows.statistics import Evidence
 from polars_regr.engine.batch import Batch
 from polars_regr.models.base import floats
+from polars_regr.results import group_verbs, row_verbs
 from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import STATUS_LABELS, Table, assemble, require_verb
+from polars_regr.results.inference import TEST_COLUMNS
+from polars_regr.results.row_verbs import added_names
 from polars_regr.results.score import Errors, Score
 from polars_regr.results.verbs import Output
-from polars_regr.results.windows.run import Horizon, Outlook, TargetWindows, WindowRun
+from polars_regr.results.windows.run import Horizon, Outlook, WindowRun
+from polars_regr.results.windows.targets import TargetWindows, for_each_target
 
 Length: TypeAlias = int | str | timedelta
 
-_TESTS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+_WAYS_OUT = {
+    "save": "it holds only its rows, and each verb solves the windows anew; write out a result, "
+    "such as `coefficients()`, or fit the last window's rows with `ols`, which can be saved",
+    "update": "append the new rows to the frame and fit again, or forecast them with `predict`",
+    "plot": "charts need the window fit of a DataFrame; use `.collect().plot` on a lazy one",
+    "covariance": "`inference()` has each window's standard errors",
+    **dict.fromkeys(["over", "alias"], "first choose a result, as in `.residuals().over(...)`"),
+}
 
 
 class WindowVerb:
-    """Columns with a value for each row."""
+    """Columns with a value for each row, from the window that ended `horizon` before it."""
 
-    name: ClassVar[str]
-    way_out: ClassVar[str] = "rename or drop it first"
+    horizon: Horizon = 0
 
-    horizon: Horizon
-
-    def own_schema(self, plan: Plan) -> dict[str, pl.DataType]:
+    def schema(self, plan: Plan, taken: Collection[str] = ()) -> dict[str, pl.DataType]:
         raise NotImplementedError
 
     def compute(self, windows: TargetWindows) -> list[pl.Series]:
         raise NotImplementedError
 
-    def schema(self, plan: Plan, taken: Collection[str] = ()) -> dict[str, pl.DataType]:
-        require_verb(plan.model, self.name)
-        if isinstance(self.horizon, Duration):
-            self.horizon.check(plan.layout.labels.get("order_by"))
-        schema = self.own_schema(plan)
-        if plan.layout.several_targets:
-            targets = plan.layout.targets
-            schema = {f"{name}_{t.name}": dtype for t in targets for name, dtype in schema.items()}
-        for name in schema:
-            if name in taken:
-                raise ValueError(f"the data already has a column {name!r}; {self.way_out}")
-        return schema
-
     def evaluate(self, run: WindowRun, outlook: Outlook) -> tuple[list[pl.Series], str | None]:
         """The columns for all targets, and what to warn of."""
-        parts, trouble = run.for_each_target(outlook, self.compute)
+        parts, trouble = for_each_target(run, outlook, self.compute)
         columns = zip(self.schema(run.plan), chain(*parts), strict=True)
         return [column.alias(name) for name, column in columns], trouble
 
 
-class Coefficients(WindowVerb):
-    name = "coefficients"
-    horizon = 0
+class Summary(WindowVerb):
+    """One struct, which describes each row's own window."""
 
-    def own_schema(self, plan: Plan) -> dict[str, pl.DataType]:
-        return {self.name: _by_term(plan)}
+    name: ClassVar[str]
+
+    def dtype(self, plan: Plan) -> pl.Struct:
+        raise NotImplementedError
+
+    def schema(self, plan: Plan, taken: Collection[str] = ()) -> dict[str, pl.DataType]:
+        require_verb(plan.model, self.name)
+        names = added_names(plan, [self.name], taken, "rename or drop it first")
+        return dict.fromkeys(names, self.dtype(plan))
+
+
+class Coefficients(Summary):
+    name = "coefficients"
+
+    def dtype(self, plan: Plan) -> pl.Struct:
+        return _by_term(plan)
 
     def compute(self, windows: TargetWindows) -> list[pl.Series]:
         dtype = _by_term(windows.run.plan)
@@ -77,13 +85,11 @@ class Coefficients(WindowVerb):
         return [_struct(dtype, list(columns))]
 
 
-class Metrics(WindowVerb):
+class Metrics(Summary):
     name = "metrics"
-    horizon = 0
 
-    def own_schema(self, plan: Plan) -> dict[str, pl.DataType]:
-        common = {"status": pl.String(), "n_obs": pl.Int64(), "n_dropped": pl.Int64()}
-        return {self.name: pl.Struct({**common, **plan.model.metrics_schema()})}
+    def dtype(self, plan: Plan) -> pl.Struct:
+        return pl.Struct(dict(group_verbs.Metrics().own_schema(plan)))
 
     def compute(self, windows: TargetWindows) -> list[pl.Series]:
         run, outlook = windows.run, windows.outlook
@@ -101,18 +107,17 @@ class Metrics(WindowVerb):
         n_obs = windows.windows.stop - windows.windows.start + windows.n_infinite
         counts = map(outlook.in_row_order, (n_obs, outlook.stop - outlook.start - n_obs))
         status = STATUS_LABELS.gather(outlook.in_row_order(windows.status))
-        return [_struct(self.own_schema(run.plan)[self.name], [status, *counts, *measures])]
+        return [_struct(self.dtype(run.plan), [status, *counts, *measures])]
 
 
 @dataclass(frozen=True)
-class Inference(WindowVerb):
+class Inference(Summary):
     name = "inference"
-    horizon = 0
 
     level: float
 
-    def own_schema(self, plan: Plan) -> dict[str, pl.DataType]:
-        return {self.name: pl.Struct(dict.fromkeys(_TESTS, _by_term(plan)))}
+    def dtype(self, plan: Plan) -> pl.Struct:
+        return pl.Struct(dict.fromkeys(TEST_COLUMNS, _by_term(plan)))
 
     def compute(self, windows: TargetWindows) -> list[pl.Series]:
         plan, evidence = windows.run.plan, Evidence.of(windows.track, windows.windows)
@@ -126,67 +131,71 @@ class Inference(WindowVerb):
 
         terms = _by_term(plan)
         wanted = Wanted(goodness=True, variances=True)
-        columns = windows.solve(wanted, len(_TESTS) * len(terms.fields), read)
-        parts = [_struct(terms, list(part)) for part in np.split(columns, len(_TESTS))]
-        return [_struct(self.own_schema(plan)[self.name], parts)]
+        columns = windows.solve(wanted, len(TEST_COLUMNS) * len(terms.fields), read)
+        parts = [_struct(terms, list(part)) for part in np.split(columns, len(TEST_COLUMNS))]
+        return [_struct(self.dtype(plan), parts)]
 
 
 @dataclass(frozen=True)
-class Predict(WindowVerb):
-    name = "predict"
-    way_out = "choose another `name=`"
+class Forecast(WindowVerb):
+    """An `ordinary` fit's verb, given its `name=` or `prefix=`, from earlier windows."""
 
-    output: str
+    ordinary: ClassVar[type[row_verbs.Predict | row_verbs.Residuals | row_verbs.Augment]]
+
+    naming: str
     horizon: Horizon
 
-    def own_schema(self, plan: Plan) -> dict[str, pl.DataType]:
-        return floats(self.output)
-
-    def compute(self, windows: TargetWindows) -> list[pl.Series]:
-        return [to_series("", windows.predictions(), pl.Float64())]
-
-
-@dataclass(frozen=True)
-class Residuals(Predict):
-    name = "residuals"
-
-    def compute(self, windows: TargetWindows) -> list[pl.Series]:
-        return [_residuals(windows, windows.predictions())]
-
-
-@dataclass(frozen=True)
-class Augment(WindowVerb):
-    name = "augment"
-    way_out = "choose another `prefix=`"
-
-    prefix: str
-    horizon: Horizon
-
-    def own_schema(self, plan: Plan) -> dict[str, pl.DataType]:
-        return floats(self.prefix + "prediction", self.prefix + "residual")
+    def schema(self, plan: Plan, taken: Collection[str] = ()) -> dict[str, pl.DataType]:
+        if isinstance(self.horizon, Duration):
+            self.horizon.check(plan.layout.labels.get("order_by"))
+        return floats(*self.ordinary(self.naming).names(plan, taken))
 
     def compute(self, windows: TargetWindows) -> list[pl.Series]:
         predictions = windows.predictions()
-        return [to_series("", predictions, pl.Float64()), _residuals(windows, predictions)]
+        columns = [] if isinstance(self, Residuals) else [predictions]
+        if not isinstance(self, Predict):
+            residuals = windows.outlook.batch.floats(windows.target) - predictions
+            residuals[np.isinf(residuals)] = np.nan
+            columns.append(residuals)
+        return [to_series("", column, pl.Float64()) for column in columns]
+
+
+class Predict(Forecast):
+    ordinary = row_verbs.Predict
+
+
+class Residuals(Forecast):
+    ordinary = row_verbs.Residuals
+
+
+class Augment(Forecast):
+    ordinary = row_verbs.Augment
 
 
 class WindowVerbs(Generic[Output]):
     """The verbs that describe each row's own window, shared by the three interfaces."""
 
-    def _per_row(self, verb: WindowVerb) -> Output:
+    def _summary(self, verb: Summary) -> Output:
         raise NotImplementedError
 
     def coefficients(self) -> Output:
         """A struct for each row: `intercept`, then a field per term. Null where not identified."""
-        return self._per_row(Coefficients())
+        return self._summary(Coefficients())
 
     def metrics(self) -> Output:
         """A struct for each row: its window's `status`, row counts, and measures of fit."""
-        return self._per_row(Metrics())
+        return self._summary(Metrics())
 
     def inference(self, level: float = 0.95) -> Output:
         """A struct for each row of `estimate`, `std_error` and the tests, each a struct by term."""
-        return self._per_row(Inference(number("level", level, 0, 1, open_=True)))
+        return self._summary(Inference(number("level", level, 0, 1, open_=True)))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            verbs = "coefficients, metrics, inference, predict, residuals, augment and score"
+            way_out = _WAYS_OUT.get(name, f"its verbs are {verbs}")
+            raise AttributeError(f"a window fit has no {name!r}: {way_out}", name=name, obj=self)
 
 
 def horizon_of(horizon: Length) -> Horizon:
@@ -206,21 +215,14 @@ def scores(
         target = outlook.batch.floats(windows.target)
         return Errors.of(partition, target, windows.predictions()).table()
 
-    tables, trouble = run.for_each_target(outlook, table)
+    tables, trouble = for_each_target(run, outlook, table)
     return *assemble(run.plan, keys, Score().schema(run.plan, by), tables), trouble
-
-
-def _residuals(windows: TargetWindows, predictions: Array) -> pl.Series:
-    residuals = windows.outlook.batch.floats(windows.target) - predictions
-    residuals[np.isinf(residuals)] = np.nan
-    return to_series("", residuals, pl.Float64())
 
 
 def _by_term(plan: Plan) -> pl.Struct:
     return pl.Struct(floats(*plan.layout.design.coefficient_names))
 
 
-def _struct(dtype: pl.DataType, columns: Sequence[Array | pl.Series]) -> pl.Series:
-    assert isinstance(dtype, pl.Struct)
+def _struct(dtype: pl.Struct, columns: Sequence[Array | pl.Series]) -> pl.Series:
     fields = zip(dtype.fields, columns, strict=True)
     return to_frame([to_series(f.name, c, f.dtype) for f, c in fields]).to_struct()  # type: ignore[arg-type]

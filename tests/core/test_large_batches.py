@@ -30,15 +30,14 @@ def test_weighted_slopes_with_gaps(groups, key, interface):
     assert_allclose(found["x"], wanted["slope"], atol=1e-9)
 
 
-@pytest.mark.parametrize("cells", [2000, 10**6], ids=["in stretches", "at once"])
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize(
     "features", [["a", "b", "c", "t"], [regr.poly("a", 2), regr.categorical("label"), "near"]]
 )
 @pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
-def test_dealing_changes_nothing(features, weights, cells, monkeypatch):
+def test_dealing_changes_nothing(features, weights, monkeypatch):
     t, g = pl.col("t"), pl.col("g")
-    frame = sample(6000, groups=8).with_columns(
+    frame = sample(20_000, groups=8).with_columns(
         g=pl.when(t < 2).then(20).when(t < 9).then(21).otherwise(g),
         a=pl.when(t % 50 > 0).then("a"),
         b=pl.when(t == 77).then(np.inf).when(t % 70 == 1).then(np.nan).otherwise("b"),
@@ -48,8 +47,7 @@ def test_dealing_changes_nothing(features, weights, cells, monkeypatch):
     )
     expected = frame.regr.ols("y", features, by="g", weights=weights)
     monkeypatch.setattr(dealing, "_LEAST_ROWS", 1)
-    monkeypatch.setattr(dealing, "_CELLS_PER_STRETCH", cells)
-    monkeypatch.setattr(dealing, "_LEAST_ROWS_PER_GROUP", 1 if cells < 10**6 else 10**6)
+    monkeypatch.setattr(dealing, "_LEAST_GROUPS", 1)
     fit = frame.regr.ols("y", features, by="g", weights=weights)
     assert_same(fit.coefficients(), expected.coefficients())
     assert_same(fit.metrics(), expected.metrics())

@@ -55,6 +55,7 @@ def test_dealt_batches_give_the_same_fit(gaps, monkeypatch):
     )
     data = data.with_columns(pl.when(pl.col("g") > 0).then("g"))
     monkeypatch.setattr(dealing, "_LEAST_ROWS", 2)
+    monkeypatch.setattr(dealing, "_LEAST_GROUPS", 2)
     monkeypatch.setattr(source, "_GROUPED_CELLS", 2000)
     monkeypatch.setattr(source, "_HELD_CELLS", 2000)
     monkeypatch.setattr(source, "_ROWS_PER_GROUP", 1)

@@ -1,13 +1,12 @@
 """Rows to factors: cross-products where they are safe, Householder QR elsewhere."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array, ratio
-from polars_regr.core.dealing import Runs, deal, stretches
+from polars_regr.core.dealing import Runs
 from polars_regr.core.factor import Counts, Factor
 from polars_regr.core.linalg import cholesky, diagonal, invert_upper, triangularize
 from polars_regr.core.products import NotFinite, Products, require_finite, shifted
@@ -31,15 +30,13 @@ def accumulate(rows: Rows) -> Factor:
 def _accumulate(rows: Rows) -> Factor:
     partition, width = rows.partition, rows.n_terms + 1
     longest = max(rows_per_block(width + 1) if width > 48 else 2048, 4 * width)
-    pieces = stretches(rows)
-    runs = deal(rows, pieces[0], longest) if len(pieces) == 1 else Runs.of(rows, longest)
+    runs = Runs.of(rows, longest)
 
     tall = np.flatnonzero(partition.sizes > width)
     if len(tall) == 0:
         factor = _by_reflections(runs)
     else:
-        products = _in_stretches(rows, pieces, tall) if pieces[1:] else _products(runs.only(tall))
-        factor, safe = _by_cholesky(*products)
+        factor, safe = _by_products(runs.only(tall))
         if len(tall) < partition.n_groups or not safe.all():
             rest = np.delete(np.arange(partition.n_groups), tall[safe])
             factor = stacks.scatter(factor, tall, partition.n_groups)
@@ -57,24 +54,11 @@ def _accumulate(rows: Rows) -> Factor:
     return Factor(counts, factor.weight, factor.log_weight, shift, offset, factor.r)
 
 
-def _products(runs: Runs) -> tuple[Array, Products]:
-    """The group of each slab, and its products."""
+def _by_products(runs: Runs) -> tuple[Factor, Array]:
+    """Factors from Cholesky, and for which groups they can be trusted."""
     slabs = runs.slabs.cut(runs.lengths)
-    return slabs.groups, Products.of(runs.rows, slabs)
-
-
-def _in_stretches(rows: Rows, pieces: Sequence[slice], groups: Array) -> tuple[Array, Products]:
-    """The same for some groups of rows that are dealt out a stretch at a time."""
-    longest = max(512, 4 * (rows.n_terms + 1))  # short slabs leave less padding
-    parts = threads.run(lambda piece: _products(deal(rows, piece, longest).only(groups)), pieces)
-    joined = stacks.concat(parts)
-    return stacks.take(joined, np.argsort(joined[0], kind="stable"))
-
-
-def _by_cholesky(owners: Array, products: Products) -> tuple[Factor, Array]:
-    """The factor of each owner of some products, and whether it can be trusted."""
     with np.errstate(all="ignore"):
-        total, squares = products.summed(owners)
+        total, squares = Products.of(runs.rows, slabs).summed(slabs.groups)
     r, offset, safe = stacks.in_chunks(lambda p: _root(*p), (total.grams, squares), len(squares))
     weight = total.grams[:, 0, 0].copy()
     return _factor(total.used, weight, total.log_weights, total.shifts, offset, r), safe

@@ -15,10 +15,9 @@ from polars_regr.core.partition import Partition, Slabs, counting_sort, shortest
 from polars_regr.core.ragged import starts_of
 from polars_regr.core.rows import Rows
 
-_LEAST_ROWS = 1 << 16  # fewer lie in the cache anyway
-# The allocator recycles a buffer of this size, where a larger one has to touch fresh pages.
-_CELLS_PER_STRETCH = 3 << 20
-_LEAST_ROWS_PER_GROUP = 128
+# With fewer rows or groups, reading the rows where they lie is as fast, and takes no memory.
+_LEAST_ROWS = 1 << 16
+_LEAST_GROUPS = 200
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,14 @@ class Runs:
 
     @classmethod
     def of(cls, rows: Rows, longest: int) -> "Runs":
-        """The rows where they lie."""
-        return cls(rows, rows.partition.runs(), np.full(rows.partition.n_groups, longest))
+        """The rows where they lie, or dealt out if that pays."""
+        partition = rows.partition
+        if partition.scattered:
+            if partition.n_rows >= _LEAST_ROWS and partition.n_groups >= _LEAST_GROUPS:
+                return _dealt(rows, longest)
+            # Short slabs of scattered groups start near each other, and so share cache lines.
+            longest = max(longest // 4, 4 * (rows.n_terms + 1))
+        return cls(rows, partition.runs(), np.full(partition.n_groups, longest))
 
     def only(self, groups: Array) -> "Runs":
         if len(groups) == len(self.lengths):
@@ -40,27 +45,12 @@ class Runs:
         return Runs(self.rows, *stacks.take((self.slabs, self.lengths), groups))
 
 
-def stretches(rows: Rows) -> list[slice]:
-    """The ranges of rows to deal out, each by itself; none if dealing would not pay."""
-    partition = rows.partition
-    if partition.n_rows < _LEAST_ROWS or not partition.scattered:
-        return []
-    least = partition.n_groups * max(_LEAST_ROWS_PER_GROUP, 4 * rows.n_terms)
-    rounds = -(-partition.n_rows * (len(rows.inputs) + 2) // _CELLS_PER_STRETCH)
-    count = -(-rounds // threads.thread_count()) * threads.thread_count()
-    if partition.n_rows < count * least:
-        return [slice(0, partition.n_rows)]
-    return threads.spans(partition.n_rows, max(-(-partition.n_rows // count), _LEAST_ROWS))
-
-
-def deal(rows: Rows, stretch: slice, longest: int) -> Runs:
-    """A copy of some rows, group by group.
+def _dealt(rows: Rows, longest: int) -> Runs:
+    """A copy of the rows, group by group.
 
     Dropped rows pad each run to whole pieces, and runs with pieces of one length lie side by side.
     """
-    codes, sizes = rows.partition.codes[stretch], rows.partition.sizes
-    if len(codes) < rows.partition.n_rows:
-        sizes = np.bincount(codes, minlength=len(sizes))
+    codes, sizes = rows.partition.codes, rows.partition.sizes
     pieces = np.maximum(-(-sizes // longest), 1)
     lengths = _slab_lengths(longest).take(-(-sizes // pieces))
     padded = -(-sizes // lengths) * lengths
@@ -75,10 +65,10 @@ def deal(rows: Rows, stretch: slice, longest: int) -> Runs:
     rows_and_padding = np.stack([sizes[ranked], (padded - sizes)[ranked]], axis=1)
     dropped = np.tile([False, True], len(sizes)).repeat(rows_and_padding.ravel())
     if rows.dropped is not None:
-        dropped[places[np.flatnonzero(rows.dropped[stretch])]] = True
+        dropped[places[np.flatnonzero(rows.dropped)]] = True
 
     def fill(j: int) -> None:
-        dealt[j][places] = columns[j][stretch]
+        dealt[j][places] = columns[j]
 
     threads.run(fill, range(len(columns)))
     count = len(rows.inputs)

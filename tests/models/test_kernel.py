@@ -23,6 +23,7 @@ SHAPES = {
     "uniform": lambda rng, size: rng.uniform(-2, 2, size),
     "heavy tails": lambda rng, size: rng.standard_t(2, size),
     "clusters": lambda rng, size: rng.integers(-1, 2, size) + rng.normal(0, 0.02, size),
+    "collinear": lambda rng, size: rng.normal(size=(size[0], 1)) + rng.normal(0, 1e-3, size),
     "one discrete": lambda rng, size: np.c_[
         rng.integers(0, 3, size[0]), rng.normal(size=size)[:, 1:]
     ],
@@ -86,8 +87,9 @@ def test_small_groups_are_exact(d, degree, kernel):
 
 
 @pytest.mark.parametrize("kernel", HEIGHTS)
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("d", "shape"), [(d, s) for d in (1, 2, 3) for s in SHAPES if d == 3 or s != "collinear"]
+)
 def test_binning_stays_within_the_stated_error(d, shape, kernel, monkeypatch):
     data, names = waves(8000, d, shape)
     width = [0.1, 0.25, 0.4][d - 1] * (1 if kernel == "gaussian" else 2.3)
@@ -103,6 +105,19 @@ def test_binning_stays_within_the_stated_error(d, shape, kernel, monkeypatch):
         assert_allclose(binned, exact, rtol=0, atol=BINNING_ERROR[d] * data["y"].std())
 
 
+@pytest.mark.parametrize("kernel", ["gaussian", "tricube"])
+@pytest.mark.parametrize("d", [2, 3])
+def test_a_slope_across_a_narrow_cluster_is_kept(d, kernel):
+    data, names = waves(6000, d)
+    narrow = pl.col("x0") * 1e-5 + pl.int_range(pl.len()) % 2 * 9
+    data = data.with_columns(x0=narrow, y=pl.col("y") + pl.col("x0"))
+    fit = data.regr.kernel("y", names, weights="w", bandwidth=0.9, kernel=kernel)
+    points = data.gather_every(400)
+    expected = by_hand(data, names, points, 0.9, 1, kernel)
+    limit = BINNING_ERROR[d] * data["y"].std()
+    assert_allclose(fit.predict(points)["prediction"], expected, rtol=0, atol=limit)
+
+
 @pytest.mark.parametrize("width", [0.002, 0.1, 1e6])
 def test_a_large_fit_agrees_with_fits_by_hand(width):
     (data, names), new = waves(50_000, 1), waves(15, 1, seed=1)[0]
@@ -114,8 +129,16 @@ def test_a_large_fit_agrees_with_fits_by_hand(width):
     assert_same(fit.predict(new[3]), together[3], 1e-12)
 
 
-@pytest.mark.parametrize(("d", "shape"), [(1, "heavy tails"), (2, "one discrete"), (2, "uniform")])
-def test_work_is_not_quadratic(d, shape, monkeypatch):
+@pytest.mark.parametrize(
+    ("d", "shape", "n"),
+    [
+        (1, "heavy tails", 60_000),
+        (2, "one discrete", 60_000),
+        (2, "uniform", 60_000),
+        (3, "collinear", 25_000),
+    ],
+)
+def test_work_is_not_quadratic(d, shape, n, monkeypatch):
     pairs, exact = [], smooth.direct_moments
 
     def counted(method, cells, u, starts, sizes, omit):
@@ -123,7 +146,7 @@ def test_work_is_not_quadratic(d, shape, monkeypatch):
         return exact(method, cells, u, starts, sizes, omit)
 
     monkeypatch.setattr(smooth, "direct_moments", counted)
-    data, names = waves(60_000, d, shape)
+    data, names = waves(n, d, shape)
     assert data.regr.kernel("y", names, bandwidth=0.2).predict()["prediction"].null_count() == 0
     assert sum(pairs) < 100 * data.height
 

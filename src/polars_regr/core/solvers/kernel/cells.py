@@ -6,12 +6,15 @@ from itertools import product
 import numpy as np
 
 from polars_regr.core.arrays import Array
+from polars_regr.core.caching import cached
+from polars_regr.core.ragged import sort_within, starts_of
 from polars_regr.core.solvers.kernel.sample import Points
 
 MAX_GROUPS = 1 << 15
 # A key packs the group and a cell number for each feature, by number of features.
 _BITS = {1: 40, 2: 24, 3: 16}
 _MOST_ZOOM = 60
+_DISCRETE_GAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Cells:
     def __init__(self, points: Points, bandwidth: Array, reach: float, few: int) -> None:
         low, _, median, _, high = points.quantiles
         self.bits, self.n_features = _BITS[len(low)], len(low)
+        self._sizes = points.sizes
         self.is_whole: Array = points.sizes <= few
         # The kernel is as flat as can be by then, and powers of the distances would underflow.
         bandwidth = np.where(high > low, np.minimum(bandwidth, 1e15 * (high - low)), bandwidth)
@@ -86,6 +90,22 @@ class Cells:
     def group_of(self, keys: Array) -> Array:
         return keys >> self.bits * self.n_features
 
+    def numbers(self, keys: Array) -> Array:
+        """The cells' numbers `(d, m)` along each feature."""
+        shifts = self.bits * np.arange(self.n_features)[::-1, None]
+        return (keys >> shifts) & (1 << self.bits) - 1
+
+    @cached
+    def is_discrete(self) -> Array:
+        """`(d, G)`: whether a feature's values all lie a fair share of a cell apart."""
+        sizes, starts, u = self._sizes, starts_of(self._sizes), self.sources.u
+        if len(u) == 1:  # such a feature alone would leave too few neighbours to bin
+            return np.zeros((1, len(sizes)), bool)
+        gaps = np.diff(np.take_along_axis(u, sort_within(u, sizes), 1), prepend=0)
+        gaps[:, starts] = 0
+        least = np.minimum.reduceat(np.where(gaps > 0, gaps, np.inf), starts, axis=1)
+        return least * self._per_bandwidth > _DISCRETE_GAP
+
     def steps(self, n_features: int) -> Array:
         """What to add to a key to reach each neighbour, moving along the first few features."""
         strides = [1 << self.bits * (self.n_features - 1 - j) for j in range(n_features)]
@@ -103,3 +123,11 @@ def order_of(keys: Array) -> Array:
     if keys.max() - (lowest := keys.min()) < 1 << 16:
         keys = (keys - lowest).astype(np.uint16)
     return keys.argsort(kind="stable")
+
+
+def runs_of(keys: Array) -> tuple[Array, Array]:
+    """Where each run of equal keys starts, and its size."""
+    is_edge = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    return edges[:-1], edges[1:] - edges[:-1]

@@ -5,7 +5,7 @@ import numpy as np
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import bundles, ranges, starts_of
 from polars_regr.core.solvers.kernel.cells import Cells
-from polars_regr.core.solvers.kernel.method import Method, Powers
+from polars_regr.core.solvers.kernel.method import Method
 
 _PAIRS_PER_BLOCK = 1 << 15
 
@@ -19,9 +19,9 @@ def direct_moments(
     `omit` gives each point a source to leave out, or -1.
     """
     counts = sizes.sum(axis=1)
-    moments = np.empty((len(method.weight_powers) + len(method.term_powers), len(counts)))
+    moments = np.empty((method.n_moments, len(counts)))
     for block in bundles(counts, _PAIRS_PER_BLOCK):
-        own, out = counts[block], moments[:, block]
+        own = counts[block]
         firsts, index = starts_of(own), ranges(starts[block].ravel(), sizes[block].ravel())
         distances = [column.take(index, mode="wrap") for column in cells.sources.u]
         for distance, centre in zip(distances, u[:, block], strict=True):
@@ -32,35 +32,15 @@ def direct_moments(
             place = omit[block] - starts[block, middle] + sizes[block, :middle].sum(axis=1)
             height[(firsts + place)[omit[block] >= 0]] = 0
         nearby = np.maximum.reduceat(height, firsts) >= method.least_height
-        if len(out) > 5:  # with many moments, it pays to drop the pairs that add nothing
+        if len(moments) > 5:  # with many moments, it pays to drop the pairs that add nothing
             counted = height > 0
             counted[firsts] = True
             kept = np.flatnonzero(counted)
             index, height, firsts = index.take(kept), height.take(kept), kept.searchsorted(firsts)
             distances = [distance.take(kept) for distance in distances]
 
-        parts = (cells.weights, method.weight_powers), (cells.totals, method.term_powers)
-        for (values, powers), rows in zip(parts, np.split(out, [len(parts[0][1])]), strict=True):
-            weighted = values.take(index, mode="wrap")
-            weighted *= height
-            _sum_products(weighted, distances, powers[0], 0, powers, firsts, rows)
-        out[:, ~nearby] = 0
+        weights, totals = (a.take(index, mode="wrap") for a in (cells.weights, cells.totals))
+        weights *= height
+        totals *= height
+        moments[:, block] = method.moments(distances, weights, totals, firsts) * nearby
     return moments
-
-
-def _sum_products(
-    values: Array,
-    distances: list[Array],
-    own: Powers,
-    lowest: int,
-    powers: list[Powers],
-    firsts: Array,
-    out: Array,
-) -> None:
-    """Sum `values`, which hold the powers `own`, and their products with features from `lowest`."""
-    np.add.reduceat(values, firsts, out=out[powers.index(own)])
-    for j in range(lowest, len(own)) if sum(own) < sum(powers[-1]) else ():
-        raised = (*own[:j], own[j] + 1, *own[j + 1 :])
-        spent = values if j == len(own) - 1 else None
-        product = np.multiply(values, distances[j], out=spent)
-        _sum_products(product, distances, raised, j, powers, firsts, out)

@@ -36,7 +36,7 @@ class _Grids:
     high: Array
 
 
-def binned_fits(
+def grid_fits(
     method: Method, mesh: Mesh, cells: Cells, within: Array, keys: Array, sizes: Array
 ) -> Array:
     """`Method.solve` at points that lie in runs of `sizes`, in the cells `keys`, which ascend."""
@@ -45,6 +45,7 @@ def binned_fits(
     zoom = cells.zoom[:, cells.group_of(keys)]
     kinds = (zoom << 8 * np.arange(len(zoom))[:, None]).sum(axis=0)
     low, high = _nodes_in_use(mesh, within, starts)
+    discrete = cells.is_discrete[:, cells.group_of(keys)]
 
     def fit(job: tuple[_Grids, Array]) -> None:
         grids, own = job
@@ -65,7 +66,7 @@ def binned_fits(
                 values = nodes.take(around.T, axis=0, mode="wrap")
                 moments[:, part] = (np.ascontiguousarray(weights.T)[:, None] @ values)[:, 0].T
             noise = np.abs(moments[-2:]) + (_ROUNDING * np.abs(moments[0]) + _LEAST_NOISE)
-            fits[:, index[span]] = method.solve(moments[:-2], noise)
+            fits[:, index[span]] = method.solve(moments[:-2], noise, discrete[:, own[where]])
 
         numbers = nodes.shape[1] * mesh.order**method.n_features
         threads.run(read, threads.spans(len(index), _POINTS_PER_BLOCK))

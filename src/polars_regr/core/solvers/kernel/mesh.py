@@ -26,6 +26,11 @@ class Mesh:
     pairs: float = 0
 
     @property
+    def pools(self) -> bool:
+        """Whether the rows in each box are pooled, rather than spread over a grid's nodes."""
+        return self.order == 1
+
+    @property
     def side(self) -> int:
         """A cell's nodes along one feature, with those that overhang it."""
         return self.steps + self.order - 1
@@ -53,8 +58,8 @@ class Mesh:
 class Binning:
     """Ever finer meshes to try, and when to believe them, in standard deviations of the target.
 
-    A fit stands if its estimated error, which is pessimistic, is within `tolerance`. If it is
-    within `agreement` of the fit on the mesh before, the estimate may be ten times that.
+    A fit stands if its estimated error, which is pessimistic, is within `tolerance`. If a grid's
+    fit is within `agreement` of that on the grid before, the estimate may be ten times that.
     Predictions are never binned in a group of up to `exact` distinct points.
     """
 
@@ -68,19 +73,19 @@ class Binning:
         return (_GAUSSIAN if method.is_gaussian else _COMPACT)[method.n_features]
 
 
+def _pools(steps: int) -> tuple[Mesh, ...]:
+    return Mesh(steps, 1, 1000, 3e5), Mesh(4 * steps, 1, 5000, 1e6), Mesh(16 * steps, 1, 25_000)
+
+
 _GAUSSIAN = {
-    1: Binning((Mesh(84, 8, 64), Mesh(252, 8, 1000)), 1e-5, 1e-5, exact=250),
-    2: Binning((Mesh(35, 6, 300, 2e4), Mesh(84, 8, 1000, 3e5)), 2e-2, 2e-3),
-    3: Binning(
-        (Mesh(21, 4, 1000, 5e5), Mesh(30, 6, 3000, 8e6), Mesh(42, 8, 10_000, 5e7)), 0.1, 1e-2
-    ),
+    1: Binning((Mesh(84, 8, 64), Mesh(252, 8, 1000), *_pools(7168)), 1e-5, 1e-5, exact=250),
+    2: Binning((Mesh(35, 6, 300, 2e4), Mesh(84, 8, 1000, 3e5), *_pools(56)), 2e-2, 2e-3),
+    3: Binning((Mesh(21, 4, 1000, 5e5), Mesh(30, 6, 3000, 8e6), *_pools(28)), 0.1, 1e-2),
 }
 _COMPACT = {
-    1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000)), 1e-3, 2e-4),
-    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 1000, 5e5)), 2e-2, 4e-3),
-    3: Binning(
-        (Mesh(12, 4, 1000, 2e5), Mesh(24, 4, 2500, 2e6), Mesh(48, 6, 10_000, 2e7)), 0.1, 1e-2
-    ),
+    1: Binning((Mesh(128, 4, 64), Mesh(300, 4, 1000), *_pools(1024)), 2e-4, 1e-4),
+    2: Binning((Mesh(32, 4, 300), Mesh(128, 6, 1000, 5e5), *_pools(32)), 2e-2, 4e-3),
+    3: Binning((Mesh(12, 4, 1000, 2e5), Mesh(24, 4, 2500, 2e6), *_pools(12)), 0.1, 1e-2),
 }
 
 

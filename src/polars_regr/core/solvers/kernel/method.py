@@ -55,6 +55,34 @@ class Method:
     def weight_powers(self) -> list[Powers]:
         return _powers(self.n_features, 2 * self.degree)
 
+    @property
+    def n_moments(self) -> int:
+        return len(self.weight_powers) + len(self.term_powers)
+
+    def moments(
+        self, distances: list[Array], weights: Array, totals: Array, firsts: Array
+    ) -> Array:
+        """The moments of the runs that begin at `firsts`. It overwrites `w·K` and `w·K·y`."""
+        moments = np.empty((self.n_moments, len(firsts)))
+        rows = _rows(self.n_features, self.degree)
+        for kind, values in enumerate((weights, totals)):
+            # Each product is made from the one before, and only multiplied by later features.
+            waiting = [(values, (0,) * self.n_features, 0)]
+            while waiting:
+                values, own, lowest = waiting.pop()
+                np.add.reduceat(values, firsts, out=moments[rows[kind, own]])
+                for j in range(lowest, self.n_features):
+                    if (kind, raised := _raised(own, j, 1)) in rows:
+                        spent = values if j == self.n_features - 1 else None
+                        waiting.append((np.multiply(values, distances[j], out=spent), raised, j))
+        return moments
+
+    def moved(self, moments: Array, by: Array) -> Array:
+        """Turn moments of `u` into those of `u + by`, in place, by Pascal's triangle."""
+        for feature, row, lower in _steps(self.n_features, self.degree):
+            moments[row] += by[feature] * moments[lower]
+        return moments
+
     def height(self, distances: list[Array]) -> Array:
         """The kernel, which is 1 at its centre, at one array of distances for each feature."""
         total: Array | None = None
@@ -77,11 +105,14 @@ class Method:
             return total
         return total * total * total if self.kernel == "tricube" else total
 
-    def solve(self, moments: Array, noise: Array | None = None) -> Array:
+    def solve(
+        self, moments: Array, noise: Array | None = None, discrete: Array | None = None
+    ) -> Array:
         """`(3, m)`: each local fit's value, the leverage of a unit weight there, and its error.
 
         Terms that the nearby rows do not determine are left out, highest powers first. `noise`
         `(2, m)` is how far the moments of w and w·y may be off, which makes the error.
+        `discrete` `(d, m)` comes with it, and marks the features whose values lie far apart.
         """
         size, count = len(self.term_powers), moments.shape[1]
         # The upper triangle, row by row, beside the target's moments and the point itself.
@@ -103,7 +134,7 @@ class Method:
             result[0] += pull[j] * row[-1]
             result[1] += pull[j] * point[j]
         result[0, inverse[0] == 0] = np.nan
-        if noise is None:
+        if noise is None or discrete is None:
             return result
 
         slopes = np.array([row[-1] for row in rows]) * inverse
@@ -111,12 +142,12 @@ class Method:
             for solved in (pull, slopes):
                 solved[j] -= np.einsum("km,km->m", rows[j][1:-1], solved[j + 1 :]) * inverse[j]
         result[2] = np.abs(pull).sum(axis=0) * (noise[1] + noise[0] * np.abs(slopes).sum(axis=0))
-        # A term that was lost in the noise is harmless only if it is zero at the point. With one
-        # feature, that is never what a point with many neighbours is like.
-        faint = np.array([[_FAINT[sum(powers)]] for powers in self.term_powers])
-        zero = np.minimum(20 * noise[0] / moments[0], faint) if self.n_features > 1 else -1
-        lost = (inverse == 0) & (np.abs(point) > zero)
-        result[2, lost.any(axis=0) | (inverse[0] == 0)] = np.inf
+        # A term that was lost in the noise may hide a steep slope across a thin spread of rows.
+        # It is harmless only if it has a discrete feature, and is zero at the point.
+        powers = np.array(self.term_powers)
+        zero = np.minimum(20 * noise[0] / moments[0], np.take(_FAINT, powers.sum(axis=1))[:, None])
+        lost = (inverse == 0) & ((np.abs(point) > zero) | (powers @ discrete == 0))
+        result[2, lost.any(axis=0)] = np.inf
         return result
 
 
@@ -127,12 +158,35 @@ def _powers(n_features: int, degree: int) -> list[Powers]:
     return sorted((powers for powers in every if sum(powers) <= degree), key=sum)
 
 
+def _raised(powers: Powers, feature: int, by: int) -> Powers:
+    return (*powers[:feature], powers[feature] + by, *powers[feature + 1 :])
+
+
+@cache
+def _rows(n_features: int, degree: int) -> dict[tuple[int, Powers], int]:
+    """Where each moment stands, by its power of y and those of the features."""
+    names = [(kind, own) for kind in (0, 1) for own in _powers(n_features, (2 - kind) * degree)]
+    return {name: row for row, name in enumerate(names)}
+
+
+@cache
+def _steps(n_features: int, degree: int) -> list[tuple[int, int, int]]:
+    rows = _rows(n_features, degree)
+    return [
+        (j, row, rows[kind, _raised(own, j, -1)])
+        for j in range(n_features)
+        for least in range(1, 2 * degree + 1)
+        for (kind, own), row in reversed(rows.items())
+        if own[j] >= least
+    ]
+
+
 @cache
 def _system(n_features: int, degree: int) -> list[list[int]]:
     """For each term, which moments make up its row of the normal equations' upper triangle."""
-    terms, weights = _powers(n_features, degree), _powers(n_features, 2 * degree)
+    terms, rows = _powers(n_features, degree), _rows(n_features, degree)
     return [
-        [weights.index(tuple(map(sum, zip(own, other, strict=True)))) for other in terms[j:]]
-        + [len(weights) + j]
+        [rows[0, tuple(map(sum, zip(own, other, strict=True)))] for other in terms[j:]]
+        + [rows[1, own]]
         for j, own in enumerate(terms)
     ]

@@ -10,11 +10,12 @@ import numpy as np
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import bundles, starts_of
-from polars_regr.core.solvers.kernel.cells import MAX_GROUPS, Cells, Placed, order_of
+from polars_regr.core.solvers.kernel.cells import MAX_GROUPS, Cells, Placed, order_of, runs_of
 from polars_regr.core.solvers.kernel.direct import direct_moments
-from polars_regr.core.solvers.kernel.grid import binned_fits
+from polars_regr.core.solvers.kernel.grid import grid_fits
 from polars_regr.core.solvers.kernel.mesh import Binning
 from polars_regr.core.solvers.kernel.method import Method
+from polars_regr.core.solvers.kernel.pools import pooled_fits
 from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct, sort_rows
 
 _PAIRS_PER_TASK = 1 << 19
@@ -108,8 +109,8 @@ def _fit(
     if (np.diff(points.keys) < 0).any():
         order = order_of(points.keys)
     keys = points.keys.take(order)
-    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-    keys, sizes = keys[firsts], np.diff(firsts, append=count)
+    firsts, sizes = runs_of(keys)
+    keys = keys[firsts]
     cell = np.arange(len(keys)).repeat(sizes)
     starts, lengths = cells.neighbours(keys)
     neighbours = lengths.sum(axis=1)
@@ -126,13 +127,14 @@ def _fit(
         pays = (binnable > mesh.few) & (pairs > mesh.pairs)
         chosen = np.flatnonzero(pays.repeat(sizes) & inside & is_open)
         if not len(chosen):
-            break
+            continue
         counts, index = np.bincount(cell.take(chosen), minlength=len(keys)), order.take(chosen)
         within, used = points.within.take(index, axis=1), counts > 0
+        binned_fits = pooled_fits if mesh.pools else grid_fits
         values, leverage, error = binned_fits(method, mesh, cells, within, keys[used], counts[used])
         values[~np.isfinite(error)] = np.nan
         agrees = np.abs(values - fits[0].take(index)) <= binning.agreement * slack
-        trusted = (error <= tolerance) | (agrees & (error <= 10 * tolerance))
+        trusted = error <= tolerance * np.where(agrees & (not mesh.pools), 10, 1)
         if omit is not None:  # taking a row out of a fit that leans on it magnifies the error
             trusted &= (leverage * cells.weights.take(index) < 0.5) | (omit.take(index) < 0)
         fits[0, index], fits[1, index], is_open[chosen] = values, leverage, ~trusted

@@ -1,8 +1,8 @@
 """Every model, verb and interface on untidy input: string keys, nulls and many chunks.
 
-It has no peers or targets. It shows cells that are far from their neighbours. A DataFrame's fit
-is timed once and then each verb; a lazy or expression query includes its fit. Those two only wrap
-the same verbs, so they are timed with one verb per group and one per row.
+It has no peers or targets. It shows cells that are far from their neighbours. Each row gives a
+DataFrame's fit, and then for each verb three times in milliseconds: the verb on that fit, and the
+whole query, fit included, on a LazyFrame and as an expression.
 """
 
 import time
@@ -10,12 +10,21 @@ from functools import partial
 
 import polars as pl
 
+import polars_regr as regr
 from benchmarks.data import short, table, with_nulls
 
 X = ["x0", "x1", "x2"]
 MODELS = {
     "ols": ("ols", "y", X, {}),
     "ols hc3": ("ols", "y", X, {"cov": "hc3"}),
+    "ols cluster": ("ols", "y", X, {"cov": regr.cluster("count")}),
+    "ols hac": ("ols", "y", X, {"cov": regr.hac(2)}),
+    "ols poly": ("ols", "y", regr.poly("x0", 3), {}),
+    "ols fourier": ("ols", "y", regr.fourier("x0", 3, 2), {}),
+    "ols spline": ("ols", "y", regr.spline("x0", 4), {}),
+    "ols wavelet": ("ols", "y", regr.wavelet("x0", levels=2), {}),
+    "ols categorical": ("ols", "y", regr.categorical("label", ["a", "b", "c"]), {}),
+    "ols scale": ("ols", "y", [regr.scale(name) for name in X], {}),
     "ridge": ("ridge", "y", X, {"alpha": 1.0}),
     "lasso": ("lasso", "y", X, {"alpha": 0.1}),
     "elastic_net": ("elastic_net", "y", X, {"alpha": 0.1}),
@@ -31,8 +40,9 @@ MODELS = {
     "expanding_ols": ("expanding_ols", "y", X, {}),
     "ewm_ols": ("ewm_ols", "y", X, {"half_life": 10}),
 }
-VERBS = ["coefficients", "metrics", "predict", "residuals", "augment", "score", "inference"]
-VERBS += ["covariance", "error_decomposition", "path", "history", "rules", "importances"]
+ROW_VERBS = ["predict", "residuals", "augment"]
+VERBS = ["coefficients", "metrics", *ROW_VERBS, "score", "inference", "covariance"]
+VERBS += ["error_decomposition", "path", "history", "rules", "importances"]
 SHAPES = [(1000, 0), (1000, 100), (2_000_000, 0), (2_000_000, 100), (2_000_000, 100_000)]
 
 
@@ -44,13 +54,19 @@ def run(report):
             if report.wants(workload := f"{name}, {shape}"):
                 frame = untidy(rows, groups) if frame is None else frame
                 cells = timings(frame, model, "name" if groups else None, 3 if rows < 10**5 else 1)
-                text = ", ".join(f"{what} {seconds * 1e3:.0f}" for what, seconds in cells)
+                text = ", ".join(
+                    f"{what} {'/'.join(f'{each * 1e3:.0f}' for each in seconds)}"
+                    for what, seconds in cells
+                )
                 report.row(workload, f"ms: {text}", "", "", "", met=None)
 
 
 def untidy(rows, groups):
     frame, names = table(rows, 3, groups)
-    frame = with_nulls(frame, [*names, "y"]).with_columns(count=pl.col("y").abs().floor())
+    frame = with_nulls(frame, [*names, "y"]).with_columns(
+        count=pl.col("y").abs().floor(), label=pl.col("w").cut([1, 1.5], labels=["a", "b", "c"])
+    )
+    frame = frame.cast({"label": pl.String})
     return pl.concat([part.rechunk() for part in frame.iter_slices(-(-rows // 17))])
 
 
@@ -61,27 +77,23 @@ def timings(frame, model, by, repeats):
         return getattr(data.regr, method)(target, features, by=by, **options)
 
     seconds, fitted = timed(partial(fit, frame), repeats)
-    yield "fit", seconds
-    for verb in VERBS:
-        try:
-            yield verb, timed(getattr(fitted, verb), repeats)[0]
-        except (TypeError, AttributeError) as error:
-            if verb not in str(error):  # anything but a verb that this model lacks
-                raise
-
+    yield "fit", [seconds]
     lazy = fit(frame.lazy())
     expression = getattr(pl.col(target).regr, method)(features, **options)
-    summary, rows = expression.metrics(), expression.augment()
-    queries = {
-        "lazy metrics": lazy.metrics(),
-        "lazy augment": lazy.augment(),
-        "agg metrics": frame.lazy().group_by(by).agg(summary)
-        if by
-        else frame.lazy().select(summary),
-        "over augment": frame.lazy().select(rows.over(by) if by else rows),
-    }
-    for what, query in queries.items():
-        yield what, timed(query.collect, repeats)[0]
+    for verb in VERBS:
+        try:
+            column = getattr(expression, verb)()
+        except (TypeError, AttributeError) as error:
+            if verb in str(error):  # a verb that this model lacks
+                continue
+            raise
+        per_row = verb in ROW_VERBS or (method.endswith("_ols") and verb != "score")
+        if by and not per_row:
+            query = frame.lazy().group_by(by).agg(column)
+        else:
+            query = frame.lazy().select(column.over(by) if by else column)
+        calls = getattr(fitted, verb), getattr(lazy, verb)().collect, query.collect
+        yield verb, [timed(call, repeats)[0] for call in calls]
 
 
 def timed(call, repeats):

@@ -79,3 +79,18 @@ def test_squared_error_metrics_describe_the_residuals():
 def test_epsilon_is_positive():
     with pytest.raises(ValueError, match="`epsilon`"):
         sample().regr.huber("y", "a", epsilon=0)
+
+
+@pytest.mark.parametrize("zeros", [0, 0.6])
+@pytest.mark.parametrize("size", [6, 10])
+def test_tiny_groups_solve_their_equations_in_few_steps(size, zeros):
+    frame = contaminated(500 * size).with_columns(g=pl.col("t") // size).sort("g")
+    frame = frame.with_columns(pl.col("y") * (np.random.default_rng(0).random(len(frame)) > zeros))
+    fit = frame.regr.huber("y", FEATURES, by="g")
+    scale, residuals = fit.metrics()["scale"].to_numpy(), fit.residuals()["residual"].to_numpy()
+    residuals, limit = residuals.reshape(-1, size), 1.345 * scale[:, None]
+    x = np.c_[np.ones(len(frame)), frame[FEATURES]].reshape(-1, size, 4)
+    assert_allclose(residuals.clip(-limit, limit)[:, None] @ x, 0, atol=1e-7)
+    found = sm.robust.mad(residuals, center=0, axis=1)
+    assert_allclose(scale[scale > 0], found[scale > 0], rtol=1e-7)
+    assert fit.metrics()["n_iter"].max() < 50

@@ -166,7 +166,8 @@ def _sweep_batch(
     view: View,
 ) -> T:
     axes, state, chosen = stacks.take(per_group, view.groups)
-    return sweep_once(checked(view), axes, task, state, np.flatnonzero(chosen))
+    groups = np.flatnonzero(chosen)
+    return stacks.scatter(sweep_once(checked(view), axes, task, state, groups), groups, len(chosen))
 
 
 def _checked_rows(name: str, target: Input, view: View) -> Rows:

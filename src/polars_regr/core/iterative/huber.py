@@ -1,8 +1,9 @@
 """Huber's estimator: solve `Σ ψ(√w·r / s)·√w·z = 0`, where `ψ` clips at `±epsilon`.
 
-The scale `s` is the median of `|√w·r|` over 0.6745, at the solution. Plain reweighting gets there
-surely but slowly. The equations are piecewise linear, so Newton's method on the coefficients and
-the scale together lands on the solution once it is near; a Newton step that fails is taken back.
+The scale `s` is the median of `|√w·r|` over 0.6745, at the solution. Plain reweighting can take
+thousands of steps to get there. The equations are piecewise linear, so Newton's method on the
+coefficients and the scale together lands on the solution once it is near. Groups for which that
+fails go on to a search along the scale alone.
 """
 
 from dataclasses import dataclass, replace
@@ -12,165 +13,163 @@ import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import EPS, Array, dot, ratio
-from polars_regr.core.iterative.panels import (
-    Axes,
-    Panel,
-    fitted,
-    medians,
-    middle_values,
-    moments,
-    products,
-    root_of,
-    solve_with,
-    typical_size,
-)
+from polars_regr.core.iterative.clipping import Spread, best_share, survey, weigh
+from polars_regr.core.iterative.panels import Axes, lengths, root_of, solve_with
 from polars_regr.core.iterative.quantile import fit_quantile
 from polars_regr.core.iterative.reweighting import Proposal, reweight
 from polars_regr.core.iterative.sweeps import HeldPanels
 from polars_regr.core.linalg import invert_upper
 from polars_regr.core.rows import Rows
-from polars_regr.core.stacks import Stack
 from polars_regr.core.status import Status
 
-_NORMAL_MAD = 0.6744897501960817
 _TOLERANCE = 1e-10
 # A scale below this share of the target's size is rounding, and counts as zero.
 _NO_SCALE = 1e-12
-# Plain steps at the start, and after a Newton step has failed.
+# Plain steps come first: where there are several solutions, they head for the usual one.
 _PLAIN_STEPS = 2
-# After this many passes, plain steps that creep along a line are lengthened.
-_PATIENCE = 12
 # Newton steps leave clipped rows this share of their weight, so that flat directions stay put.
 _CLIPPED_SHARE = 1e-4
-
-
-@dataclass(frozen=True)
-class Spread(Stack):
-    """The scale, how many rows are not clipped, and `Σ (s·ψ)²`."""
-
-    scale: Array
-    inliers: Array
-    squares: Array
 
 
 def fit_huber(
     rows: Rows, axes: Axes, groups: Array, weight: Array, epsilon: float, *, intercept: bool
 ) -> tuple[Array, Array, Array, Spread]:
     """The coefficients on the axes, iteration counts, statuses and spreads of all groups."""
-    n_groups = len(weight)
     sweep = HeldPanels(rows, axes, whole=True)
-    centre, size, start = np.zeros(n_groups), np.zeros(n_groups), np.zeros(axes.idle.shape)
-    if len(groups):
-        survey = partial(_survey, intercept)
-        centre[groups], size[groups], start[groups] = sweep(survey, weight, groups)
-    method = _Huber(sweep, axes.idle, centre, size, weight, rows, epsilon)
-    points, counts, status = reweight(method, np.zeros_like(start), start, groups)
+    found = sweep(partial(survey, intercept), weight, groups)
+    centre, size, start = stacks.scatter(found, groups, len(weight))
+    root, spread = np.sqrt(ratio(weight, rows.partition.sizes)), Spread(*np.zeros((3, len(weight))))
+    equations = _Equations(sweep, epsilon, axes.idle, weight, root, centre, size, spread)
+    still = np.zeros_like(start)
+    points, counts, status = reweight(_Jointly(equations), start, still, groups)
+    if len(left := np.flatnonzero(status == Status.NOT_CONVERGED)):
+        trials = np.zeros(len(weight))
+        trials[left] = equations.tangent(points, None, left, plain=True).trial
+        points, more, status = reweight(_ScaleSearch(equations, trials), points, still, left)
+        counts += more
     points[:, :1] += centre[:, None]
 
     # As the scale goes to zero, Huber's loss becomes absolute error.
-    if len(flat := groups[(method.spread.scale[groups] == 0) & (status[groups] == Status.OK)]):
+    if len(flat := groups[(spread.scale[groups] == 0) & (status[groups] == Status.OK)]):
         roots = None if rows.weights is None else np.sqrt(rows.weights, dtype=np.float64)
         median = fit_quantile(replace(rows, weights=roots), axes, flat, 0.5, intercept=intercept)
         points[flat] = median.point[flat]
         status[~median.converged] = Status.NOT_CONVERGED
-    return points, counts, status, method.spread
+    return points, counts, status, spread
 
 
-def _survey(intercept: bool, panel: Panel, weight: Array) -> tuple[Array, Array, Array]:
-    """The target's median, the size of the rest, and the least-squares fit of that rest."""
-    centre = medians(panel.target, panel) * intercept
-    target = panel.target - centre[:, None]
-    weighted = target if panel.weights is None else target * panel.weights
-    return centre, typical_size(target, panel), moments(panel.z, weighted) / weight[:, None]
+@dataclass(frozen=True)
+class _Tangent:
+    """The equations at some point and `trial` scale, taken as linear.
+
+    `step` solves them at that scale, and `drift` is its change with the scale's logarithm.
+    `excess` is the residuals' scale less the trial, which Newton would multiply by `factor`.
+    """
+
+    trial: Array
+    merit: Array
+    step: Array
+    drift: Array
+    excess: Array
+    factor: Array
 
 
-class _Huber:
-    retreat = 0.0
-    max_iter = 5000
+@dataclass(frozen=True)
+class _Equations:
+    """The target is taken about `centre`, and has `size` there. `spread` is the latest found."""
 
-    def __init__(
-        self,
-        sweep: HeldPanels,
-        idle: Array,
-        centre: Array,
-        size: Array,
-        weight: Array,
-        rows: Rows,
-        epsilon: float,
-    ) -> None:
-        self._sweep, self._idle, self._centre, self._size = sweep, idle, centre, size
-        self._task = partial(_weigh, epsilon, rows.weights is not None)
-        self._root = np.sqrt(ratio(weight, rows.partition.sizes))
-        self._best, self._passes = np.full(len(weight), np.inf), 0
-        self._limit, self._heading = np.full(len(weight), 0.1), np.zeros(idle.shape)
-        self.spread = Spread(*np.zeros((3, len(weight))))
+    sweep: HeldPanels
+    epsilon: float
+    idle: Array
+    weight: Array
+    typical_root: Array
+    centre: Array
+    size: Array
+    spread: Spread
 
-    def propose(self, points: Array, steps: Array, streaks: Array, groups: Array) -> Proposal:
-        bold = streaks >= _PLAIN_STEPS
-        sums, slope, spread = self._sweep(self._task, (points, self._centre, bold), groups)
-        inverse = invert_upper(root_of(sums[:, :-2], self._idle[groups]))
-        score, bold = sums[:, -2], bold[groups]
-        # `step` solves the equations at this scale, and `drift` is its change with log(scale).
-        step, drift = solve_with(inverse, score), solve_with(inverse, sums[:, -1])
-        room = np.maximum(spread.scale - dot(slope, drift), 1e-6 * spread.scale)
-        step += (bold * np.clip(ratio(dot(slope, step), room), -0.75, 1))[:, None] * drift
-
-        size = self._size[groups] + np.linalg.norm(points[groups], axis=1)
-        scale = spread.scale / self._root[groups]
-        flat = scale <= _NO_SCALE * size
-        done = flat | (np.linalg.norm(step, axis=1) <= _TOLERANCE * scale + 4 * EPS * size)
-        self._passes += 1
-        if self._passes > _PATIENCE:
-            second = (streaks[groups] == 1) & ~done
-            own = groups[second]
-            step[second] = self._stride(steps[own], step[second], scale[second], own)
-        spread.scale[flat] = 0
+    def tangent(self, points: Array, trials: Array | None, groups: Array, plain: bool) -> _Tangent:
+        """Without `trials`, rows are clipped by the scale of the residuals."""
+        task = partial(weigh, self.epsilon, 1.0 if plain else _CLIPPED_SHARE)
+        sums, slope, spread = self.sweep(task, (points, self.centre, trials), groups)
         stacks.put(self.spread, groups, spread)
-        merit = np.linalg.norm(score, axis=1)
-        best = self._best[groups] = np.fmin(self._best[groups], merit)
-        bar = np.where(bold, 0.9 * best, np.inf)
-        return Proposal(merit, step, bar, np.where(done, Status.OK, Status.NOT_CONVERGED))
+        inverse = invert_upper(root_of(sums[:, :-2], self.idle[groups]))
+        step, drift = solve_with(inverse, sums[:, -2]), solve_with(inverse, sums[:, -1])
+        trial = spread.scale if trials is None else trials[groups]
+        excess, room = spread.scale - trial, np.maximum(trial - dot(slope, drift), 1e-6 * trial)
+        merit = lengths(sums[:, -2]) / self.weight[groups]
+        factor = 1 + ratio(excess + dot(slope, step), room)
+        # A tangent that points to a scale of zero is followed far, but not one that points beyond.
+        usual = np.where(factor < 0, 0.5, np.clip(factor, 0.25, 2))
+        factor = np.where(abs(factor) < 1e-3, 1e-3, usual)
+        return _Tangent(trial, merit, step, drift, excess, factor)
 
-    def _stride(self, last: Array, step: Array, scale: Array, groups: Array) -> Array:
-        """What plain steps would add up to, if they go straight or swing to and fro."""
-        before, length = np.linalg.norm(last, axis=1), np.linalg.norm(step, axis=1)
-        straight = dot(last, step) > 0.99 * before * length
-        # A stride that turns back on the last one has passed the solution.
-        self._limit[groups[straight & (dot(self._heading[groups], step) < 0)]] /= 2
-        self._heading[groups[straight]] = step[straight]
-        times = np.minimum(
-            before / np.maximum(before - length, 0), self._limit[groups] * scale / length
-        )
-        swinging = dot(last, step) < -0.9 * before * length
-        return np.where(straight, np.maximum(times, 1), 1 - swinging / 2)[:, None] * step  # type: ignore[no-any-return]
+    def verdict(self, points: Array, tangent: _Tangent, step: Array, groups: Array) -> Array:
+        size, root = self.size[groups] + lengths(points[groups]), self.typical_root[groups]
+        scale = self.spread.scale[groups] / root
+        flat = scale <= _NO_SCALE * size
+        self.spread.scale[groups[flat]] = 0
+        # Along a flat direction, even a score that is all rounding asks for a step.
+        distance = np.minimum(lengths(step), 1e3 * tangent.merit) + np.abs(tangent.excess) / root
+        done = flat | (distance <= _TOLERANCE * scale + 4 * EPS * size)
+        return np.where(done, Status.OK, Status.NOT_CONVERGED)
 
 
-def _weigh(
-    epsilon: float, weighted: bool, panel: Panel, state: tuple[Array, Array, Array]
-) -> tuple[Array, Array, Spread]:
-    """The products with the score and its clipped part, the scale's gradient, and the spread."""
-    point, centre, bold = state
-    residual = panel.target - centre[:, None]
-    residual -= fitted(panel.z, point)
-    weights = 1.0 if panel.weights is None else panel.weights
-    standard = residual * np.sqrt(weights) if weighted else residual
-    sizes = np.abs(standard)
-    middle = middle_values(sizes, panel)
-    scale = (middle[0] + middle[1]) / (2 * _NORMAL_MAD)
+class _Jointly:
+    """A method for `reweight`: plain steps, then Newton's for as long as they shrink the score."""
 
-    slope, every = np.zeros_like(point), np.arange(len(point))
-    for value in middle:
-        row = (sizes == value[:, None]).argmax(axis=1)
-        slope -= ratio(value, residual[every, row])[:, None] * panel.z[every, :, row]
+    retreats = False
+    max_iter = 30
 
-    limit = np.maximum(epsilon * scale, 1e-300)[:, None]
-    clipped = (sizes > limit).astype(np.float64)
-    shares = np.divide(limit, np.maximum(sizes, limit, out=sizes), out=sizes)
-    residual *= shares
-    score = residual * weights
-    outliers = np.vecdot(clipped, panel.real) if weighted else panel.total(clipped)
-    spread = Spread(scale, panel.sizes - outliers, np.vecdot(score, residual))
-    shares *= weights
-    if bold.any():
-        shares *= 1 - clipped * (bold * (1 - _CLIPPED_SHARE))[:, None]
-    return products(panel.z, shares, score, score * clipped), slope / (2 * _NORMAL_MAD), spread
+    def __init__(self, equations: _Equations) -> None:
+        self._equations, self._passes = equations, 0
+
+    def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
+        self._passes += 1
+        plain = self._passes <= _PLAIN_STEPS
+        tangent = self._equations.tangent(points, None, groups, plain)
+        step, bar = tangent.step, np.full(len(groups), np.inf)
+        if not plain:
+            step = step + (tangent.factor - 1)[:, None] * tangent.drift
+            bar = 0.9 * tangent.merit
+        verdict = self._equations.verdict(points, tangent, step, groups)
+        return Proposal(tangent.merit, step, bar, verdict)
+
+
+class _ScaleSearch:
+    """A slower and surer method for `reweight`.
+
+    At a fixed trial scale the loss is convex, and exact line searches find its minimum. The
+    residuals there tell whether the trial is too high or too low, which brackets the solution.
+    """
+
+    retreats = False
+    max_iter = 500
+
+    def __init__(self, equations: _Equations, trials: Array) -> None:
+        self._equations, self._trials = equations, trials
+        self._low, self._high = np.zeros_like(trials), np.full_like(trials, np.inf)
+
+    def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
+        equations = self._equations
+        tangent = equations.tangent(points, self._trials, groups, plain=False)
+        verdict = equations.verdict(points, tangent, tangent.step, groups)
+        self._trials[groups] = trial = self._next_trial(tangent, groups)
+        steps = np.zeros_like(points)
+        steps[groups] = tangent.step + (ratio(trial, tangent.trial) - 1)[:, None] * tangent.drift
+        state = (points, equations.centre, steps, equations.epsilon * self._trials)
+        step = steps[groups] * equations.sweep(best_share, state, groups)[:, None]
+        return Proposal(tangent.merit, step, np.full(len(groups), np.inf), verdict)
+
+    def _next_trial(self, tangent: _Tangent, groups: Array) -> Array:
+        """Newton's, or else the middle of the bracket, once the point has settled at this one."""
+        trial, excess = tangent.trial, tangent.excess
+        settled = lengths(tangent.step) * self._equations.typical_root[groups] <= abs(excess) / 5
+        low = np.where(settled & (excess > 0), trial, self._low[groups])
+        high = np.where(settled & (excess < 0), trial, self._high[groups])
+        # A bracket that closes on no solution came from a point that only seemed settled.
+        mistaken = high - low < abs(excess) / 100
+        low[mistaken], high[mistaken] = 0, np.inf
+        self._low[groups], self._high[groups] = low, high
+        wanted = trial * tangent.factor
+        wanted = np.where((low < wanted) & (wanted < high), wanted, (low + high) / 2)
+        return np.where(settled, wanted, trial)

@@ -43,7 +43,7 @@ class _Sums(Stack):
 class Newton:
     """A method for `reweight`. `information` is a typical total curvature of each group."""
 
-    retreat = 0.5
+    retreats = True
     max_iter = 200
 
     def __init__(
@@ -62,7 +62,7 @@ class Newton:
         inverse = invert_upper(root_of(sums[:, :-1] + penalty, self._idle[groups]))
         return np.nan_to_num(solve_with(inverse, sums[:, -1]), posinf=0, neginf=0)
 
-    def propose(self, points: Array, steps: Array, streaks: Array, groups: Array) -> Proposal:
+    def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
         watching = self._passes >= _PATIENCE and self._penalty is None
         task = partial(_weigh, self._family, not self._passes)
         sums = self._sweep(task, (points, steps if watching else None, self.turn), groups)
@@ -118,10 +118,10 @@ class Constant:
     sweep: Sweep
     loss: Array
     free: bool
-    retreat: float = 0.5
+    retreats: bool = True
     max_iter: int = 200
 
-    def propose(self, points: Array, steps: Array, streaks: Array, groups: Array) -> Proposal:
+    def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
         loss, score, curvature = self.sweep(partial(_level_sums, self.family), points, groups)
         self.loss[groups] = loss
         step = np.clip(self.family.level_step(score / curvature), -20, 20) * self.free

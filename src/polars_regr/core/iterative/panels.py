@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regr.core import threads
-from polars_regr.core.arrays import Array, times
+from polars_regr.core.arrays import Array, dot, times
 from polars_regr.core.caching import cached
 from polars_regr.core.linalg import cholesky, diagonal
 from polars_regr.core.partition import Slabs
@@ -56,6 +56,7 @@ class Panel:
     """`S` slabs of `L` rows. Padding repeats a slab's last row, and is zero in `real`.
 
     `z` `(S, k, L)` holds the coordinates. `weights` is zero for padding too; None means ones.
+    The rows are `weighted` if they have weights of their own.
     """
 
     groups: Array
@@ -64,6 +65,7 @@ class Panel:
     target: Array
     weights: Array | None
     offset: Array | None
+    weighted: bool
 
     @classmethod
     def load(cls, rows: Rows, axes: Axes, slabs: Slabs, chosen: Array) -> "Panel":
@@ -75,11 +77,15 @@ class Panel:
         offset = rows.extras.get("offset")
         offset = None if offset is None else block.gather(offset).astype(np.float64)
         weights = None if block.weights is None else block.weights.copy()
-        return cls(groups, sizes, z, block.target.copy(), weights, offset)
+        return cls(groups, sizes, z, block.target.copy(), weights, offset, rows.weights is not None)
 
     @cached
     def real(self) -> Array:
         return np.arange(self.target.shape[1]) < self.sizes[:, None]
+
+    @cached
+    def roots(self) -> Array | float:
+        return 1.0 if self.weights is None else np.sqrt(self.weights)
 
     def padded(self, values: Array) -> Array:
         """Values `(S, L)` with each slab's last one repeated as its padding."""
@@ -109,6 +115,10 @@ def cut(rows: Rows, groups: Array, *, whole: bool) -> tuple[Slabs, list[Array]]:
 def fitted(z: Array, point: Array) -> Array:
     """Each row's `z · point`, for `z` `(S, k, L)` and `point` `(S, k)`."""
     return (point[:, None] @ z)[:, 0]
+
+
+def lengths(points: Array) -> Array:
+    return np.sqrt(dot(points, points))
 
 
 def moments(z: Array, values: Array) -> Array:
@@ -149,10 +159,10 @@ def medians(values: Array, panel: Panel) -> Array:
 def middle_values(values: Array, panel: Panel) -> tuple[Array, Array]:
     """The two values between which each slab's median lies."""
     sizes, length = panel.sizes, values.shape[1]
-    if sizes[-1] == length and length > 1024:
+    if (sizes == length).all() and length > 1024:
         parted = np.partition(values, length // 2)
         return parted[:, : (length + 1) // 2].max(axis=1), parted[:, length // 2]
-    ranked = values.copy() if sizes[-1] == length else np.where(panel.real, values, np.inf)
+    ranked = values.copy() if (sizes == length).all() else np.where(panel.real, values, np.inf)
     ranked.sort()
     every = np.arange(len(sizes))
     return ranked[every, (sizes - 1) // 2], ranked[every, sizes // 2]

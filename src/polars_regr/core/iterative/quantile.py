@@ -34,7 +34,7 @@ def fit_quantile(rows: Rows, axes: Axes, groups: Array, q: float, *, intercept: 
     def solve(damped: bool, job: tuple[Slabs, Array]) -> None:
         panel = Panel.load(rows, axes, *job)
         centre = medians(panel.target, panel) * intercept
-        programme, back = _pose(panel, centre, axes.idle[panel.groups], rows.weights is not None)
+        programme, back = _pose(panel, centre, axes.idle[panel.groups])
         if panel.sizes[0] < _MANY_ROWS:
             point, steps, converged = interior_point(programme, q, damped)
         else:
@@ -72,12 +72,10 @@ def _jobs(rows: Rows, groups: Array) -> list[tuple[Slabs, Array]]:
     return [(alone, chosen) for chosen in singles] + [(slabs, chosen) for chosen in blocks]
 
 
-def _pose(
-    panel: Panel, centre: Array, idle: Array, weighted: bool
-) -> tuple[Programme, Array | None]:
+def _pose(panel: Panel, centre: Array, idle: Array) -> tuple[Programme, Array | None]:
     """The panel without weights, and the matrices that bring coefficients back to its axes."""
     z, y, real, back = panel.z, panel.target - centre[:, None], panel.real.astype(np.float64), None
-    if weighted:
+    if panel.weighted:
         # `w·ρ(r) = ρ(w·r)`. Scaling the rows spoils their orthogonality, which QR restores.
         assert panel.weights is not None
         weights = panel.padded(panel.weights)

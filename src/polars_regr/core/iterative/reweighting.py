@@ -24,14 +24,14 @@ class Proposal:
 
 
 class Method(Protocol):
-    # The share of a step that is tried next, after that step went too far.
-    retreat: float
+    # After a step has gone too far, try half of it. Otherwise the group stops where it was.
+    retreats: bool
     max_iter: int
 
-    def propose(self, points: Array, steps: Array, streaks: Array, groups: Array) -> Proposal:
+    def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
         """Arguments have an entry for every group, and the result one for each of `groups`.
 
-        `steps` led to `points`, and `streaks` counts the steps since one last went too far.
+        `steps` led to `points`.
         """
 
 
@@ -44,23 +44,19 @@ def reweight(
     """
     n_groups = len(base)
     base, steps, bar = base.copy(), steps.copy(), np.full(n_groups, bar)
-    counts, streaks = np.zeros((2, n_groups), np.int64)
-    status = np.zeros(n_groups, np.int8)
+    counts, status = np.zeros(n_groups, np.int64), np.zeros(n_groups, np.int8)
     status[groups] = Status.NOT_CONVERGED
     for _ in range(method.max_iter):
         if not len(groups):
             break
-        proposal = method.propose(base + steps, steps, streaks, groups)
+        proposal = method.propose(base + steps, steps, groups)
         counts[groups] += 1
         good = np.isfinite(proposal.merit) & (proposal.merit <= bar[groups])
         ahead, back = groups[good], groups[~good]
         base[ahead] += steps[ahead]
         steps[ahead], bar[ahead] = proposal.step[good], proposal.bar[good]
         status[ahead] = proposal.verdict[good]
-        streaks[ahead] += 1
-        steps[back] *= method.retreat
-        streaks[back] = 0
-        if not method.retreat:
-            bar[back] = np.inf
+        steps[back] *= 0.5 * method.retreats
+        groups = groups if method.retreats else ahead
         groups = groups[status[groups] == Status.NOT_CONVERGED]
     return base + steps, counts, status

@@ -12,6 +12,9 @@ from polars_regr.core.rows import Rows
 
 T = TypeVar("T")
 
+# Working on this many rows of finished groups costs less than packing the others anew.
+_IDLE_ROWS = 2000
+
 
 class Sweep(Protocol):
     def __call__(self, task: Callable[[Panel, Any], T], state: Any, groups: Array) -> T:
@@ -26,49 +29,54 @@ class HeldPanels:
 
     def __init__(self, rows: Rows, axes: Axes, *, whole: bool) -> None:
         self._rows, self._axes, self._whole = rows, axes, whole
-        self._packs: list[tuple[Array, list[Panel]]] = []
+        self._packs: list[_Pack] = []
 
     def __call__(self, task: Callable[[Panel, Any], T], state: Any, groups: Array) -> T:
-        rows, axes, sizes = self._rows, self._axes, self._rows.partition.sizes
-        for held, panels in self._packs[::-1]:
-            if held[groups].all() and sizes[held].sum() <= 3 * sizes[groups].sum():
-                parts = threads.run(lambda panel: _apply(task, state, panel), panels)
-                return stacks.take(_merged(parts, task, state, axes), groups)
-
-        def load(chosen: Array) -> tuple[Panel, tuple[Array, T]]:
-            panel = Panel.load(rows, axes, slabs, chosen)
-            return panel, _apply(task, state, panel)
-
+        wanted = self._rows.partition.sizes[groups].sum()
+        for pack in self._packs[::-1]:
+            if pack.n_rows <= 2 * wanted + _IDLE_ROWS and pack.holds(groups):
+                return pack.sweep(task, state, groups, keep=True)
         del self._packs[1:]  # the first stays, for a last pass over all groups
-        slabs, blocks = cut(rows, groups, whole=self._whole)
-        loaded = threads.run(load, blocks)
-        held = np.zeros(len(sizes), bool)
-        held[groups] = True
-        self._packs.append((held, [panel for panel, _ in loaded]))
-        return stacks.take(_merged([part for _, part in loaded], task, state, axes), groups)
+        self._packs.append(_Pack(self._rows, self._axes, groups, self._whole))
+        return self._packs[-1].sweep(task, state, groups, keep=True)
 
 
 def sweep_once(
     rows: Rows, axes: Axes, task: Callable[[Panel, Any], T], state: Any, groups: Array
 ) -> T:
-    """A sweep that keeps nothing. The result has all the groups, with zeros for the others."""
-    slabs, blocks = cut(rows, groups, whole=False)
-    parts = threads.run(lambda c: _apply(task, state, Panel.load(rows, axes, slabs, c)), blocks)
-    return _merged(parts, task, state, axes)
+    """A sweep that keeps nothing."""
+    return _Pack(rows, axes, groups, whole=False).sweep(task, state, groups, keep=False)
 
 
-def _apply(task: Callable[[Panel, Any], T], state: Any, panel: Panel) -> tuple[Array, T]:
-    return panel.groups, task(panel, stacks.take(state, panel.groups))
+class _Pack:
+    """The panels of some groups. Each is loaded by the thread that first works on it."""
 
+    def __init__(self, rows: Rows, axes: Axes, groups: Array, whole: bool) -> None:
+        self._rows, self._axes, self.n_rows = rows, axes, rows.partition.sizes[groups].sum()
+        self._slabs, self._blocks = cut(rows, groups, whole=whole)
+        self._panels: dict[int, Panel] = {}
+        self._held = np.zeros(rows.partition.n_groups, bool)
+        self._held[groups] = True
+        self._order = np.argsort(np.concatenate([groups[:0], *self._blocks]))
 
-def _merged(
-    parts: list[tuple[Array, T]], task: Callable[[Panel, Any], T], state: Any, axes: Axes
-) -> T:
-    n_groups, width = axes.idle.shape
-    if not parts:  # a panel without slabs still shows the shape of the result
-        none = np.zeros(0, np.intp)
-        empty = Panel(none, none, np.zeros((0, width, 1)), np.zeros((0, 1)), None, None)
-        parts = [_apply(task, state, empty)]
-    owners, total = stacks.concat(parts)
-    order = np.argsort(owners, kind="stable")
-    return stacks.merge_runs(stacks.take(total, order), owners[order], n_groups)
+    def holds(self, groups: Array) -> bool:
+        return bool(self._held[groups].all())
+
+    def sweep(self, task: Callable[[Panel, Any], T], state: Any, groups: Array, keep: bool) -> T:
+        def apply(number: int) -> T:
+            panel = self._panels.get(number)
+            panel = panel or Panel.load(self._rows, self._axes, self._slabs, self._blocks[number])
+            if keep:
+                self._panels[number] = panel
+            return task(panel, stacks.take(state, panel.groups))
+
+        parts = threads.run(apply, range(len(self._blocks)))
+        if not parts:  # a panel without slabs still shows the shape of the result
+            none, z = groups[:0], np.zeros((0, self._axes.idle.shape[1], 1))
+            empty = Panel(none, none, z, np.zeros((0, 1)), None, None, weighted=False)
+            parts = [task(empty, stacks.take(state, none))]
+        places = np.full(len(self._held), -1)
+        places[groups] = np.arange(len(groups))
+        owners = places[self._slabs.groups]
+        total = stacks.take(stacks.concat(parts), self._order[owners >= 0])
+        return stacks.merge_runs(total, owners[owners >= 0], len(groups))

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import polars_regr as regr
+from polars_regr.core.iterative import narrowing
 from polars_regr.core.iterative import quantile as solver
 from tests.support import assert_same, numbers, run, sample
 
@@ -126,3 +127,20 @@ def test_q_is_a_share(q):
 def test_thousands_of_tiny_groups_all_converge():
     frame = sample(150_000).with_columns(g=pl.col("t") // 6)
     assert set(frame.regr.quantile("y", ["a", "b"], by="g").metrics()["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize("slope", [0, 0.5, 1, 1.1])
+def test_a_mostly_zero_target_is_solved_from_few_rows(slope, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60_000, 2))
+    demand = slope * x[:, 0] + rng.normal(size=len(x))
+    sales = np.maximum(demand - np.quantile(demand, 2 / 3), 0)
+    frame = pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": sales})
+    heights, solve = [], narrowing.interior_point
+    monkeypatch.setattr(
+        narrowing, "interior_point", lambda p, *rest: heights.append(p.y.size) or solve(p, *rest)
+    )
+    found = frame.regr.quantile("y", ["a", "b"]).metrics()["loss"][0]
+    assert max(heights) < frame.height / 4
+    monkeypatch.setattr(solver, "_MANY_ROWS", 10**9)
+    assert found == pytest.approx(frame.regr.quantile("y", ["a", "b"]).metrics()["loss"][0], 1e-11)

@@ -11,12 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regr.core import stacks
-from polars_regr.core.arrays import Array, dot, ratio
-from polars_regr.core.iterative.panels import fitted, moments, products, root_of, solve_with
+from polars_regr.core.arrays import Array, ratio
+from polars_regr.core.iterative.panels import (
+    fitted,
+    lengths,
+    moments,
+    products,
+    root_of,
+    solve_with,
+)
 from polars_regr.core.linalg import diagonal, invert_upper
 from polars_regr.core.stacks import Stack
 
-MAX_ITER = 1000
+_MAX_ITER = {True: 200, False: 1000}
+_TALL = 1000
 # The gap per row, relative to the size of the values, at which only rounding is left.
 _TOLERANCE = 1e-14
 # How closely, per row, the constraint must hold for the gap to mean anything. Without
@@ -50,33 +58,33 @@ class _Iterate(Stack):
     below: Array
 
 
-def interior_point(programme: Programme, q: float, damped: bool) -> tuple[Array, Array, Array]:
+def interior_point(programme: Programme, q: float, first_try: bool) -> tuple[Array, Array, Array]:
     """Each problem's coefficients `(S, k)`, its number of steps, and whether it converged.
 
-    Where the optimum is not unique, damping keeps rounding from choosing among the optima.
-    Where it is only nearly so, damping may prevent convergence.
+    A first try is damped, which keeps rounding from choosing among several optima, and takes
+    longer steps. Either may prevent convergence; a second try is plain.
     """
     counts = programme.real.sum(axis=1)
     now = _start(programme, q, counts)
     points, steps = now.point.copy(), np.zeros(len(counts), np.int64)
     converged, live = np.zeros(len(counts), bool), np.arange(len(counts))
     waiting = np.ones(len(counts), bool)
-    for step in range(MAX_ITER):
+    for step in range(_MAX_ITER[first_try]):
         gap = np.vecdot(now.a * now.below + now.s * now.above, programme.real)
-        size = programme.size + np.sqrt(dot(now.point, now.point))
+        size = programme.size + lengths(now.point)
         closeness = ratio(gap, counts[live] * size * 2 * min(q, 1 - q))
         points[live[waiting]], steps[live[waiting]] = now.point[waiting], step
         if (closed := waiting & (closeness <= _TOLERANCE)).any():
             slope = moments(programme.z, _imbalance(programme, now, q))[closed]
-            allowed = _FEASIBLE[damped] * counts[live[closed]] * 2 * min(q, 1 - q)
-            converged[live[closed]] = np.linalg.norm(slope, axis=1) <= allowed
+            allowed = _FEASIBLE[first_try] * counts[live[closed]] * 2 * min(q, 1 - q)
+            converged[live[closed]] = lengths(slope) <= allowed
         waiting &= closeness > _TOLERANCE
         if not waiting.any():
             break
         if waiting.mean() < 0.7:
             programme, now, gap, live = stacks.take((programme, now, gap, live), waiting)
             waiting = waiting[waiting]
-        _advance(programme, now, q, gap, counts[live], damped)
+        _advance(programme, now, q, gap, counts[live], first_try)
     return points, steps, converged
 
 
@@ -91,7 +99,7 @@ def _start(programme: Programme, q: float, counts: Array) -> _Iterate:
 
 
 def _advance(
-    programme: Programme, now: _Iterate, q: float, gap: Array, counts: Array, damped: bool
+    programme: Programme, now: _Iterate, q: float, gap: Array, counts: Array, first_try: bool
 ) -> None:
     """Take one step, in place."""
     z, real = programme.z, programme.real
@@ -105,8 +113,8 @@ def _advance(
     infeasible = _imbalance(programme, now, q)
     sums = products(z, weights, weights * residual + infeasible)
     gram = sums[:, :-1]
-    if damped:
-        size = programme.size + np.sqrt(dot(point, point))
+    if first_try:
+        size = programme.size + lengths(point)
         squares = diagonal(gram)
         squares += _RELATIVE_DAMPING * squares + _ABSOLUTE_DAMPING * ratio(counts, size)[:, None]
     inverse = invert_upper(root_of(gram, programme.idle))
@@ -137,12 +145,24 @@ def _advance(
     share = 1 - np.maximum(shrink / 10, 1e-5)
     primal = _length(share, (change * over_a).min(axis=1), -(change * over_s).max(axis=1))
     dual = _length(share, (more_below / below).min(axis=1), (more_above / above).min(axis=1))
+    # In a tall problem a few rows can block every step. Go further, and hold those rows back.
+    tall = (counts >= _TALL)[:, None] & first_try
+    if overshoots := (tall & (np.minimum(primal, dual) < 0.5)).any():
+        primal, dual = (np.where(tall, np.clip(0.5, t, 4 * t), t) for t in (primal, dual))
     change *= primal
+    more_below *= dual
+    more_above *= dual
+    if overshoots:
+        most = share[:, None]
+        np.clip(change, -most * a, most * s, out=change)
+        lift = np.maximum(-np.minimum(more_below + most * below, more_above + most * above), 0)
+        more_below += lift
+        more_above += lift
     a += change
     s -= change
     point += dual * step
-    below += dual * more_below
-    above += dual * more_above
+    below += more_below
+    above += more_above
 
 
 def _imbalance(programme: Programme, now: _Iterate, q: float) -> Array:

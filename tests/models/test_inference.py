@@ -202,9 +202,59 @@ def test_evidence_agrees_with_scikit_learn():
         assert_allclose(numbers(fit.coefficients())[1:], peer.coef_, rtol=1e-8)
 
 
-def test_a_collapsed_prior_claims_no_certainty():
-    frame = pl.DataFrame({"x": [-1, 0, 1, -1, 0, 1], "y": [1.0, 5, 1.1, 2, -3, 2]})
-    assert frame.regr.bayesian_ridge("y", "x").inference()["std_error"].null_count() == 2
+@pytest.mark.parametrize(("n", "p", "signal"), [(20, 3, 0), (20, 3, 1), (9, 12, 0.1), (60, 15, 1)])
+@pytest.mark.parametrize("noise_scale", [None, 1.5])
+def test_an_estimated_prior_scale_is_integrated_out(n, p, signal, noise_scale):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(n, p)) * rng.uniform(0.5, 3, p)
+    y = signal * x.sum(axis=1) + rng.normal(size=n)
+    options = {"intercept": False, "noise_scale": noise_scale}
+    fit = pl.DataFrame({"x": x, "y": y}).regr.bayesian_ridge("y", "x", **options)
+    typical = 1 / np.mean(np.linalg.svd(x, compute_uv=False) ** -2)
+    logs, errors, estimate = [], [], numbers(fit.coefficients())
+    for alpha in typical * np.exp(np.linspace(-15, 15, 301)):
+        inverse = np.linalg.inv(x.T @ x + alpha * np.eye(p))
+        mean = inverse @ x.T @ y
+        misfit, shrunk = y @ (y - x @ mean), alpha / (alpha + typical)
+        variance = misfit / n if noise_scale is None else noise_scale**2
+        cost = n * np.log(variance) + misfit / variance - np.linalg.slogdet(alpha * inverse)[1]
+        logs.append(np.log(shrunk * (1 - shrunk)) - cost / 2)
+        gap = mean - estimate
+        errors.append(variance * inverse + np.outer(gap, gap))
+    expected = np.average(errors, axis=0, weights=np.exp(logs - np.max(logs)))
+    assert_allclose(fit.covariance().drop("term"), expected, atol=1e-3 * expected.max())
+
+
+@pytest.mark.parametrize("prior_scale", [0.2, 0.5, 3])
+def test_bayesian_intervals_cover_weak_signals(prior_scale):
+    rng = np.random.default_rng(0)
+    groups, slopes = np.arange(1000).repeat(30), rng.normal(0, prior_scale, (1000, 3))
+    x = rng.normal(size=(len(groups), 3))
+    y = (x * slopes[groups]).sum(axis=1) + rng.normal(size=len(x))
+    fit = pl.DataFrame({"x": x, "y": y, "g": groups}).regr.bayesian_ridge("y", "x", by="g")
+    low, high = fit.inference().filter(pl.col("term") != "intercept")["conf_low", "conf_high"]
+    covered = (low.to_numpy() < slopes.ravel()) & (slopes.ravel() < high.to_numpy())
+    assert 0.91 < covered.mean() < 0.97
+
+
+def test_bayesian_errors_of_precise_data_do_not_mind_units():
+    frame = DATA.with_columns(
+        pl.col("a") * 1e-5, pl.col("b") * 1e5, y=pl.col("y") * 1e-3 + 9 * pl.col("a")
+    )
+    found, plain = (
+        m("y", ["a", "b", "c"]).inference() for m in (frame.regr.bayesian_ridge, frame.regr.ols)
+    )
+    assert_allclose(found["std_error"], plain["std_error"], rtol=0.01)
+
+
+def test_a_flat_prior_has_the_intervals_of_least_squares():
+    flat = DATA.head(9).regr.bayesian_ridge("y", ["a", "c"], prior_scale=1e5)
+    assert_same(flat.inference(), DATA.head(9).regr.ols("y", ["a", "c"]).inference(), 1e-6)
+
+
+def test_a_posterior_through_every_row_claims_no_certainty():
+    fit = pl.DataFrame({"x": [0, 1], "y": [1, 5]}).regr.bayesian_ridge("y", "x", prior_scale=99)
+    assert fit.inference()["std_error"].null_count() == 2
 
 
 def test_models_without_standard_errors_say_so():

@@ -15,7 +15,7 @@ from polars_regr.core.solvers.active_set import active_set
 from polars_regr.core.solvers.block_pivoting import pivoting_path
 from polars_regr.core.solvers.homotopy import homotopy_path
 from polars_regr.core.solvers.path_problem import PathProblem, count_above
-from polars_regr.core.solvers.ridge import is_wide, ridge, wide_ridge
+from polars_regr.core.solvers.ridge import is_wide, ridge, spectrum, wide_ridge
 from polars_regr.core.system import System
 
 # An SVD's error is relative to the largest singular value, so it serves up to this condition.
@@ -71,13 +71,12 @@ def _by_svd(system: System, penalty: Penalty, strengths: Array) -> tuple[Array, 
     """The slopes, and at how many of the strengths they can be trusted."""
     scales = penalty.scales(system)
     x = system.x / scales[:, None]
-    right, values, left = np.linalg.svd(x.mT, full_matrices=False)
-    real = np.arange(values.shape[1]) < system.rank[:, None]
-    directions = right / scales[:, :, None] * (real * values * times(left, system.y))[:, None]
+    left, values, right = spectrum(x, system.rank)
+    directions = right / scales[:, :, None] * (values * times(left.mT, system.y))[:, None]
     gains = values[:, :, None] ** 2 + strengths[:, None]
     np.reciprocal(gains, out=gains)
 
-    largest, smallest = values[:, 0], np.where(real, values, np.inf).min(axis=1)
+    largest, smallest = values[:, 0], np.where(values > 0, values, np.inf).min(axis=1)
     weakest = (largest / _MAX_CONDITION) ** 2 - smallest**2
     lengths = norms(x)
     alike = ((lengths == 0) | (largest[:, None] <= 100 * _MAX_CONDITION * lengths)).all(axis=1)

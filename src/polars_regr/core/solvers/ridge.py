@@ -18,6 +18,12 @@ def ridge(x: Array, y: Array, damping: Array) -> tuple[Array, Array]:
     return solve_upper(square, joined[:, :width, width:])[:, :, 0], np.maximum(dof, 0)
 
 
+def spectrum(x: Array, rank: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD `U·diag(s)·Vᵀ` of `x`, as `U`, `s` and `V`. `s` is zero beyond the `rank`."""
+    right, values, left = np.linalg.svd(x.mT, full_matrices=False)
+    return left.mT, values * (np.arange(values.shape[1]) < rank[:, None]), right
+
+
 def is_wide(x: Array) -> bool:
     """Whether a square matrix over the terms would be much larger than `x`."""
     return bool(x.shape[2] > max(2 * x.shape[1], 64))

@@ -12,7 +12,7 @@ from polars_regr.core.caching import cached
 from polars_regr.core.ragged import ranges, starts_of
 
 # Padding a block by this many rows costs less than starting another.
-_FREE_PADDING = 4096
+_FREE_PADDING = 16_384
 
 
 def shortest_beside(length: int) -> int:

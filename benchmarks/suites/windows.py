@@ -1,5 +1,6 @@
 """Moving windows beside the plugins, and beside each other."""
 
+import warnings
 from functools import cache, partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 import polars_ds as pds
 import polars_ols  # noqa: F401
 
-import polars_regr  # noqa: F401
+import polars_regr as regr
 from benchmarks.data import table, with_nulls
 
 ROWS, WINDOW, HALF_LIFE = 1_000_000, 252, 60.0
@@ -20,6 +21,7 @@ def run(report):
     races(report, "1M x 1, 1,000 groups", *panel(), "id")
     durations(report, frame, names)
     lengths(report, frame, names)
+    conditioning(report, frame, names)
 
 
 @cache
@@ -98,3 +100,29 @@ def lengths(report, frame, names):
         "nulls and weights": call(data=gappy, window_size=WINDOW, min_samples=50, weights="w"),
     }.items():
         report.cost(f"{name}, 1M x 5", 1.5, other, call(window_size=WINDOW), "252 rows")
+
+
+def conditioning(report, frame, names):
+    """Data whose plain cross-products would lose too many digits."""
+    x0, row = pl.col("x0"), pl.int_range(pl.len())
+    data = frame.with_columns(
+        t=row,
+        rare=row % 1000 == 0,
+        twin=x0 + 1e-5 * pl.col("w"),
+        both=x0 + pl.col("x1"),
+        close=x0 + 1e-5 * pl.col("y"),
+    )
+
+    def call(target, features):
+        return lambda: data.regr.rolling_ols(target, features, window_size=WINDOW).metrics()
+
+    with warnings.catch_warnings(action="ignore", category=regr.FitWarning):
+        for name, limit, target, features in [
+            ("cubic trend", 1.5, "y", [*names[:2], regr.poly("t", 3)]),
+            ("rare dummy", 1.5, "y", [*names[:4], "rare"]),
+            ("nearly collinear", 3, "y", [*names[:4], "twin"]),
+            ("nearly perfect fit", 3, "close", names),
+            ("collinear", 15, "y", [*names[:4], "both"]),
+        ]:
+            calls = call(target, features), call("y", names)
+            report.cost(f"metrics, {name}, 1M x 5", limit, *calls, "well conditioned")

@@ -12,7 +12,10 @@ from statsmodels.regression.rolling import RollingOLS, RollingWLS
 
 import polars_regr as regr
 from polars_regr.core import threads
+from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
 from polars_regr.core.windows import solve
+from polars_regr.core.windows.problem import Track
 from tests.cases.windows import ewm, expanding, flat, rolling
 from tests.support import sample
 
@@ -199,3 +202,8 @@ def test_memory_is_not_rows_times_features_squared(case, monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < 8 * rows * width**2 / 5
+
+
+def test_picking_rows_does_not_copy_a_column_of_one_value():
+    rows = Rows(Partition.whole(2**58), [], np.broadcast_to(1.0, 2**58))
+    assert Track(rows, None).pick(np.array([3, 5])).target.tolist() == [1, 1]

@@ -20,38 +20,42 @@ from polars_regr.core.windows.refinement import refine
 
 # Products this small have lost digits to underflow.
 _SMALLEST_NORM = 1e-140
+# A difference of this many times a term's noise is beyond doubt.
+_SLACK = 10 * MARGIN
 
 
 @dataclass(frozen=True)
 class _Sizes:
     """What the products say of each column by itself.
 
-    `squares` `(k + 1, m)` is their diagonal. `noise` `(p, m)` lies far above the rounding in one
-    value of a term, and `rank_floors` `(p + 1, m)` as far above the threshold of the rule for rank.
-    `flat` marks the terms that equal their shift all through a window, as dummies often do.
+    `norms` `(k + 1, m)` are the roots of their diagonal, and `noise` `(p, m)` is the rounding in
+    one value of a term. `flat` marks the terms that equal their shift all through a window, as
+    dummies often do. `floors` are what the roots of the pivots must exceed.
     """
 
-    squares: Array
+    norms: Array
     noise: Array
-    rank_floors: Array
-    floors: Array  # what the root of a pivot must exceed
     flat: Array | None
+    floors: Array
 
     @classmethod
     def of(cls, products: Products, fresh: FreshFit) -> "_Sizes":
-        squares = diagonal_of(products.sums).copy()
-        norms, flat = np.sqrt(squares), squares[1:-1] == 0
+        norms = np.sqrt(diagonal_of(products.sums))
+        flat = norms[1:-1] == 0
         if products.centres is not None:  # a flat variable leaves further powers unknown
             flat[[term for term, _, _ in products.centres.steps]] = False
-        level = np.abs(products.shift[:-1]) + norms[1:-1] / norms[0]
-        noise = fresh.noise(level.T, products.centres).T * MARGIN**2
-        rank_floors = np.zeros(norms[:-1].shape)
-        np.add(noise * norms[0], _SMALLEST_NORM, out=rank_floors[1:])
-        if any_flat := flat.any():
-            rank_floors[1:] *= ~flat
-        floors = np.multiply(norms, 1 / MAX_CONDITION, out=norms)
-        floors[:-1] += rank_floors
-        return cls(squares, noise, rank_floors, floors, flat if any_flat else None)
+        level = norms[1:-1] * (1 / norms[0])
+        level += np.abs(products.shift[:-1])
+        noise = fresh.noise(level.T, products.centres).T
+        sizes = cls(norms, noise, flat if flat.any() else None, norms * (1 / MAX_CONDITION))
+        sizes.floors[1:-1] += sizes.rank_floors()
+        return sizes
+
+    def rank_floors(self) -> Array:
+        """The part `(p, m)` of the floors that keeps far above the threshold for rank."""
+        floors: Array = self.noise * (_SLACK * self.norms[0])
+        floors += _SMALLEST_NORM
+        return floors if self.flat is None else floors * ~self.flat
 
 
 def solve_products(problem: Problem, products: Products, lost: Array) -> tuple[Estimates, Array]:
@@ -59,7 +63,7 @@ def solve_products(problem: Problem, products: Products, lost: Array) -> tuple[E
     fresh, wanted, sums, shift = problem.fresh, problem.wanted, products.sums, products.shift
     sizes, weight = _Sizes.of(products, fresh), sums[0, 0]
     offset = sums[0, -1] / weight * fresh.intercept
-    spread = sizes.squares[-1] - offset * sums[0, -1]
+    spread = sums[-1, -1] - offset * sums[0, -1]
     safe = (sizes.floors[-1] ** 2 <= spread) & (spread < np.inf)
     system, clear = _factored(problem, products, sizes, safe & ~lost)
     safe &= clear
@@ -96,7 +100,7 @@ def solve_products(problem: Problem, products: Products, lost: Array) -> tuple[E
         np.zeros(len(safe), np.int8), solution.T, goodness, variances, predictions
     )
     if sizes.flat is not None and not fresh.alpha:
-        _blank_flat(estimates, sizes.flat, sizes.noise, shift[:-1], points)
+        _blank_flat(estimates, sizes.flat, _SLACK * sizes.noise, shift[:-1], points)
     return estimates, safe
 
 
@@ -124,7 +128,8 @@ def _factored(
     clear = is_clear(system, checked)
     unclear = needed & ~(clear if flat is None else clear | flat.any(axis=0))
     if unclear.any():
-        squares, rank_floors = sizes.squares[first:], sizes.rank_floors[first:]
+        squares = sizes.norms[first:] ** 2
+        rank_floors = np.pad(sizes.rank_floors(), [(int(fresh.intercept), 0), (0, 0)])
         clear |= refine(problem, products.pieces, system, squares, rank_floors, unclear)
     return system, clear
 
@@ -140,12 +145,12 @@ def _variances(system: Array, products: Products, intercept: bool) -> Array:
 
 
 def _blank_flat(
-    estimates: Estimates, flat: Array, noise: Array, levels: Array, points: Array | None
+    estimates: Estimates, flat: Array, slack: Array, levels: Array, points: Array | None
 ) -> None:
     """A flat term's slope is unknown, and so is the fit wherever the term is not at its level."""
 
     def strays(distances: Array) -> Array:
-        return np.asarray((flat & (np.abs(distances) > noise)).any(axis=0))
+        return np.asarray((flat & (np.abs(distances) > slack)).any(axis=0))
 
     unknown = np.vstack([strays(levels), flat])[-estimates.coefficients.shape[1] :].T
     for by_term in (estimates.coefficients, estimates.variances):

@@ -104,7 +104,7 @@ class Windows:
 
     Windows with a `status` other than zero need no result. `expanding` windows start where their
     group does, and only they can have a clock. `fade` is the share of weight left to a window's
-    last row; None means all of it.
+    last row; None means all of it. `limit` is the most rows in a window, if the model sets one.
     """
 
     start: Array
@@ -112,6 +112,7 @@ class Windows:
     status: Array
     expanding: bool
     fade: Array | None = None
+    limit: int | None = None
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from polars_regr.core.windows.problem import FreshFit, Problem, Track
 from polars_regr.core.windows.scans import running_sums
 
 _LANE = 8
+# Windows of fewer rows waste less in one lane each than in several padded ones.
+_LONGEST_LANE = 24
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,8 @@ def _sums(
     origins = stacks.take(origins, np.append(leaders, every) if two_way else leaders)
 
     # A run's first entry is its base. Entries past its end hold any row, and are never read.
-    length = min(int(runs.size.max()) + 1, _LANE)
+    short = windows.limit is not None and windows.limit < _LONGEST_LANE
+    length = min(int(runs.size.max()) + 1, _LONGEST_LANE if short else _LANE)
     n_lanes = runs.size // length + 1
     owner, lane = spread(n_lanes)
     heads = starts_of(n_lanes)

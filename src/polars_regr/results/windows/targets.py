@@ -78,7 +78,8 @@ class TargetWindows:
         self.n_outside = 0 if rows.outside is None else int(np.count_nonzero(rows.outside))
         self.n_uncovered = 0
         self.track = Track(rows, index, clock)
-        self.windows = Windows(start, stop, status, model.expanding, fade)
+        limit = model.extent if isinstance(model.extent, int) and not model.expanding else None
+        self.windows = Windows(start, stop, status, model.expanding, fade, limit)
         self.status = status.copy()
 
     def solve(

@@ -14,6 +14,7 @@ from polars_regr.core.linalg import diagonal, invert_upper
 from polars_regr.core.stacks import Stack
 
 MARGIN = 10.0
+_FEW_TERMS = 8
 
 
 def has_full_rank(triangles: Array, noise: Array) -> Array:
@@ -21,13 +22,17 @@ def has_full_rank(triangles: Array, noise: Array) -> Array:
     n_groups, height, width = triangles.shape
     if height < width:
         return np.zeros(n_groups, bool)
-    square = triangles[:, :width]
+    return _stand_out(triangles[:, :width], noise).all(axis=1)  # type: ignore[return-value]
+
+
+def _stand_out(square: Array, noise: Array) -> Array:
+    """Which terms are not redundant, up to the first that is."""
     flat = diagonal(square) == 0
     if flat.any():
         diagonal(square := square.copy())[flat] = 1
     # Column j of the inverse is (-c, 1) / R_jj, so this is the threshold over R_jj.
     closeness = MARGIN * times(np.abs(invert_upper(square)).mT, noise)
-    return ((closeness < 1) & ~flat).all(axis=1)  # type: ignore[no-any-return]
+    return (closeness < 1) & ~flat  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,15 @@ class Echelon(Stack):
         rank, pivots = np.zeros(n_groups, np.intp), np.zeros((n_groups, size), np.intp)
         rows, inverse = np.zeros((n_groups, size, width)), np.zeros((n_groups, size, size))
         most = np.minimum(most, size)
-        for j in range(width - 1):
+        first = int(most.min(initial=size))
+        if first > _FEW_TERMS:  # the triangles have already eliminated the terms that all keep
+            clear = _stand_out(triangles[:, :first, :first], noise[:, :first]).all(axis=0)
+            first = int(clear.cumprod().sum())
+            signs = np.sign(diagonal(triangles[:, :first, :first]))
+            rows[:, :first], work[:, :first] = triangles[:, :first] * signs[:, :, None], 0
+            inverse[:, :first, :first] = invert_upper(rows[:, :first, :first])
+            rank[:], pivots[:, :first] = first, np.arange(first)
+        for j in range(int(rank.max(initial=0)), width - 1):
             open_ = rank < most
             if not open_.any():
                 break

@@ -95,6 +95,8 @@ class Uncertainty(Stack):
         """The variance of each row's fitted value, given its group."""
         if self.meat is None:
             return np.einsum("rn,rn->n", whitened, whitened) * self.noise[owner]  # type: ignore[no-any-return]
+        if len(self.meat) == 1:
+            return np.einsum("rn,rn->n", self.meat[0] @ whitened, whitened)  # type: ignore[no-any-return]
         total = np.zeros(whitened.shape[1])
         for i, row in enumerate(whitened):
             for j in range(i + 1):

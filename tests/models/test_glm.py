@@ -191,6 +191,27 @@ def test_a_scan_is_read_once_per_iteration(monkeypatch):
     assert len(passes) == fit.metrics()["n_iter"].max() + 2
 
 
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_slow_groups_of_a_large_scan_are_held(monkeypatch):
+    frame = outcomes("poisson", 3000).with_columns(g=pl.when(pl.col("t") > 30).then("g"))
+    frame = frame.with_columns(pl.col("y") * (pl.col("g").is_not_null() | (pl.col("a") > 1)))
+    call = ("glm", "y", ["a", regr.poly("b", 2)])
+    expected = run("eager", frame, *call, "inference", family="poisson", by="g")
+    passes, read = [], source.read_batches
+    monkeypatch.setattr(source, "read_batches", lambda *call: passes.append(1) or read(*call))
+    monkeypatch.setattr(source, "_HELD_CELLS", 1000)
+    assert_same(run("lazy", frame, *call, "inference", family="poisson", by="g"), expected)
+    assert len(passes) <= 9
+
+
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+@pytest.mark.parametrize("offset", [None, "o"])
+def test_terms_without_effect_take_few_steps(family, offset):
+    frame = outcomes(family, 20_000).with_columns(pl.col("t").sin())
+    fit = frame.regr.glm("y", "t", family=family, offset=offset)
+    assert fit.metrics()["n_iter"][0] <= 5
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

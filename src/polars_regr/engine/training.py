@@ -28,6 +28,8 @@ from polars_regr.features.design import Learned
 
 T = TypeVar("T")
 
+_CHANGED = "the data changed between two passes of the fit; collect it first"
+
 # Makes a stack of a batch's groups, in place of the plain factor. It has a `factor` attribute.
 Summarise: TypeAlias = Callable[[View], Any]
 
@@ -73,7 +75,7 @@ class Training:
         task_of_batch = partial(_through, self.lens, task)
         keys, total = self.rows_source().reduce(task_of_batch, _width(self.lens.layout))
         if keys.height != self.lens.keys.height:
-            raise RuntimeError("the data changed between two passes of the fit; collect it first")
+            raise RuntimeError(_CHANGED)
         return total
 
     def whole(self) -> View:
@@ -88,7 +90,10 @@ class Training:
         if len(groups) == self.factor.n_groups:
             return self.whole()
         frames = source.map(partial(_rows_with, self.lens.keys[groups]), width)
-        return self.lens.training_view(Batch(pl.concat(frames), self.lens.layout.by))
+        view = self.lens.training_view(Batch(pl.concat(frames), self.lens.layout.by))
+        if len(view.groups) != len(groups):
+            raise RuntimeError(_CHANGED)
+        return view
 
     def rows_source(self) -> Source:
         if self.source is None:

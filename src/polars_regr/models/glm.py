@@ -1,20 +1,17 @@
 """Generalised linear models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Column, Input, Schema
-from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.iterative.families import FAMILIES
 from polars_regr.core.iterative.glm import fit_glm
-from polars_regr.core.iterative.panels import Axes, Panel, root_of, usable
-from polars_regr.core.iterative.sweeps import HeldPanels, Sweep, sweep_once
+from polars_regr.core.iterative.panels import root_of, usable
 from polars_regr.core.linalg import invert_upper
 from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution, Solution
@@ -24,18 +21,14 @@ from polars_regr.core.status import Status, failed
 from polars_regr.engine.batch import View
 from polars_regr.engine.training import Training
 from polars_regr.models.base import floats
-from polars_regr.models.inference import Inferential
-from polars_regr.models.iterative import EXTREMES, posed
-
-T = TypeVar("T")
+from polars_regr.models.iterative import EXTREMES, Reweighted, SourceSweep, posed
 
 _FIGURES = ("pseudo_r2", "rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Glm(Inferential):
+class Glm(Reweighted):
     name = "glm"
-    intervals = ("confidence",)
 
     family: str
     offset: Column | None
@@ -54,7 +47,8 @@ class Glm(Inferential):
 
     def fit(self, training: Training) -> Solution:
         system, status = posed(training, penalised=self.alpha > 0)
-        has_offset, sweep_on = self.offset is not None, partial(self._sweep, training)
+        checked = partial(_checked_rows, self.family, training.lens.target)
+        has_offset, sweep_on = self.offset is not None, partial(SourceSweep, training, checked)
         solution = fit_glm(system, status, self.family, self.alpha, has_offset, sweep_on)
         if self.alpha:
             return solution
@@ -69,12 +63,6 @@ class Glm(Inferential):
                 "terms and levels that predict them perfectly"
             )
         return f"{EXTREMES}, or set `alpha` above 0"
-
-    def dispersion(self, solution: LinearSolution) -> Array:
-        return solution.metrics["dispersion"]
-
-    def test_dof(self, solution: LinearSolution) -> Array:
-        return np.full(len(solution.status), np.inf)
 
     def working(
         self, target: Array, predictions: Array, weights: Array | None
@@ -130,19 +118,6 @@ class Glm(Inferential):
         curvature = np.maximum(scores.weights + scores.residuals, 0)
         return products(view.rows.partition, scores.rows * np.sqrt(curvature))
 
-    def _sweep(self, training: Training, axes: Axes) -> Sweep:
-        checked = partial(_checked_rows, self.family, training.lens.target)
-        if (view := training.held(np.arange(len(axes.idle)))) is not None:
-            return HeldPanels(checked(view), axes, whole=False)
-
-        def sweep(task: Callable[[Panel, Any], T], state: Any, groups: Array) -> T:
-            chosen = np.zeros(len(axes.idle), bool)
-            chosen[groups] = True
-            total = training.reduce(partial(_sweep_batch, checked, task, (axes, state, chosen)))
-            return stacks.take(total, groups)
-
-        return sweep
-
 
 def _keeping_rank(solution: LinearSolution) -> LinearSolution:
     """Lower the noise where it would hide, under the working weights, a term that was fitted.
@@ -157,17 +132,6 @@ def _keeping_rank(solution: LinearSolution) -> LinearSolution:
         noise = solution.terms.noise / np.where(short, 8, 1)[:, None]
         solution = replace(solution, terms=replace(solution.terms, noise=noise))
     return solution
-
-
-def _sweep_batch(
-    checked: Callable[[View], Rows],
-    task: Callable[[Panel, Any], T],
-    per_group: tuple[Axes, Any, Array],
-    view: View,
-) -> T:
-    axes, state, chosen = stacks.take(per_group, view.groups)
-    groups = np.flatnonzero(chosen)
-    return stacks.scatter(sweep_once(checked(view), axes, task, state, groups), groups, len(chosen))
 
 
 def _checked_rows(name: str, target: Input, view: View) -> Rows:

@@ -10,19 +10,17 @@ from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
 from polars_regr.core.iterative.huber import fit_huber
 from polars_regr.core.iterative.panels import Axes, solution_at, usable
-from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.solution import Solution
 from polars_regr.core.statistics.goodness import residual_dof
 from polars_regr.core.status import Status, failed
 from polars_regr.engine.training import Training
 from polars_regr.models.base import floats
-from polars_regr.models.inference import Inferential
-from polars_regr.models.iterative import posed, squared_error_metrics
+from polars_regr.models.iterative import Reweighted, posed, squared_error_metrics
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Huber(Inferential):
+class Huber(Reweighted):
     name = "huber"
-    intervals = ("confidence",)
 
     epsilon: float
 
@@ -44,12 +42,6 @@ class Huber(Inferential):
         dispersion = np.where(spread.scale > 0, variance, np.nan)
         metrics = {"scale": spread.scale, "dispersion": dispersion, "n_iter": steps}
         return solution_at(system, axes, point, np.maximum(status, outcome), metrics)
-
-    def dispersion(self, solution: LinearSolution) -> Array:
-        return solution.metrics["dispersion"]
-
-    def test_dof(self, solution: LinearSolution) -> Array:
-        return np.full(len(solution.status), np.inf)
 
     def advice(self, reason: Status) -> str:
         return "Raise `epsilon`, or use `quantile`, which needs no scale"

@@ -1,16 +1,83 @@
 """What the linear models that iterate over the rows have in common."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
 import numpy as np
 
+from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
+from polars_regr.core.iterative.panels import Axes, Panel
+from polars_regr.core.iterative.sweeps import HeldPanels, sweep_once
+from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.statistics.goodness import total_squares
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System
+from polars_regr.engine.batch import View
 from polars_regr.engine.training import Training
+from polars_regr.models.inference import Inferential
+
+T = TypeVar("T")
 
 MAX_AXES_BYTES = 1 << 30
 EXTREMES = "Look for weights or values that are many orders of magnitude from the rest"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reweighted(Inferential):
+    """A model with z tests, whose solver estimates the dispersion."""
+
+    intervals = ("confidence",)
+
+    def dispersion(self, solution: LinearSolution) -> Array:
+        return solution.metrics["dispersion"]
+
+    def test_dof(self, solution: LinearSolution) -> Array:
+        return np.full(len(solution.status), np.inf)
+
+
+class SourceSweep:
+    """A sweep that reads the source in each pass, until it can hold the groups still at work.
+
+    `rows_of` gives a view's usable rows, and sees every row at least once.
+    """
+
+    def __init__(self, training: Training, rows_of: Callable[[View], Rows], axes: Axes) -> None:
+        self._training, self._rows_of, self._axes = training, rows_of, axes
+        self._seen_all = False
+        self._hold(np.arange(len(axes.idle)))
+
+    def __call__(self, task: Callable[[Panel, Any], T], state: Any, groups: Array) -> T:
+        if self._seen_all and (self._places[groups] < 0).any():
+            self._hold(groups)
+        if self._panels is not None:
+            return self._panels(task, stacks.take(state, self._held), self._places[groups])
+        self._seen_all, chosen = True, np.zeros(len(self._places), bool)
+        chosen[groups] = True
+        task_of_view = partial(_sweep_view, self._rows_of, task, (self._axes, state, chosen))
+        return stacks.take(self._training.reduce(task_of_view), groups)
+
+    def _hold(self, groups: Array) -> None:
+        self._panels: HeldPanels | None = None
+        self._held, self._places = groups, np.full(len(self._axes.idle), -1)
+        if (view := self._training.held(groups)) is not None:
+            axes = stacks.take(self._axes, groups)
+            self._panels = HeldPanels(self._rows_of(view), axes, whole=False)
+            self._places[groups] = np.arange(len(groups))
+
+
+def _sweep_view(
+    rows_of: Callable[[View], Rows],
+    task: Callable[[Panel, Any], T],
+    per_group: tuple[Axes, Any, Array],
+    view: View,
+) -> T:
+    axes, state, chosen = stacks.take(per_group, view.groups)
+    groups = np.flatnonzero(chosen)
+    return stacks.scatter(sweep_once(rows_of(view), axes, task, state, groups), groups, len(chosen))
 
 
 def posed(training: Training, *, penalised: bool = False) -> tuple[System, Array]:

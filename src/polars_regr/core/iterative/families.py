@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from polars_regr.core.arrays import EPS, Array
+from polars_regr.core.arrays import EPS, Array, dot
 
 
 class Family:
@@ -13,6 +13,8 @@ class Family:
     range: ClassVar[str]
     has_dispersion: ClassVar[bool] = False
     largest_mean: ClassVar[float] = np.inf
+    # Where `start` has longer slopes than this, a pass over the rows guesses better.
+    steepest_start: ClassVar[float] = 1.0
 
     def covers(self, y: Array) -> Array:
         raise NotImplementedError
@@ -34,6 +36,11 @@ class Family:
     def slope(self, mean: Array) -> Array:
         """The change of the mean with `eta`."""
         return mean
+
+    def start(self, mean: Array, linear: Array) -> tuple[Array, Array]:
+        """The level and slopes that would fit standard normal terms, given least squares'."""
+        slopes = linear / mean[:, None]
+        return np.log(mean) - dot(slopes, slopes) / 2, slopes
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         """The loss (half the deviance, up to a constant), its downward slope, and its curvature."""
@@ -62,6 +69,7 @@ class Family:
 class Binomial(Family):
     range = "from 0 to 1; for counts, pass successes / trials, with the trials as `weights`"
     largest_mean = 1 - EPS / 2
+    steepest_start = np.inf
 
     def covers(self, y: Array) -> Array:
         return (y >= 0) & (y <= 1)
@@ -76,6 +84,15 @@ class Binomial(Family):
         return mean * (1 - mean)  # type: ignore[no-any-return]
 
     slope = information
+
+    def start(self, mean: Array, linear: Array) -> tuple[Array, Array]:
+        """Fisher's linear discriminant."""
+        variance = mean * (1 - mean)
+        unexplained = np.maximum(1 - dot(linear, linear) / variance, 0.3)
+        slopes = linear / (variance * unexplained)[:, None]
+        # Rare outcomes can make it absurdly steep.
+        slopes *= 3 / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 3)
+        return self.link(mean) + (mean - 0.5) * dot(slopes, slopes) * unexplained, slopes
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         # Everything comes from the odds of the less likely outcome, so neither tail cancels.

@@ -7,17 +7,11 @@ from functools import partial
 import numpy as np
 
 from polars_regr.core import stacks
-from polars_regr.core.arrays import Array, dot, ratio, times
+from polars_regr.core.arrays import Array, times
 from polars_regr.core.factor import Factor
-from polars_regr.core.iterative.families import FAMILIES, Binomial, Family
-from polars_regr.core.iterative.newton import (
-    Constant,
-    Newton,
-    allowing_rounding,
-    predictor,
-    weighted_products,
-)
-from polars_regr.core.iterative.panels import Axes, Panel, root_of, solution_at
+from polars_regr.core.iterative.families import FAMILIES, Family
+from polars_regr.core.iterative.newton import Constant, Newton, predictor, weighted_products
+from polars_regr.core.iterative.panels import Axes, Panel, lengths, root_of, solution_at
 from polars_regr.core.iterative.reweighting import reweight
 from polars_regr.core.iterative.sweeps import Sweep
 from polars_regr.core.linalg import diagonal, invert_upper
@@ -65,44 +59,37 @@ def fit_glm(
 ) -> GlmSolution:
     """`system` is the least-squares problem of the same rows."""
     family, factor = FAMILIES[family_name], system.factor
-    mean = factor.mean[:, -1]
-    if system.intercept:  # every outcome is the same, and at the end of the range
-        status = marked(status, ~np.isfinite(family.link(mean)), Status.SEPARATED)
-    mean = np.where(np.isfinite(family.link(mean)), mean, 0.5)
+    # Where every outcome is the same, and at the end of the range, no intercept fits.
+    extreme = ~np.isfinite(family.link(factor.mean[:, -1]))
+    status = marked(status, extreme & system.intercept, Status.SEPARATED)
+    mean = np.where(extreme, 0.5, factor.mean[:, -1])
     information = factor.weight * family.information(mean)
     axes, penalty = _axes(system, alpha * factor.weight, family.information(mean))
     sweep, groups = sweep_on(axes), np.flatnonzero(~failed(status))
-
     newton = Newton(family, sweep, axes.idle, information, penalty)
-    if isinstance(family, Binomial) and not has_offset and not alpha and system.intercept:
-        start = _discriminant(system, mean, axes.idle[:, 1:])
-    else:
-        start = np.zeros(axes.idle.shape)
-        start[groups] = newton.guess(mean, groups)
+
     null = np.zeros(axes.idle.shape)
     null[:, 0], null_loss = _null_fit(system, family, mean, sweep if has_offset else None, groups)
-    bar = np.where(np.isnan(null_loss), np.inf, allowing_rounding(null_loss, information))
+    start, far = null.copy(), groups
+    if system.intercept and not has_offset and not alpha:
+        explained = system.y[:, : axes.idle.shape[1] - 1] * ~axes.idle[:, 1:]
+        start[:, 0], start[:, 1:] = family.start(mean, explained / np.sqrt(factor.weight)[:, None])
+        far = groups[lengths(start[groups, 1:]) > family.steepest_start]
+    if len(far):
+        start[far] = newton.guess(mean, far)
+    # A start that is far worse than the null model is drawn towards it.
+    bar = np.where(np.isnan(null_loss), np.inf, null_loss + information / 2)
     point, steps, outcome = reweight(newton, null, start - null, groups, bar)
     status = np.maximum(status, outcome)
-    groups, n_groups = np.flatnonzero(~failed(status)), system.n_groups
+    groups = np.flatnonzero(~failed(status))
     point[failed(status)] = 0
 
-    state = (point, newton.turn)
-    totals = stacks.scatter(sweep(partial(_totals, family), state, groups), groups, n_groups)
-    if penalty is None:
-        solution = solution_at(system, axes, point, status, {})
-        root = root_of(totals.products, axes.idle)
-        root = root if newton.turn is None else root @ invert_upper(newton.turn.mT)
-        solution = replace(solution, factor=_reweighted(system, root, solution.slopes))
-    else:
-        penalty = penalty if newton.turn is None else newton.turn @ penalty @ newton.turn.mT
-        inverse = invert_upper(root_of(totals.products + penalty, axes.idle))
-        dof = np.einsum("gij,gij->g", totals.products @ inverse, inverse) - system.intercept
-        solution = solution_at(system, axes, point, status, {}, dof)
-
-    dispersion, best = np.ones(n_groups), totals.best_likelihood
+    totals = sweep(partial(_totals, family), (point, newton.turn), groups)
+    totals = stacks.scatter(totals, groups, system.n_groups)
+    solution = _solution(system, axes, point, status, totals.products, penalty, newton.turn)
+    dispersion, best = np.ones(system.n_groups), totals.best_likelihood
     if family.has_dispersion:
-        dispersion, best = totals.pearson / residual_dof(factor, solution.dof), np.zeros(n_groups)
+        dispersion = totals.pearson / residual_dof(factor, solution.dof)
         best[groups] = sweep(partial(_best_likelihood, family), dispersion, groups)
     metrics = {
         "deviance": totals.deviance,
@@ -112,8 +99,29 @@ def fit_glm(
         "log_likelihood": best - totals.deviance / (2 * dispersion),
         "n_iter": steps,
     }
-    fields = {name: getattr(solution, name) for name in solution.__dataclass_fields__}
-    return replace(GlmSolution(**fields), family=family_name, rss=totals.squares, metrics=metrics)
+    fit = GlmSolution(**vars(solution), family=family_name)
+    return replace(fit, rss=totals.squares, metrics=metrics)
+
+
+def _solution(
+    system: System,
+    axes: Axes,
+    point: Array,
+    status: Array,
+    products: Array,
+    penalty: Array | None,
+    turn: Array | None,
+) -> LinearSolution:
+    """Report `point`. `products` is the curvature there, on the axes after `turn`."""
+    if penalty is None:
+        solution = solution_at(system, axes, point, status, {})
+        root = root_of(products, axes.idle)
+        root = root if turn is None else root @ invert_upper(turn.mT)
+        return replace(solution, factor=_reweighted(system, root, solution.slopes))
+    penalty = penalty if turn is None else turn @ penalty @ turn.mT
+    inverse = invert_upper(root_of(products + penalty, axes.idle))
+    dof = np.einsum("gij,gij->g", products @ inverse, inverse) - system.intercept
+    return solution_at(system, axes, point, status, {}, dof)
 
 
 def _axes(system: System, strength: Array, curvature: Array) -> tuple[Axes, Array | None]:
@@ -137,24 +145,8 @@ def _null_fit(
         return level, factor.weight * family.derivatives(factor.mean[:, -1], level)[0]
     method = Constant(family, sweep, np.full(system.n_groups, np.nan), free=system.intercept)
     found, _, status = reweight(method, np.zeros((len(level), 1)), level[:, None], groups)
-    return np.where(failed(status), level, found[:, 0]), np.where(
-        failed(status), np.nan, method.loss
-    )
-
-
-def _discriminant(system: System, mean: Array, idle: Array) -> Array:
-    """Fisher's linear discriminant: close to the logistic fit, and known from the factor."""
-    total = system.factor.weight * mean * (1 - mean)
-    explained = system.y[:, : idle.shape[1]] * ~idle
-    share = np.minimum(ratio(dot(explained, explained), total), 0.7)
-    slopes = ratio(
-        explained * np.sqrt(system.factor.weight)[:, None], (total * (1 - share))[:, None]
-    )
-    # Rare outcomes can make it absurdly steep.
-    slopes *= 3 / np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 3)
-    spread = dot(slopes, slopes)
-    level = np.log(mean / (1 - mean)) + (mean - 0.5) * spread * (1 - share)
-    return np.concatenate([level[:, None], slopes], axis=1)
+    lost = failed(status)
+    return np.where(lost, level, found[:, 0]), np.where(lost, np.nan, method.loss)
 
 
 def _reweighted(system: System, root: Array, slopes: Array) -> Factor:
@@ -178,19 +170,21 @@ def _totals(family: Family, panel: Panel, state: tuple[Array, Array | None]) -> 
     y, eta = panel.target, predictor(panel, state[0])
     loss, mean = family.derivatives(y, eta)[0], family.mean(eta)
     squares = (y - mean) ** 2
-    known = np.ones(len(y))
+    pearson, best = np.zeros((2, len(y)))
+    if family.has_dispersion:  # the likelihood has to wait for it
+        pearson = panel.total(squares / mean**2)
+    else:
+        best = panel.total(family.best_likelihood(y, np.ones(1)))
     return _Totals(
         loss=panel.total(loss),
         deviance=np.maximum(2 * panel.total(family.half_deviance(y, mean, loss)), 0),
-        pearson=panel.total(squares / mean**2) if family.has_dispersion else known,
+        pearson=pearson,
         squares=panel.total(squares),
-        best_likelihood=known if family.has_dispersion else _best_likelihood(family, panel, known),
+        best_likelihood=best,
         products=weighted_products(panel, state[1], family.information(mean)),
     )
 
 
 def _best_likelihood(family: Family, panel: Panel, dispersion: Array) -> Array:
-    if not family.has_dispersion:
-        return panel.total(family.best_likelihood(panel.target, np.ones(1)))
     precision = (1 if panel.weights is None else panel.padded(panel.weights)) / dispersion[:, None]
     return np.vecdot(family.best_likelihood(panel.target, precision), panel.real)  # type: ignore[no-any-return]

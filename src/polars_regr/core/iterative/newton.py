@@ -7,7 +7,7 @@ import numpy as np
 
 from polars_regr.core.arrays import Array, dot, times
 from polars_regr.core.iterative.families import Family
-from polars_regr.core.iterative.panels import Panel, fitted, products, root_of, solve_with
+from polars_regr.core.iterative.panels import Panel, fitted, lengths, products, root_of, solve_with
 from polars_regr.core.iterative.reweighting import Proposal
 from polars_regr.core.iterative.sweeps import Sweep
 from polars_regr.core.linalg import diagonal, invert_upper
@@ -72,7 +72,7 @@ class Newton:
         point, information = points[groups], self._information[groups]
         merit, step, gain = self._solve(sums, point, groups)
 
-        length, size = np.linalg.norm(step, axis=1), np.linalg.norm(point, axis=1)
+        length, size = lengths(step), lengths(point)
         moved = length * reach
         done = (moved <= _TOLERANCE) | (length <= 1e-14 * size)
         verdict = np.where(done, Status.OK, Status.NOT_CONVERGED)
@@ -84,7 +84,7 @@ class Newton:
             verdict[endless | flat] = Status.SEPARATED
         longest = np.maximum(size, 4)
         step *= (longest / np.maximum(length, longest))[:, None]
-        bar = allowing_rounding(merit, information)
+        bar = _allowing_rounding(merit, information)
         return Proposal(np.where(np.isfinite(length), merit, np.inf), step, bar, verdict)
 
     def _solve(self, sums: _Sums, point: Array, groups: Array) -> tuple[Array, Array, Array]:
@@ -126,10 +126,10 @@ class Constant:
         self.loss[groups] = loss
         step = np.clip(self.family.level_step(score / curvature), -20, 20) * self.free
         verdict = np.where(np.abs(step) < 1e-7, Status.OK, Status.NOT_CONVERGED)
-        return Proposal(loss, step[:, None], allowing_rounding(loss, curvature), verdict)
+        return Proposal(loss, step[:, None], _allowing_rounding(loss, curvature), verdict)
 
 
-def allowing_rounding(loss: Array, information: Array) -> Array:
+def _allowing_rounding(loss: Array, information: Array) -> Array:
     """The highest loss that does not count as worse."""
     return loss + 1e-12 * (np.abs(loss) + information)  # type: ignore[no-any-return]
 

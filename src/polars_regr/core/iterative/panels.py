@@ -129,6 +129,12 @@ def moments(z: Array, values: Array) -> Array:
 def products(z: Array, weights: Array, *values: Array) -> Array:
     """Each slab's `Σ weight · z zᵀ`, with a further row `Σ value · z` for each of `values`."""
     n_slabs, width, length = z.shape
+    if length > (most := 2 * rows_per_block(width)):  # a long slab would not stay in cache
+
+        def of(span: slice) -> Array:
+            return products(z[:, :, span], weights[:, span], *(v[:, span] for v in values))
+
+        return np.sum(threads.run(of, threads.spans(length, most // 2)), axis=0)  # type: ignore[no-any-return]
     height = width + len(values)
     left = threads.scratch(n_slabs * height * length).reshape(n_slabs, height, length)
     np.multiply(z, weights[:, None], out=left[:, :width])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
 import polars_regr as regr
-from polars_regr.core.solvers.kernel import bandwidth, smooth
+from polars_regr.core.solvers.kernel import bandwidth, direct
 from polars_regr.core.solvers.kernel.mesh import Binning
 from tests.support import assert_same, sample
 
@@ -139,13 +139,13 @@ def test_a_large_fit_agrees_with_fits_by_hand(width):
     ],
 )
 def test_work_is_not_quadratic(d, shape, n, monkeypatch):
-    pairs, exact = [], smooth.direct_moments
+    pairs, exact = [], direct._moments
 
     def counted(method, cells, u, starts, sizes, omit):
         pairs.append(sizes.sum())
         return exact(method, cells, u, starts, sizes, omit)
 
-    monkeypatch.setattr(smooth, "direct_moments", counted)
+    monkeypatch.setattr(direct, "_moments", counted)
     data, names = waves(n, d, shape)
     assert data.regr.kernel("y", names, bandwidth=0.2).predict()["prediction"].null_count() == 0
     assert sum(pairs) < 100 * data.height

@@ -64,10 +64,7 @@ class KernelSolution(Solution):
         squares, fitted = np.full((2, len(self.slot)), np.nan), np.flatnonzero(self.slot >= 0)
 
         def task(part: Sample, groups: Array) -> Array:
-            fit = self.method, part, self.bandwidth[fitted[groups]].T
-            return np.array(
-                [smooth.residual_squares(*fit), smooth.left_out_squares(*fit, rough=False)]
-            )
+            return smooth.mean_squares(self.method, part, self.bandwidth[fitted[groups]].T)
 
         if len(fitted):
             squares[:, fitted] = smooth.per_bundle(self.sample.of_groups(self.slot[fitted]), task)

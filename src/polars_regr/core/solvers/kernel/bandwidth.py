@@ -10,7 +10,7 @@ from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import ranges, starts_of
 from polars_regr.core.solvers.kernel.method import Method
 from polars_regr.core.solvers.kernel.sample import Sample
-from polars_regr.core.solvers.kernel.smooth import left_out_squares
+from polars_regr.core.solvers.kernel.smooth import mean_squares
 
 # A larger group is searched on about this many of its rows, by number of features.
 SEARCHED_ROWS = {1: 100_000, 2: 20_000, 3: 5_000}
@@ -64,7 +64,7 @@ class _Search:
         if not len(groups):
             return np.empty(0), np.empty(0, bool)
         bandwidth = self.unit[:, groups] * 2**trial
-        scores = left_out_squares(self.method, self.sample.of_groups(groups), bandwidth, rough=True)
+        scores = mean_squares(self.method, self.sample.of_groups(groups), bandwidth, rough=True)[1]
         better = scores < self.score[groups] * (1 - _RELATIVE_GAIN) - _ABSOLUTE_GAIN
         self.best[:, groups[better]], self.score[groups[better]] = trial[:, better], scores[better]
         return scores, better

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, Index
 from polars_regr.core.caching import cached
 from polars_regr.core.ragged import sort_within, starts_of
 from polars_regr.core.solvers.kernel.sample import Points
@@ -28,7 +28,9 @@ class Placed:
     keys: Array
     within: Array
 
-    def take(self, index: Array) -> "Placed":
+    def take(self, index: Index) -> "Placed":
+        if isinstance(index, slice):
+            return Placed(self.u[:, index], self.keys[index], self.within[:, index])
         return Placed(*(a.take(index, axis=-1) for a in (self.u, self.keys, self.within)))
 
 
@@ -61,12 +63,10 @@ class Cells:
             for end in (low, high)
         )
 
-        self.sources = self.place(points.x, points.sizes)
-        self.weights, self.totals, self.order = points.weights, points.totals, None
-        if (np.diff(self.sources.keys) < 0).any():
-            self.order = order = order_of(self.sources.keys)
-            self.sources = self.sources.take(order)
-            self.weights, self.totals = self.weights.take(order), self.totals.take(order)
+        placed = self.place(points.x, points.sizes)
+        self.order = order = order_of(placed.keys)
+        self.sources = placed.take(order)
+        self.weights, self.totals = points.weights[order], points.totals[order]
 
     def place(self, x: Array, sizes: Array) -> Placed:
         def each(values: Array) -> Array:
@@ -111,6 +111,11 @@ class Cells:
         strides = [1 << self.bits * (self.n_features - 1 - j) for j in range(n_features)]
         return np.array([sum(steps) for steps in product(*([-s, 0, s] for s in strides))])
 
+    def residents(self, keys: Array) -> tuple[Array, Array]:
+        """The starts and sizes of the runs of sources in some cells."""
+        starts = self.sources.keys.searchsorted(keys)
+        return starts, self.sources.keys.searchsorted(keys + 1) - starts
+
     def neighbours(self, keys: Array) -> tuple[Array, Array]:
         """The starts and sizes `(m, runs)` of the runs of sources in and around some cells."""
         middles = keys[:, None] + self.steps(self.n_features - 1)
@@ -118,8 +123,10 @@ class Cells:
         return starts, self.sources.keys.searchsorted(middles + 2) - starts
 
 
-def order_of(keys: Array) -> Array:
-    """A stable argsort. Keys that lie close together take the much faster radix sort."""
+def order_of(keys: Array) -> Index:
+    """What sorts the keys stably. Keys that lie close together take the much faster radix sort."""
+    if (keys[1:] >= keys[:-1]).all():
+        return slice(None)
     if keys.max() - (lowest := keys.min()) < 1 << 16:
         keys = (keys - lowest).astype(np.uint16)
     return keys.argsort(kind="stable")

@@ -1,23 +1,38 @@
-"""Exact moments, summed over each point's neighbours."""
+"""Exact fits, from moments summed over each point's neighbours."""
 
 import numpy as np
 
+from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import bundles, ranges, starts_of
-from polars_regr.core.solvers.kernel.cells import Cells
+from polars_regr.core.solvers.kernel.cells import Cells, Placed, runs_of
 from polars_regr.core.solvers.kernel.method import Method
 
-_PAIRS_PER_BLOCK = 1 << 15
+_PAIRS_PER_BLOCK, _PAIRS_PER_TASK = 1 << 15, 1 << 19
 
 
-def direct_moments(
+def direct_fits(method: Method, cells: Cells, points: Placed, omit: Array | None = None) -> Array:
+    """The values and leverages `(2, m)` at points that are sorted by cell, and have neighbours.
+
+    `omit` gives each point a source in its cell to leave out.
+    """
+    firsts, counts = runs_of(points.keys)
+    starts, sizes = cells.neighbours(points.keys[firsts])
+    cell = np.arange(len(firsts)).repeat(counts)
+
+    def fit(span: slice) -> Array:
+        own, omitted = cell[span], None if omit is None else omit[span]
+        runs = starts.take(own, axis=0), sizes.take(own, axis=0)
+        return method.solve(_moments(method, cells, points.u[:, span], *runs, omitted))[:2]
+
+    tasks = bundles(sizes.sum(axis=1).repeat(counts) + 32, _PAIRS_PER_TASK)
+    return np.concatenate(threads.run(fit, tasks), axis=1)
+
+
+def _moments(
     method: Method, cells: Cells, u: Array, starts: Array, sizes: Array, omit: Array | None
 ) -> Array:
-    """The moments at points `u` `(d, m)`, which are zero where no source is nearby.
-
-    `starts` and `sizes` `(m, runs)` are the neighbours, of which each point has some.
-    `omit` gives each point a source to leave out, or -1.
-    """
+    """The moments at `u` `(d, m)` of runs `(m, runs)` of sources; zero where none is nearby."""
     counts = sizes.sum(axis=1)
     moments = np.empty((method.n_moments, len(counts)))
     for block in bundles(counts, _PAIRS_PER_BLOCK):
@@ -30,7 +45,7 @@ def direct_moments(
         if omit is not None:
             middle = sizes.shape[1] // 2
             place = omit[block] - starts[block, middle] + sizes[block, :middle].sum(axis=1)
-            height[(firsts + place)[omit[block] >= 0]] = 0
+            height[firsts + place] = 0
         nearby = np.maximum.reduceat(height, firsts) >= method.least_height
         if len(moments) > 5:  # with many moments, it pays to drop the pairs that add nothing
             counted = height > 0

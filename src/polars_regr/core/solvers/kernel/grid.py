@@ -13,7 +13,7 @@ import numpy as np
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import ranges, starts_of
-from polars_regr.core.solvers.kernel.cells import Cells
+from polars_regr.core.solvers.kernel.cells import Cells, Placed, runs_of
 from polars_regr.core.solvers.kernel.mesh import Mesh, transfer
 from polars_regr.core.solvers.kernel.method import Method, Powers
 
@@ -36,11 +36,10 @@ class _Grids:
     high: Array
 
 
-def grid_fits(
-    method: Method, mesh: Mesh, cells: Cells, within: Array, keys: Array, sizes: Array
-) -> Array:
-    """`Method.solve` at points that lie in runs of `sizes`, in the cells `keys`, which ascend."""
-    fits, starts = np.empty((3, within.shape[1])), starts_of(sizes)
+def grid_fits(method: Method, mesh: Mesh, cells: Cells, points: Placed) -> Array:
+    """`Method.solve` at points that are sorted by cell, and lie inside their cells."""
+    starts, sizes = runs_of(points.keys)
+    fits, keys, within = np.empty((3, len(points.keys))), points.keys[starts], points.within
     volume, steps = mesh.side**method.n_features, cells.steps(method.n_features)
     zoom = cells.zoom[:, cells.group_of(keys)]
     kinds = (zoom << 8 * np.arange(len(zoom))[:, None]).sum(axis=0)
@@ -59,10 +58,10 @@ def grid_fits(
         index, slots = ranges(starts[own], sizes[own]), np.arange(len(own)).repeat(sizes[own])
 
         def read(span: slice) -> None:
-            points, where = within.take(index[span], axis=1), slots[span]
+            places, where = within.take(index[span], axis=1), slots[span]
             moments = np.empty((nodes.shape[1], len(where)))
             for part in threads.spans(len(where), 2 * _NODES_PER_BLOCK // numbers):
-                around, weights = mesh.stencils(points[:, part], where[part], box)
+                around, weights = mesh.stencils(places[:, part], where[part], box)
                 values = nodes.take(around.T, axis=0, mode="wrap")
                 moments[:, part] = (np.ascontiguousarray(weights.T)[:, None] @ values)[:, 0].T
             noise = np.abs(moments[-2:]) + (_ROUNDING * np.abs(moments[0]) + _LEAST_NOISE)
@@ -91,8 +90,7 @@ def _box(low: Array, high: Array) -> list[slice]:
 
 def _spread(mesh: Mesh, cells: Cells, keys: Array) -> _Grids:
     """The grids of the cells among `keys` that have sources."""
-    starts = cells.sources.keys.searchsorted(keys)
-    sizes = cells.sources.keys.searchsorted(keys + 1) - starts
+    starts, sizes = cells.residents(keys)
     keys, starts, sizes = keys[sizes > 0], starts[sizes > 0], sizes[sizes > 0]
     rows, slots = ranges(starts, sizes), np.arange(len(keys)).repeat(sizes)
     within = cells.sources.within.take(rows, axis=1).clip(0, 1)

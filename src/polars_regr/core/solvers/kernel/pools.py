@@ -11,8 +11,8 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import ranges, starts_of
-from polars_regr.core.solvers.kernel.cells import Cells, order_of, runs_of
+from polars_regr.core.ragged import ranges
+from polars_regr.core.solvers.kernel.cells import Cells, Placed, order_of, runs_of
 from polars_regr.core.solvers.kernel.mesh import Mesh
 from polars_regr.core.solvers.kernel.method import Method
 
@@ -40,8 +40,8 @@ class _Pools:
         x += cells.numbers(cells.sources.keys.take(rows)) - cells.numbers(key)
         boxes = _boxes((x + 1) / 3, 3 * mesh.steps)
         order = order_of(boxes)
-        firsts, sizes = runs_of(boxes.take(order))
-        rows, x = rows.take(order), x.take(order, axis=1)
+        firsts, sizes = runs_of(boxes[order])
+        rows, x = rows[order], np.ascontiguousarray(x[:, order])
         weights, centres = cells.weights.take(rows), x.take(firsts, axis=1)
         x -= centres.repeat(sizes, axis=1)  # so that equal values are exactly their own mean
         step = np.add.reduceat(x * weights, firsts, axis=1) / np.add.reduceat(weights, firsts)
@@ -53,11 +53,10 @@ class _Pools:
         return cls(width, centres + step, radii, np.vstack([moments, scatter]))
 
 
-def pooled_fits(
-    method: Method, mesh: Mesh, cells: Cells, within: Array, keys: Array, sizes: Array
-) -> Array:
+def pooled_fits(method: Method, mesh: Mesh, cells: Cells, points: Placed) -> Array:
     """Like `grid_fits`, with the mesh's intervals as the boxes."""
-    fits, starts = np.full((3, within.shape[1]), np.inf), starts_of(sizes)
+    starts, sizes = runs_of(points.keys)
+    fits, keys, within = np.full((3, len(points.keys)), np.inf), points.keys[starts], points.within
     # The points of a tile share an origin, which must be near them all for the sake of rounding.
     tiles_per_cell = 4 if method.is_gaussian else 2
 

@@ -11,14 +11,14 @@ from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.ragged import bundles, starts_of
 from polars_regr.core.solvers.kernel.cells import MAX_GROUPS, Cells, Placed, order_of, runs_of
-from polars_regr.core.solvers.kernel.direct import direct_moments
+from polars_regr.core.solvers.kernel.direct import direct_fits
 from polars_regr.core.solvers.kernel.grid import grid_fits
 from polars_regr.core.solvers.kernel.mesh import Binning
 from polars_regr.core.solvers.kernel.method import Method
 from polars_regr.core.solvers.kernel.pools import pooled_fits
 from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct, sort_rows
 
-_PAIRS_PER_TASK = 1 << 19
+_MOST_LEVERAGE = 0.9
 
 
 def per_bundle(sample: Sample, task: Callable[[Sample, Array], Array]) -> Array:
@@ -52,16 +52,8 @@ def predict(method: Method, sample: Sample, bandwidth: Array, x: Array, sizes: A
     return per_bundle(sample, task)
 
 
-def residual_squares(method: Method, sample: Sample, bandwidth: Array) -> Array:
-    """Each group's weighted mean squared residual."""
-    points = Points.of(sample)
-    cells = Cells(points, bandwidth, method.reach, Binning.of(method).exact)
-    values = _at_sources(cells, _fit(method, cells, cells.sources))[0]
-    return _mean_square(sample, sample.y - values.repeat(points.counts))
-
-
-def left_out_squares(method: Method, sample: Sample, bandwidth: Array, *, rough: bool) -> Array:
-    """Each group's weighted mean squared error when each row is predicted from the others.
+def mean_squares(method: Method, sample: Sample, bandwidth: Array, *, rough: bool = False) -> Array:
+    """`(2, G)`: the weighted mean squares of the residuals, and of the leave-one-out errors.
 
     A row with no other nearby is predicted by their mean, and no error counts for more than the
     target's range: a stray row must not decide the bandwidth. `rough` bins small groups too.
@@ -69,84 +61,54 @@ def left_out_squares(method: Method, sample: Sample, bandwidth: Array, *, rough:
     points, sizes, starts = Points.of(sample), sample.sizes, starts_of(sample.sizes)
     few = Binning.of(method).meshes[0].few if rough else Binning.of(method).exact
     cells = Cells(points, bandwidth, method.reach, few)
-    counts = points.counts if cells.order is None else points.counts.take(cells.order)
-    omit = np.where(counts == 1, np.arange(len(counts)), -1)
-    fits = _at_sources(cells, _fit(method, cells, cells.sources, omit, 10 if rough else 1))
-    values, leverage = fits[:2].repeat(points.counts, axis=1)
-    errors = (sample.y - values) / (1 - sample.weights * leverage)
+    fits = np.empty((2, len(points.counts)))
+    fits[:, cells.order] = _fit(method, cells, cells.sources, 10 if rough else 1)
+    values, leverage = fits if len(fits[0]) == len(sample.y) else fits.repeat(points.counts, axis=1)
+    residuals = sample.y - values
+    errors = residuals / (1 - sample.weights * leverage)
+
+    # That division magnifies the error of a fit that leans on its own row, so it is redone without.
+    leans = (points.counts == 1) & ~(points.weights * fits[1] < _MOST_LEVERAGE)
+    if len(sources := np.flatnonzero(leans[cells.order])):
+        rows = starts_of(points.counts)[cells.order][sources]
+        others = direct_fits(method, cells, cells.sources.take(sources), omit=sources)[0]
+        errors[rows] = sample.y[rows] - others
     lone = np.flatnonzero(~np.isfinite(errors))
     owner = starts.searchsorted(lone, side="right") - 1
     errors[lone] = sample.y[lone] / (1 - sample.weights[lone] / sizes[owner])
     extent = np.maximum.reduceat(sample.y, starts) - np.minimum.reduceat(sample.y, starts)
-    squares = _mean_square(sample, np.fmin(np.abs(errors), extent.repeat(sizes)))
-    return np.where(sizes > 1, squares, np.nan)
+    errors = np.fmin(np.abs(errors), extent.repeat(sizes))
+    squares = np.array([np.add.reduceat(sample.weights * e * e, starts) for e in (residuals, errors)])
+    squares[1, sizes < 2] = np.nan
+    return squares / sizes  # type: ignore[no-any-return]
 
 
-def _mean_square(sample: Sample, errors: Array) -> Array:
-    totals = np.add.reduceat(sample.weights * errors * errors, starts_of(sample.sizes))
-    return totals / sample.sizes
+def _fit(method: Method, cells: Cells, points: Placed, slack: float = 1) -> Array:
+    """The values and leverages `(2, m)` of the fits at some points."""
+    binning, order = Binning.of(method), order_of(points.keys)
+    points = points.take(order)
+    firsts, sizes = runs_of(points.keys)
+    keys = points.keys[firsts]
+    neighbours = cells.neighbours(keys)[1].sum(axis=1)
+    fits = np.full((2, len(points.keys)), np.nan)
+    is_open = (neighbours > 0).repeat(sizes) & cells.covers(points)
 
-
-def _at_sources(cells: Cells, fits: Array) -> Array:
-    """Fits at the sorted sources, in the order of the points."""
-    if cells.order is None:
-        return fits
-    restored = np.empty_like(fits)
-    restored[:, cells.order] = fits
-    return restored
-
-
-def _fit(
-    method: Method, cells: Cells, points: Placed, omit: Array | None = None, slack: float = 1
-) -> Array:
-    """The values and leverages `(2, m)` of the fits at some points.
-
-    With `omit`, the points are the sources, and exact fits leave out the ones that it lists.
-    Their leverage is then zero.
-    """
-    binning, count = Binning.of(method), len(points.keys)
-    order = np.arange(count)
-    if (np.diff(points.keys) < 0).any():
-        order = order_of(points.keys)
-    keys = points.keys.take(order)
-    firsts, sizes = runs_of(keys)
-    keys = keys[firsts]
-    cell = np.arange(len(keys)).repeat(sizes)
-    starts, lengths = cells.neighbours(keys)
-    neighbours = lengths.sum(axis=1)
-
-    fits, is_open = np.full((2, count), np.nan), (neighbours > 0).repeat(sizes)
-    is_open &= cells.covers(points).take(order)
-    binnable = ~cells.is_whole[cells.group_of(keys)] * neighbours
     # The sources in a cell stand in for the number of points, which must not affect the result.
-    residents = cells.sources.keys.searchsorted(keys + 1) - cells.sources.keys.searchsorted(keys)
-    pairs = (residents + 16) * neighbours
-    inside = np.logical_and.reduce((points.within >= 0) & (points.within <= 1)).take(order)
-    tolerance = binning.tolerance * slack
+    pairs = (cells.residents(keys)[1] + 16) * neighbours
+    neighbours[cells.is_whole[cells.group_of(keys)]] = 0
+    inside = ((points.within >= 0) & (points.within <= 1)).all(axis=0)
     for mesh in binning.meshes:
-        pays = (binnable > mesh.few) & (pairs > mesh.pairs)
-        chosen = np.flatnonzero(pays.repeat(sizes) & inside & is_open)
-        if not len(chosen):
+        pays = (neighbours > mesh.few) & (pairs > mesh.pairs)
+        if not pays.any() or not len(chosen := np.flatnonzero(pays.repeat(sizes) & inside & is_open)):
             continue
-        counts, index = np.bincount(cell.take(chosen), minlength=len(keys)), order.take(chosen)
-        within, used = points.within.take(index, axis=1), counts > 0
         binned_fits = pooled_fits if mesh.pools else grid_fits
-        values, leverage, error = binned_fits(method, mesh, cells, within, keys[used], counts[used])
+        values, leverage, error = binned_fits(method, mesh, cells, points.take(chosen))
         values[~np.isfinite(error)] = np.nan
-        agrees = np.abs(values - fits[0].take(index)) <= binning.agreement * slack
-        trusted = error <= tolerance * np.where(agrees & (not mesh.pools), 10, 1)
-        if omit is not None:  # taking a row out of a fit that leans on it magnifies the error
-            trusted &= (leverage * cells.weights.take(index) < 0.5) | (omit.take(index) < 0)
-        fits[0, index], fits[1, index], is_open[chosen] = values, leverage, ~trusted
+        agrees = np.abs(values - fits[0].take(chosen)) <= binning.agreement * slack
+        trusted = error <= binning.tolerance * slack * np.where(agrees & (not mesh.pools), 10, 1)
+        fits[0, chosen], fits[1, chosen], is_open[chosen] = values, leverage, ~trusted
 
-    rest = np.flatnonzero(is_open)
-
-    def fit_exactly(span: slice) -> None:
-        index, own = order.take(rest[span]), cell.take(rest[span])
-        omitted = None if omit is None else omit.take(index)
-        u = points.u.take(index, axis=1)
-        exact = method.solve(direct_moments(method, cells, u, starts[own], lengths[own], omitted))
-        fits[0, index], fits[1, index] = exact[0], exact[1] * (omitted is None or omitted < 0)
-
-    threads.run(fit_exactly, bundles(neighbours.take(cell.take(rest)) + 32, _PAIRS_PER_TASK))
+    if len(rest := np.flatnonzero(is_open)):
+        fits[0, rest], fits[1, rest] = direct_fits(method, cells, points.take(rest))
+    fits[:, order] = fits.copy()
     return fits

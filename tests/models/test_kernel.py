@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
 import polars_regr as regr
-from polars_regr.core.solvers.kernel import bandwidth, direct
+from polars_regr.core.solvers.kernel import bandwidth, direct, smooth
 from polars_regr.core.solvers.kernel.mesh import Binning
 from tests.support import assert_same, sample
 
@@ -183,6 +183,19 @@ def test_the_search_finds_fast_waves_and_ignores_a_stray_row(monkeypatch):
     data = pl.DataFrame({"x": x, "y": np.sin(x) + rng.normal(0, 0.2, len(x))})
     predictions = data.regr.kernel("y", "x").predict()["prediction"].to_numpy()
     assert np.std(predictions - np.sin(x)) < 0.07
+
+
+@pytest.mark.parametrize(("frequency", "is_rounded"), [(2, True), (250, False)])
+def test_rounding_spares_the_search_work_and_hides_nothing(frequency, is_rounded, monkeypatch):
+    rng, points, fit = np.random.default_rng(0), [], smooth._fit
+    x = rng.uniform(0, 4, 4000)
+    data = pl.DataFrame({"x": x, "y": np.sin(frequency * x) + rng.normal(0, 0.7, len(x))})
+    monkeypatch.setattr(smooth, "_fit", lambda *a: points.append(len(a[2].keys)) or fit(*a))
+    found = data.regr.kernel("y", "x")
+    assert (max(points) < 1000) == is_rounded
+    monkeypatch.setattr(bandwidth, "_STEPS_PER_SPREAD", ())
+    expected = data.regr.kernel("y", "x").metrics()["loo_rmse"][0]
+    assert found.metrics()["loo_rmse"][0] == pytest.approx(expected, rel=1e-4)
 
 
 def test_an_irrelevant_feature_gets_a_wide_bandwidth():

@@ -8,7 +8,7 @@ from polars_regr.core.ragged import bundles, ranges, starts_of
 from polars_regr.core.solvers.kernel.cells import Cells, Placed, runs_of
 from polars_regr.core.solvers.kernel.method import Method
 
-_PAIRS_PER_BLOCK, _PAIRS_PER_TASK = 1 << 15, 1 << 19
+_PAIRS_PER_BLOCK, _PAIRS_PER_TASK = 1 << 16, 1 << 20
 
 
 def direct_fits(method: Method, cells: Cells, points: Placed, omit: Array | None = None) -> Array:

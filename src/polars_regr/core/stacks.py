@@ -67,6 +67,13 @@ def take(stack: S, index: Index) -> S:
     return transform(lambda array: array[index], stack)
 
 
+def groups_innermost(stack: S) -> S:
+    """The same stack. With many small matrices, it is laid out for loops over the groups."""
+    arrays = arrays_of(stack)
+    widest = max(max(array.shape[1:], default=0) for array in arrays if array.ndim != 2)
+    return transform(np.asfortranarray, stack) if widest <= min(32, len(arrays[0]) / 4) else stack
+
+
 def concat(stacks: Sequence[S]) -> S:
     """The groups of several stacks, one after another."""
     if len(stacks) == 1:

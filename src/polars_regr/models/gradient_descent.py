@@ -1,20 +1,25 @@
 """Least squares by gradient descent."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Schema
+from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.solvers.gradient_descent import Observer, Schedule, descend
+from polars_regr.core.solvers.gradient_descent import Schedule, descend, history
+from polars_regr.core.solvers.mini_batches import MiniBatches
 from polars_regr.core.status import Status, failed, marked
 from polars_regr.core.system import System
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Training
 from polars_regr.models.linear import LeastSquares
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,28 +44,15 @@ class GradientDescent(LeastSquares):
             self._start(layout)
 
     def fit(self, training: Training) -> Solution:
-        if self.needs_only_factor:
-            start = self._start(training.lens.layout)
-            return training.solve(lambda system, status: self._descend(system, status, start))
-        return self._descend_all(training, None)
+        return self._in_chunks(self._descend, training)
 
     def history(self, training: Training) -> tuple[Array, list[Array]]:
         """Steps per group, and their iteration, loss, gradient norm and coefficients.
 
         The walk is repeated rather than stored, since few fits are asked for it.
         """
-        steps: list[tuple[Array, ...]] = []
-        usable = ~failed(training.status)
-
-        def observe(step: int, groups: Array, *figures: Array) -> None:
-            record = (groups, np.full(len(groups), step), *figures)
-            steps.append(tuple(column[usable[groups]] for column in record))
-
-        self._descend_all(training, observe)
-        groups, *columns = map(np.concatenate, zip(*steps, strict=True))
-        order = np.argsort(groups, kind="stable")
-        *figures, coefficients = (column[order] for column in columns)
-        return np.bincount(groups, minlength=len(usable)), [*figures, *coefficients.T]
+        sizes, *columns = self._in_chunks(self._history, training)
+        return sizes, columns
 
     def advice(self, reason: Status) -> str:
         if self.schedule.tol is None:
@@ -71,24 +63,32 @@ class GradientDescent(LeastSquares):
     def metrics_schema(self) -> Schema:
         return {**super().metrics_schema(), "n_iter": pl.Int64()}
 
-    def _descend_all(self, training: Training, observe: Observer | None) -> LinearSolution:
-        system = System(training.factor, training.terms, training.intercept)
-        rows = None if self.needs_only_factor else training.whole().rows
-        return self._descend(
-            system, training.status, self._start(training.lens.layout), rows, observe
+    def _in_chunks(
+        self,
+        task: Callable[[System, Array, Array | None, MiniBatches | None], T],
+        training: Training,
+    ) -> T:
+        factor, intercept, batches = training.factor, training.intercept, None
+        if not self.needs_only_factor:
+            batches = MiniBatches.of(training.whole().rows, factor.mean, intercept)
+        start = self._start(training.lens.layout)
+        return stacks.in_chunks(
+            lambda part: task(System(part[0], part[1], intercept), part[2], start, part[3]),
+            (factor, training.terms, training.status, batches),
+            factor.n_groups,
         )
 
     def _descend(
-        self,
-        system: System,
-        status: Array,
-        start: Array | None,
-        rows: Rows | None = None,
-        observe: Observer | None = None,
+        self, system: System, status: Array, start: Array | None, batches: MiniBatches | None
     ) -> LinearSolution:
-        slopes, bias, steps, converged = descend(system, self.schedule, start, rows, observe)
+        slopes, bias, steps, converged = descend(system, self.schedule, start, batches)
         status = marked(status, ~converged, Status.NOT_CONVERGED)
         return LinearSolution.of(system, slopes, status, bias=bias, metrics={"n_iter": steps})
+
+    def _history(
+        self, system: System, status: Array, start: Array | None, batches: MiniBatches | None
+    ) -> tuple[Array, ...]:
+        return history(system, self.schedule, start, batches, ~failed(status))
 
     def _start(self, layout: Layout) -> Array | None:
         names, initial = layout.design.coefficient_names, self.initial

@@ -37,8 +37,7 @@ def pivoting_path(problem: PathProblem, positive: bool) -> tuple[Array, Array]:
 
 def _follow(problem: PathProblem, positive: bool) -> tuple[Array, Array]:
     (n_groups, count), width = problem.strengths.shape, problem.l1.shape[1]
-    if n_groups > 4 * width:  # NumPy's inner loops then run over the groups
-        problem = stacks.transform(np.asfortranarray, problem)
+    problem = stacks.groups_innermost(problem)
     slopes, groups = np.zeros((width, n_groups * count)), np.arange(n_groups)
     place, tries, solved = np.zeros((3, n_groups), np.intp)
     signs, last_score = np.zeros_like(problem.l1), problem.pull

@@ -4,25 +4,21 @@ The factor gives the exact loss and gradient, so a full-batch step never touches
 Coefficients `(G, q)` have the intercept first, if there is one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array, dot, norms, ratio, times
-from polars_regr.core.rows import Rows
+from polars_regr.core.ragged import starts_of
+from polars_regr.core.solvers.mini_batches import MiniBatches
 from polars_regr.core.stacks import Stack
 from polars_regr.core.system import System
-
-# Called with the iteration and, for the groups still running: their positions, mean squared
-# error, gradient norm and coefficients.
-Observer: TypeAlias = Callable[[int, Array, Array, Array, Array], None]
 
 _DIVERGED = 1e12  # times the starting loss
 _PATIENCE = 200  # plain mini-batch steps without a better loss
 _ANCHOR_EVERY = 8
+_IDLE_SHARE = 0.2  # finished groups step along until they are this many: dropping them costs a copy
 
 
 @dataclass(frozen=True)
@@ -36,9 +32,11 @@ class Schedule:
 
 @dataclass(frozen=True)
 class _Walk(Stack):
-    """The groups still running. `point` holds the slopes, after the height above the mean."""
+    """The groups that are stepped. `point` holds the slopes, after the height above the mean."""
 
     groups: Array
+    running: Array
+    batches: MiniBatches | None
     x: Array  # the mean squared error is ‖x·point − y‖²
     y: Array
     mean: Array  # of the terms, after a zero for the intercept
@@ -48,7 +46,8 @@ class _Walk(Stack):
     direction: Array
     anchor: Array
     anchor_gradient: Array
-    first_loss: Array
+    first_loss: Array  # plus that of the mean
+    yardstick: Array  # what `tol` is relative to, squared
     best_loss: Array
     best_step: Array
 
@@ -57,43 +56,68 @@ def descend(
     system: System,
     schedule: Schedule,
     initial: Array | None,
-    rows: Rows | None = None,
-    observe: Observer | None = None,
+    batches: MiniBatches | None,
+    log: list[tuple[Array, ...]] | None = None,
 ) -> tuple[Array, Array | None, Array, Array]:
-    """The slopes, the fit's height above the mean, the steps taken, and which groups converged."""
-    walk, lead = _start(system, initial), int(system.intercept)
-    sampler = None if rows is None else _Sampler(rows, schedule, system)
-    points, steps = np.zeros_like(walk.point), np.zeros(system.n_groups, np.int64)
+    """The slopes, the fit's height above the mean, the steps taken, and which groups converged.
+
+    At each step, `log` gains the groups and their loss, gradient norm and coefficients.
+    """
+    walk, lead = stacks.groups_innermost(_start(system, initial, batches)), int(system.intercept)
+    points, steps = np.zeros(walk.point.shape), np.zeros(system.n_groups, np.int64)
     converged = np.zeros(system.n_groups, bool)
+    random = None if batches is None else np.random.default_rng(schedule.seed)
 
     for step in range(schedule.max_iter + 1):
         residual = times(walk.x, walk.point) - walk.y
         loss, gradient = dot(residual, residual), times(walk.x.mT, residual)
-        if step == 0:
-            walk.first_loss[:] = loss + dot(walk.y, walk.y)
-        if observe is not None:
+        if log is not None:
             plain = _plain_gradient(walk, gradient, lead)
-            observe(step, walk.groups, loss, np.sqrt(dot(plain, plain)), _reported(walk, lead))
+            log.append((walk.groups, loss, np.sqrt(dot(plain, plain)), *_reported(walk, lead).T))
 
         arrived, lost = _verdict(walk, schedule, step, loss, gradient)
-        if (done := arrived | lost | (step == schedule.max_iter)).any():
+        done = walk.running & (arrived | lost) if step < schedule.max_iter else walk.running
+        if len(done := np.flatnonzero(done)):
             finished = walk.groups[done]
             points[finished], steps[finished] = walk.point[done], step
-            converged[finished] = (arrived & ~lost)[done]
-            walk, gradient = stacks.take((walk, gradient), np.flatnonzero(~done))
+            converged[finished], walk.running[done] = arrived[done] & ~lost[done], False
+            if walk.running.mean() < 1 - _IDLE_SHARE:
+                walk, gradient = stacks.groups_innermost(
+                    stacks.take((walk, gradient), walk.running)
+                )
         if not len(walk.groups):
             break
+        draws = None if random is None else random.random(schedule.batch_size or 0)
         if schedule.step_size is None:
-            walk = _own_step(walk, gradient, step, sampler)
-        else:
-            estimate = gradient if sampler is None else sampler.gradient(walk, walk.point, gradient)
-            change = -schedule.step_size * _plain_gradient(walk, estimate, lead)
-            change[:, :lead] += dot(change, walk.mean)[:, None]
-            walk.point[:] += change
+            walk = _own_step(walk, gradient, step, draws)
+            continue
+        if walk.batches is not None and draws is not None:
+            gradient = walk.batches.gradient(draws, walk.point, gradient, target=True)
+        change = schedule.step_size * _plain_gradient(walk, gradient, lead)
+        if lead:
+            change[:, 0] += dot(change, walk.mean)
+        walk.point[:] -= change
     return points[:, lead:], points[:, 0] if lead else None, steps, converged
 
 
-def _start(system: System, initial: Array | None) -> _Walk:
+def history(
+    system: System,
+    schedule: Schedule,
+    initial: Array | None,
+    batches: MiniBatches | None,
+    wanted: Array,
+) -> tuple[Array, ...]:
+    """Rows per group, and the `wanted` groups' iterations, loss, gradient norm and coefficients."""
+    log: list[tuple[Array, ...]] = []
+    sizes = (descend(system, schedule, initial, batches, log)[2] + 1) * wanted
+    starts, total = starts_of(sizes), sizes.sum()
+    columns = np.empty((len(log[0]) - 1, total + 1))  # unwanted rows write to the spare place
+    for step, (groups, *figures) in enumerate(log):
+        columns[:, np.where(step < sizes[groups], starts[groups] + step, total)] = figures
+    return sizes, np.arange(total) - starts.repeat(sizes), *columns[:, :total]
+
+
+def _start(system: System, initial: Array | None, batches: MiniBatches | None) -> _Walk:
     factor, lead, count = system.factor, int(system.intercept), system.n_groups
     unit = ratio(np.ones(1), np.sqrt(factor.weight))
     x = np.pad(system.x * unit[:, None, None], [(0, 0), (lead, 0), (lead, 0)])
@@ -105,10 +129,12 @@ def _start(system: System, initial: Array | None) -> _Walk:
     point[:, :lead] += (dot(point, mean) - target_mean)[:, None]
     scales = norms(x)
     scales[scales == 0] = 1
-    fixed = np.arange(count), x, y, mean, target_mean, scales
-    blank = np.zeros_like(point)
-    records = np.zeros(count), np.full(count, np.inf), np.zeros(count, np.int64)
-    return _Walk(*fixed, point, blank, blank, blank, *records)
+    residual, size = times(x, point) - y, dot(y, y)
+    first_loss, blank = dot(residual, residual) + size, np.zeros_like(point)
+    fixed = np.arange(count), np.ones(count, bool), batches, x, y, mean, target_mean, scales
+    limits = first_loss, np.where(size > 0, size, first_loss)
+    best = np.full(count, np.inf), np.zeros(count, np.int64)
+    return _Walk(*fixed, point, blank, blank, blank, *limits, *best)
 
 
 def _verdict(
@@ -118,8 +144,8 @@ def _verdict(
     if schedule.tol is None:
         return np.full(len(loss), step == schedule.max_iter), ~np.isfinite(loss)
     scaled = gradient / walk.scales
-    slope, size = dot(scaled, scaled), dot(walk.y, walk.y)
-    arrived = slope <= schedule.tol**2 * np.where(size > 0, size, walk.first_loss)
+    slope = dot(scaled, scaled)
+    arrived = slope <= schedule.tol**2 * walk.yardstick
     if schedule.batch_size is not None and schedule.step_size is not None:
         # Plain mini-batch steps never settle; they end by wandering within a batch's own noise.
         better = loss < walk.best_loss
@@ -129,16 +155,16 @@ def _verdict(
     return arrived, ~(loss <= _DIVERGED * walk.first_loss)
 
 
-def _own_step(walk: _Walk, gradient: Array, step: int, sampler: "_Sampler | None") -> _Walk:
+def _own_step(walk: _Walk, gradient: Array, step: int, draws: Array | None) -> _Walk:
     """Step on standardised terms, with the momentum and length that lower the loss most."""
-    estimate = gradient
-    if sampler is not None:
+    estimate, batches = gradient, walk.batches
+    if batches is not None and draws is not None:
         # A batch only estimates the change since the last exact gradient, so its noise dies away.
         if step % _ANCHOR_EVERY == 0:
             walk = replace(walk, anchor=walk.point, anchor_gradient=gradient)
         change = gradient - walk.anchor_gradient
         moved = walk.point - walk.anchor
-        estimate = walk.anchor_gradient + sampler.gradient(walk, moved, change, target=False)
+        estimate = walk.anchor_gradient + batches.gradient(draws, moved, change, target=False)
     direction = estimate / walk.scales**2
     image, last = times(walk.x, direction), times(walk.x, walk.direction)
     momentum = ratio(dot(image, last), dot(last, last))[:, None]
@@ -153,37 +179,6 @@ def _plain_gradient(walk: _Walk, gradient: Array, lead: int) -> Array:
 
 
 def _reported(walk: _Walk, lead: int) -> Array:
-    coefficients = walk.point.copy()
+    coefficients = walk.point.copy(order="K")
     coefficients[:, :lead] += (walk.target_mean - dot(walk.point, walk.mean))[:, None]
     return coefficients
-
-
-class _Sampler:
-    """Draws mini-batches, with replacement, without regard to row order or other groups."""
-
-    def __init__(self, rows: Rows, schedule: Schedule, system: System) -> None:
-        assert schedule.batch_size is not None
-        rows = rows.compact()
-        self.partition, self.size = rows.partition, schedule.batch_size
-        self.random = np.random.default_rng(schedule.seed)
-        ones = np.ones(rows.partition.n_rows)
-        weights = ones if rows.weights is None else rows.weights
-        columns = [*[ones] * system.intercept, *rows.terms(), rows.target, weights]
-        fingerprint = np.sum([c * np.sqrt(j + np.pi) for j, c in enumerate(columns)], axis=0)
-        self.table = np.stack(columns, axis=1)[np.lexsort((fingerprint, rows.partition.codes))]
-
-    def gradient(self, walk: _Walk, point: Array, exact: Array, *, target: bool = True) -> Array:
-        """The batch's gradient at `point`, or `exact` for groups no larger than a batch."""
-        sizes = self.partition.sizes[walk.groups]
-        draws = self.random.random(self.size)
-        if not (large := np.flatnonzero(sizes > self.size)).size:
-            return exact
-        index = (sizes[large, None] * draws).astype(np.intp)
-        batch = self.table[self.partition.starts[walk.groups[large], None] + index]
-        x, weights = batch[:, :, :-2] - walk.mean[large, None], batch[:, :, -1]
-        residual = times(x, point[large])
-        if target:
-            residual -= batch[:, :, -2] - walk.target_mean[large, None]
-        estimate = exact.copy()
-        estimate[large] = times(x.mT, weights * residual) / weights.sum(axis=1, keepdims=True)
-        return estimate

@@ -1,5 +1,6 @@
 import copy
 import pickle
+import tracemalloc
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -201,3 +202,17 @@ def test_array_features():
     found = frame.lazy().regr.ols("y", "v").coefficients().collect()
     assert found.columns == ["intercept", "v_0", "v_1"]
     assert_allclose(numbers(found), numbers(frame.regr.ols("y", ["a", "b"]).coefficients()))
+
+
+def test_one_large_group_does_not_widen_the_others_samples():
+    rng = np.random.default_rng(0)
+    g = np.r_[np.zeros(5000, int), np.repeat(np.arange(1, 5001), 6)]
+    frame = pl.DataFrame({"g": g, "x": rng.normal(size=len(g)), "y": rng.normal(size=len(g))})
+    tracemalloc.start()
+    fit = frame.regr.ols("y", regr.spline("x", df=4), by="g")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+    for key in (0, 77):
+        alone = frame.filter(g=key).regr.ols("y", regr.spline("x", df=4))
+        assert_same(fit.coefficients().filter(g=key).drop("g"), alone.coefficients(), 1e-7)

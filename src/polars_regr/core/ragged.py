@@ -1,10 +1,44 @@
 """Flat arrays that hold consecutive runs of different lengths."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from polars_regr.core.arrays import Array
+from polars_regr.core.arrays import Array, Index
+from polars_regr.core.caching import cached
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A run of `values` for each group. In a stack, it stands for an array without its padding."""
+
+    values: Array
+    sizes: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        values, sizes = zip(*((part.values, part.sizes) for part in parts), strict=True)
+        return cls(np.concatenate(values), np.concatenate(sizes))
+
+    @cached
+    def starts(self) -> Array:
+        return starts_of(self.sizes)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of runs, and their average length."""
+        return len(self.sizes), len(self.values) // max(len(self.sizes), 1)
+
+    def __getitem__(self, index: Index) -> "Ragged":
+        sizes = self.sizes[index]
+        return Ragged(self.values.take(ranges(self.starts[index], sizes)), sizes)
+
+    def replaced(self, index: Index, runs: "Ragged") -> "Ragged":
+        chosen = np.arange(len(self.sizes))
+        chosen[index] = len(self.sizes) + np.arange(len(runs.sizes))
+        return Ragged.joined([self, runs])[chosen]
 
 
 def starts_of(sizes: Array) -> Array:

@@ -1,5 +1,6 @@
 """A sample of each group's distinct values that depends on neither row order nor batches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
+from polars_regr.core.ragged import Ragged
 from polars_regr.core.stacks import Stack
 
 SAMPLE_SIZE = 4096
+_BLOCK = 16 * SAMPLE_SIZE
 _MIX = 0x9E3779B97F4A7C15
 _UNMIX = pow(_MIX, -1, 2**64)
 
@@ -32,38 +35,57 @@ class Extent(Stack):
 
 @dataclass(frozen=True)
 class DistinctSample(Stack):
-    """The largest hashes `(G, k)` of the values, descending. Zero is an empty place."""
+    """The largest hashes of each group's values."""
 
-    hashes: Array
+    hashes: Ragged
 
     @classmethod
     def of(cls, values: Array, groups: Partition) -> "DistinctSample":
-        slabs = groups.slabs(16 * SAMPLE_SIZE)
-        blocks = slabs.blocks(16 * SAMPLE_SIZE, groups.order)
-        if not blocks:
-            return cls(np.zeros((groups.n_groups, 1), np.uint64))
+        # Adding zero turns -0.0 into 0.0.
+        return cls._of(values, groups, lambda part: _scramble(~(part + 0.0).view(np.uint64), _MIX))
+
+    @classmethod
+    def _of(
+        cls, values: Array, groups: Partition, hashed: Callable[[Array], Array]
+    ) -> "DistinctSample":
+        slabs = groups.slabs(_BLOCK)
+        if not (blocks := slabs.blocks(_BLOCK, groups.order)):
+            return cls(Ragged(np.zeros(0, np.uint64), np.zeros(groups.n_groups, np.intp)))
 
         def sample(chosen: Array) -> DistinctSample:
             index = groups.locate(slabs.starts[chosen], slabs.sizes[chosen])
-            bits = (values[index].reshape(len(chosen), -1) + 0.0).view(np.uint64)  # no -0.0
-            return cls(_largest(_scramble(~bits, _MIX)))
+            return cls(_largest(hashed(values[index].reshape(len(chosen), -1))))
 
         parts = stacks.concat(threads.run(sample, blocks))
         parts = stacks.take(parts, np.argsort(np.concatenate(blocks)))
         return stacks.merge_runs(parts, slabs.groups, groups.n_groups)
 
     def merge(self, other: "DistinctSample") -> "DistinctSample":
-        return DistinctSample(_largest(np.concatenate([self.hashes, other.hashes], axis=1)))
+        ours, theirs = self.hashes, other.hashes
+        in_turn = np.arange(2 * len(ours.sizes)).reshape(2, -1).T.ravel()
+        both = Ragged.joined([ours, theirs])[in_turn]
+        return self._of(both.values, Partition(ours.sizes + theirs.sizes), np.asarray)
 
     def quantiles(self, shares: Array) -> Array:
-        """Interpolated quantiles `(G, len(shares))` of the sample."""
-        values = np.sort((~_scramble(self.hashes, _UNMIX)).view(np.float64))  # empty places: NaN
-        places = (np.count_nonzero(self.hashes, axis=1)[:, None] - 1) * shares
-        below, above = (
-            np.take_along_axis(values, rounded(places).astype(np.intp), axis=1)
-            for rounded in (np.floor, np.ceil)
-        )
-        return below + (places - np.floor(places)) * (above - below)  # type: ignore[no-any-return]
+        """Interpolated quantiles `(G, len(shares))` of the sample; NaN where it is empty."""
+        groups = Partition(self.hashes.sizes)
+        slabs, result = groups.slabs(_BLOCK), np.full((groups.n_groups, len(shares)), np.nan)
+
+        def fill(chosen: Array) -> None:
+            sizes = slabs.sizes[chosen]
+            hashes = self.hashes.values[groups.locate(slabs.starts[chosen], sizes)]
+            values = (~_scramble(hashes, _UNMIX)).view(np.float64).reshape(len(chosen), -1)
+            values[np.arange(sizes[0]) >= sizes[:, None]] = np.inf
+            values.sort()
+            places = (sizes[:, None] - 1) * shares
+            below, above = (
+                np.take_along_axis(values, rounded(places).astype(np.intp), axis=1)
+                for rounded in (np.floor, np.ceil)
+            )
+            result[slabs.groups[chosen]] = below + (places - np.floor(places)) * (above - below)
+
+        threads.run(fill, slabs.blocks(_BLOCK, None))
+        return result
 
 
 def _scramble(bits: Array, multiplier: int) -> Array:
@@ -73,9 +95,11 @@ def _scramble(bits: Array, multiplier: int) -> Array:
     return bits ^ (bits >> np.uint64(32))  # type: ignore[no-any-return]
 
 
-def _largest(hashes: Array) -> Array:
-    hashes = np.sort(hashes)
-    if (repeated := hashes[:, 1:] == hashes[:, :-1]).any():
-        hashes[:, 1:][repeated] = 0
-        hashes.sort()
-    return hashes[:, ::-1][:, :SAMPLE_SIZE].copy()
+def _largest(hashes: Array) -> Ragged:
+    """The largest distinct hashes of each row."""
+    hashes = np.sort(hashes)[:, ::-1]
+    kept = np.ones(hashes.shape, bool)
+    kept[:, 1:] = hashes[:, 1:] != hashes[:, :-1]
+    if hashes.shape[1] > SAMPLE_SIZE:
+        kept &= kept.cumsum(axis=1, dtype=np.int32) <= SAMPLE_SIZE
+    return Ragged(hashes[kept], np.count_nonzero(kept, axis=1))

@@ -1,7 +1,7 @@
 """Per-group state, handled generically.
 
-A *stack* is an array with one entry per group on its first axis, or a `Stack` dataclass, tuple or
-dict of stacks. Anything else inside one (None, a number, an option) is common to all groups.
+A *stack* is an array with an entry per group on its first axis, a `Ragged`, or a `Stack` dataclass,
+tuple or dict of stacks. Anything else in one (None, a number, an option) is common to all groups.
 Other axes may differ in length between stacks that are combined; they are padded with zeros.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array, Index
+from polars_regr.core.ragged import Ragged
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -44,11 +45,11 @@ def merge(left: S, right: S) -> S:
     return merged  # type: ignore[no-any-return]
 
 
-def transform(function: Callable[..., Array], *stacks: S) -> S:
+def transform(function: Callable[..., Any], *stacks: S) -> S:
     """Apply `function` to the matching arrays of several stacks."""
     first: Any = stacks[0]
     result: Any = first
-    if isinstance(first, np.ndarray):
+    if isinstance(first, np.ndarray | Ragged):
         result = function(*stacks)
     elif isinstance(first, Stack):
         fields = ([getattr(stack, name) for stack in stacks] for name in first.__dataclass_fields__)
@@ -62,8 +63,8 @@ def transform(function: Callable[..., Array], *stacks: S) -> S:
 
 def take(stack: S, index: Index) -> S:
     """The chosen groups of a stack."""
-    if isinstance(index, np.ndarray) and index.dtype != bool:
-        return transform(lambda array: array.take(index, axis=0), stack)
+    if isinstance(index, np.ndarray) and index.dtype != bool:  # `take` is faster than indexing
+        return transform(lambda a: a[index] if isinstance(a, Ragged) else a.take(index, 0), stack)
     return transform(lambda array: array[index], stack)
 
 
@@ -78,13 +79,15 @@ def concat(stacks: Sequence[S]) -> S:
     """The groups of several stacks, one after another."""
     if len(stacks) == 1:
         return stacks[0]
-    return transform(lambda *arrays: np.concatenate(_padded(*arrays)), *stacks)
+    return transform(_joined, *stacks)
 
 
 def put(stack: S, index: Index, values: S) -> S:
     """Overwrite the chosen groups, in place unless the stack has to grow."""
 
-    def write(target: Array, source: Array) -> Array:
+    def write(target: Any, source: Any) -> Any:
+        if isinstance(target, Ragged):
+            return target.replaced(index, source)
         target, source = _padded(target, source)
         target[index] = source
         return target
@@ -96,13 +99,18 @@ def scatter(stack: S, index: Array, n_groups: int) -> S:
     """A stack of `n_groups` that is zero except at `index`, which ascends."""
     if len(index) == n_groups:
         return stack
-    blank = transform(lambda array: np.zeros((n_groups, *array.shape[1:]), array.dtype), stack)
-    return put(blank, index, stack)
+
+    def blank(array: Any) -> Any:
+        if isinstance(array, Ragged):
+            return Ragged(array.values[:0], np.zeros(n_groups, np.intp))
+        return np.zeros((n_groups, *array.shape[1:]), array.dtype)
+
+    return put(transform(blank, stack), index, stack)
 
 
-def arrays_of(stack: object) -> list[Array]:
+def arrays_of(stack: object) -> list[Any]:
     """The arrays of a stack, in the order in which `transform` visits them."""
-    if isinstance(stack, np.ndarray):
+    if isinstance(stack, np.ndarray | Ragged):
         return [stack]
     if isinstance(stack, Stack):
         stack = tuple(getattr(stack, name) for name in stack.__dataclass_fields__)
@@ -113,7 +121,7 @@ def arrays_of(stack: object) -> list[Array]:
 def extent(stack: object) -> tuple[int, int]:
     """How many groups a stack has, and how many numbers for each."""
     arrays = arrays_of(stack)
-    return len(arrays[0]) if arrays else 0, sum(prod(array.shape[1:]) for array in arrays)
+    return arrays[0].shape[0] if arrays else 0, sum(prod(array.shape[1:]) for array in arrays)
 
 
 def in_chunks(function: Callable[[S], T], stack: S, n_groups: int) -> T:
@@ -135,11 +143,11 @@ def in_chunks(function: Callable[[S], T], stack: S, n_groups: int) -> T:
     results, handed_on = zip(*threads.run(apply, chunks), strict=True)
     sources = zip(*handed_on, strict=True)
 
-    def join(*pieces: Array) -> Array:
+    def join(*pieces: Array) -> Any:
         first, *rest = next(sources)
         if first is not None and all(other is first for other in rest):
-            return first  # type: ignore[no-any-return]
-        return np.concatenate(_padded(*pieces))
+            return first
+        return _joined(*pieces)
 
     return transform(join, *results)  # type: ignore[no-any-return]
 
@@ -165,6 +173,10 @@ def merge_runs(stack: S, groups: Array, n_groups: int) -> S:
         kept = np.delete(np.arange(len(groups)), right)
         stack, groups = take(stack, kept), groups[kept]
     return scatter(stack, groups, n_groups)
+
+
+def _joined(*parts: Any) -> Any:
+    return Ragged.joined(parts) if isinstance(parts[0], Ragged) else np.concatenate(_padded(*parts))
 
 
 def _padded(*arrays: Array) -> Sequence[Array]:

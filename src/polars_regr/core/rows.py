@@ -150,7 +150,10 @@ class Rows:
 
     def compact(self) -> "Rows":
         """Only the usable rows, lying group by group, as Float64."""
-        partition, order = self.usable_order()
+        return self.taken(*self.usable_order())
+
+    def taken(self, partition: Partition, order: Array | None) -> "Rows":
+        """The usable rows at `order` (None for all), as Float64, in the groups of `partition`."""
         index = None if order is None else order.astype(np.intp, copy=False)
 
         def pick(column: Array) -> Array:

@@ -12,6 +12,7 @@ from polars_regr.columns.inputs import Column
 from polars_regr.columns.keys import group_rows, key_table, sorted_order
 from polars_regr.core.arrays import Array, ratio
 from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution, Sandwich
 from polars_regr.core.statistics.goodness import residual_dof
 from polars_regr.core.statistics.sandwich import newey_west, products
@@ -25,20 +26,21 @@ from polars_regr.errors import warn
 class Scores:
     """The whitened rows `(r, n)`, their working weights, and their weighted residuals.
 
-    All are zero for rows that were left out.
+    All are zero in groups without a result, whose rows are not `fitted`.
     """
 
     rows: Array
     weights: Array | float
     residuals: Array
-    usable: Array | None
+    fitted: Array
 
     def values(self, factor: Array | float = 1.0) -> Array:
         self.rows[:] *= self.residuals * factor
         return self.rows
 
 
-Scorer: TypeAlias = Callable[[View], Scores]
+# Takes only usable rows, and the position in the fit of each of their groups.
+Scorer: TypeAlias = Callable[[Rows, Array], Scores]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +71,12 @@ class Heteroskedastic(Covariance):
         return Sandwich(meat, left)
 
     def _products(self, scorer: Scorer, view: View) -> Array:
-        scores = scorer(view)
+        scores = scorer(rows := view.rows.compact(), view.groups)
         if self.variant < 2:
-            return products(view.rows.partition, scores.values())
+            return products(rows.partition, scores.values())
         room = 1 - scores.weights * np.einsum("rn,rn->n", scores.rows, scores.rows)
         room[room < 1e-10] = np.inf  # a row that is fitted by itself has no residual to inflate
-        return products(view.rows.partition, scores.values(room ** ((1 - self.variant) / 2)))
+        return products(rows.partition, scores.values(room ** ((1 - self.variant) / 2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,11 +120,12 @@ class Cluster(Covariance):
     def _sums(self, lens: Lens, scorer: Scorer, batch: Batch) -> list[tuple[pl.DataFrame, Array]]:
         """For each way of clustering: the clusters, and their counts and summed scores."""
         view = lens.training_view(batch)
-        scores = scorer(view)
-        used = np.ones(batch.frame.height) if scores.usable is None else scores.usable
-        columns = [used, *scores.values()]
+        partition, order = view.rows.usable_order()
+        scores = scorer(view.rows.taken(partition, order), view.groups)
+        columns = [scores.fitted, *scores.values()]
         labels = [batch.read(lens.layout.labels[role]) for role in self.labels()]
-        owner = [pl.Series(view.groups[view.rows.partition.codes])] if lens.keys.height > 1 else []
+        labels = labels if order is None else [label.gather(order) for label in labels]
+        owner = [pl.Series(view.groups.repeat(partition.sizes))] if lens.keys.height > 1 else []
         found = []
         for way in [[label] for label in labels] + [labels] * (len(labels) > 1):
             keys, clusters = group_rows(key_table([*owner, *way]))
@@ -145,12 +148,13 @@ class Hac(Covariance):
 
     def estimate(self, training: Training, solution: LinearSolution, scorer: Scorer) -> Sandwich:
         view = training.whole()
-        scores, (partition, order) = scorer(view).values(), view.rows.usable_order()
-        order = np.arange(partition.n_rows) if order is None else order
+        partition, order = view.rows.usable_order()
         if self.order_by is not None:
+            order = np.arange(partition.n_rows) if order is None else order
             times = view.batch.read(training.lens.layout.labels["order_by"]).gather(order)
             order = order[
                 sorted_order(key_table([pl.Series(partition.codes), times, pl.Series(order)]))
             ]
-        meat = newey_west(partition, scores[:, order], self.lags)
+        scores = scorer(view.rows.taken(partition, order), view.groups)
+        meat = newey_west(partition, scores.values(), self.lags)
         return Sandwich(meat, residual_dof(solution.factor, solution.dof))

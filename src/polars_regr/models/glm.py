@@ -114,9 +114,9 @@ class Glm(Reweighted):
     def _observed_curvature(
         self, solution: LinearSolution, whitening: Whitening, view: View
     ) -> Array:
-        scores = self._scores(solution, whitening, view)
+        scores = self._scores(solution, whitening, rows := view.rows.compact(), view.groups)
         curvature = np.maximum(scores.weights + scores.residuals, 0)
-        return products(view.rows.partition, scores.rows * np.sqrt(curvature))
+        return products(rows.partition, scores.rows * np.sqrt(curvature))
 
 
 def _keeping_rank(solution: LinearSolution) -> LinearSolution:

@@ -10,11 +10,11 @@ import polars as pl
 
 from polars_regr.columns.inputs import Column, Schema
 from polars_regr.core.arrays import Array
+from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.statistics.goodness import residual_dof
 from polars_regr.core.statistics.inference import Uncertainty, Whitening
 from polars_regr.core.system import System
-from polars_regr.engine.batch import View
 from polars_regr.engine.training import Training
 from polars_regr.models.base import Model
 from polars_regr.models.covariance import Cluster, Covariance, Scores
@@ -87,18 +87,13 @@ class Inferential(Model):
         count = None if solution.sandwich is None else solution.sandwich.n_clusters
         return {} if count is None else {"n_clusters": count}
 
-    def _scores(self, solution: LinearSolution, whitening: Whitening, view: View) -> Scores:
-        rows = view.rows.screen()
-        weights, residuals = self.working(
-            rows.target, solution.predict(rows, view.groups), rows.weights
-        )
+    def _scores(
+        self, solution: LinearSolution, whitening: Whitening, rows: Rows, groups: Array
+    ) -> Scores:
+        weights, residuals = self.working(rows.target, solution.predict(rows, groups), rows.weights)
         residuals = residuals if weights is None else residuals * weights
-        whitened = whitening.of_rows(rows, view.groups)
-        unusable = ~np.isfinite(residuals)
-        if rows.dropped is not None:
-            unusable |= rows.dropped
-        if not unusable.any():
-            return Scores(whitened, 1.0 if weights is None else weights, residuals, None)
-        whitened[:, unusable] = residuals[unusable] = 0
-        weights = np.where(unusable, 0, 1.0 if weights is None else weights)
-        return Scores(whitened, weights, residuals, ~unusable)
+        whitened, fitted = whitening.of_rows(rows, groups), np.isfinite(residuals)
+        if not fitted.all():
+            whitened[:, ~fitted] = residuals[~fitted] = 0
+            weights = np.where(fitted, 1.0 if weights is None else weights, 0)
+        return Scores(whitened, 1.0 if weights is None else weights, residuals, fitted)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from polars_regr.core import threads
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
-from polars_regr.core.rows import Rows
+from polars_regr.core.rows import Rows, rows_per_block
 
 
 def products(partition: Partition, columns: Sequence[Array] | Array) -> Array:
@@ -19,10 +20,16 @@ def products(partition: Partition, columns: Sequence[Array] | Array) -> Array:
 
 def newey_west(partition: Partition, scores: Array, lags: int) -> Array:
     """Cross-products with Bartlett weights on `lags` neighbours. The rows lie group by group."""
-    place = np.arange(partition.n_rows) - partition.starts[partition.codes]
-    earlier = np.zeros_like(scores)
-    for lag in range(1, min(lags, int(partition.sizes.max(initial=0)) - 1) + 1):
-        earlier[:, lag:] += scores[:, :-lag] * ((place[lag:] >= lag) * (1 - lag / (lags + 1)))
+    place = np.arange(partition.n_rows) - partition.starts.repeat(partition.sizes)
+    earlier = np.zeros(scores.shape)
+
+    def look_back(span: slice) -> None:
+        for lag in range(1, min(lags, int(place[span].max(initial=0))) + 1):
+            later = slice(max(span.start, lag), span.stop)
+            share = (place[later] >= lag) * (1 - lag / (lags + 1))
+            earlier[:, later] += scores[:, later.start - lag : later.stop - lag] * share
+
+    threads.run(look_back, threads.spans(partition.n_rows, rows_per_block(len(scores))))
     size = len(scores)
     both = products(partition, [*scores, *earlier])
     return both[:, :size, :size] + both[:, :size, size:] + both[:, size:, :size]  # type: ignore[no-any-return]

@@ -107,6 +107,26 @@ def test_thresholds_are_written_in_the_features_terms(values, rule):
     assert fit.predict()["prediction"].to_list() == [0, 1]
 
 
+@pytest.mark.parametrize("feature", ["x", regr.categorical("x")], ids=["number", "label"])
+@pytest.mark.parametrize(
+    ("dtype", "start", "step"),
+    [
+        (pl.Datetime("ms", "Europe/Berlin"), 1_729_990_800_000, 1_200_000),  # the clocks go back
+        (pl.Datetime("ns", "UTC"), 17 * 10**17, 10**7),
+        (pl.Duration("us"), 0, 7_000_000),
+        (pl.Date, 0, 1),
+    ],
+    ids=str,
+)
+def test_rules_on_times_are_sql(dtype, start, step, feature):
+    ticks = np.arange(-6, 6)
+    data = pl.DataFrame({"x": pl.Series(start + step * ticks).cast(dtype), "y": ticks**3})
+    rules = data.regr.tree("y", feature, max_depth=None, min_leaf=1).rules()
+    assert [data.filter(pl.sql_expr(rule))["y"].item() for rule in rules["rule"]] == list(
+        rules["prediction"]
+    )
+
+
 def test_ties_do_not_depend_on_row_order_or_other_groups():
     rng = np.random.default_rng(0)
     data = pl.DataFrame(rng.integers(0, 3, (40_000, 4)) / 10, [*NAMES, "y"]).with_columns(

@@ -18,7 +18,7 @@ from polars_regr.results.fitted import Plan, TargetFit
 from polars_regr.results.group_verbs import GroupVerb, Table
 
 _DIGITS = 6
-_SQL_TYPES = {"Date": "date", "Datetime": "timestamp", "Time": "time", "Duration": "interval"}
+_SQL_TYPES = {"Date": "date", "Datetime": "timestamp", "Time": "time"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class _Candidate:
     """A column that the tree may split on, as the user knows it."""
 
     name: str
-    dtype: pl.DataType | None = None
+    dtype: pl.DataType
     levels: pl.Series | None = None
 
 
@@ -34,9 +34,9 @@ def _candidates(design: Design) -> list[_Candidate]:
     found = []
     for part, _, _ in design.spans:
         if isinstance(part, Categorical):
-            found.append(_Candidate(part.source.name, levels=part.levels))
+            found.append(_Candidate(part.source.name, part.source.dtype, part.levels))
         else:
-            dtype = part.source.dtype if isinstance(part, Number) else None
+            dtype = part.source.dtype if isinstance(part, Number) else pl.Float64()
             found += [_Candidate(term, dtype) for term in part.terms]
     return found
 
@@ -136,20 +136,19 @@ def _conditions(nodes: Nodes, splits: Array, candidates: list[_Candidate]) -> pl
     bounds = _rounded(threshold, nodes.decimals[splits]).cast(pl.String).str.strip_suffix(".0")
     words = []
     for j, candidate in enumerate(candidates):
-        name, dtype, written = candidate.name, candidate.dtype, None
+        name, dtype, here = candidate.name, candidate.dtype, np.flatnonzero(feature == j)
+        if getattr(dtype, "time_zone", None):  # Polars' SQL has no literal in a time zone
+            name = f"cast({name} as timestamp)"
         words.append((f"{name} > ", f"{name} <= "))
         if candidate.levels is not None:
             words[-1] = f"{name} = ", f"{name} != "
-            literals = pl.Series([_literal(level) for level in candidate.levels], dtype=pl.String)
-            written = literals.gather(threshold[here := np.flatnonzero(feature == j)].astype(int))
+            bounds.scatter(here, _literals(candidate.levels).gather(threshold[here].astype(int)))
         elif dtype == pl.Boolean:
             words[-1] = name, f"not {name}"
-            written = pl.repeat("", len(here := np.flatnonzero(feature == j)), eager=True)
-        elif dtype is not None and dtype.is_temporal():
-            here = np.flatnonzero(feature == j)
-            written = _moments(threshold[here], nodes.decimals[splits[here]], dtype)
-        if written is not None:
-            bounds = bounds.scatter(here, written)
+            bounds.scatter(here, "")
+        elif dtype.is_temporal():
+            moments = _moments(threshold[here], nodes.decimals[splits[here]], dtype)
+            bounds.scatter(here, _literals(moments))
     table = pl.DataFrame(words, ["right", "left"], orient="row")[feature]
     return pl.concat([table["right"] + bounds, table["left"] + bounds])
 
@@ -166,19 +165,26 @@ def _rounded(thresholds: Array, decimals: Array) -> pl.Series:
 
 
 def _moments(days: Array, decimals: Array, dtype: pl.DataType) -> pl.Series:
-    """Thresholds in days as SQL literals of a temporal type."""
+    """Thresholds in days as values of a temporal type."""
     per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
     # Counting in days leaves stray microseconds, so round as far as the gap between rows allows.
     parts_of_second = np.select([decimals <= 5, decimals <= 8], [1, 10**3], 10**9)
     step = np.maximum(per_day // 86_400 // parts_of_second, 1)
     steps = np.where(step > 1, np.rint(days * (per_day / step)), np.floor(days * per_day))
-    ticks = pl.Series(steps.astype(np.int64) * step)
-    text = ticks.cast(dtype).dt.to_string("polars" if dtype == pl.Duration else "iso")
-    kind = _SQL_TYPES[dtype.base_type().__name__]
-    return f"{kind} '" + text.str.replace(r"\.0+\b", "") + "'"
+    return pl.Series(steps.astype(np.int64) * step).cast(dtype)
 
 
-def _literal(level: object) -> str:
-    if isinstance(level, bool | int | float):
-        return str(level).lower()
-    return "'" + str(level).replace("'", "''") + "'"
+def _literals(values: pl.Series) -> pl.Series:
+    """Values as SQL. Those in a time zone are written in UTC."""
+    dtype = values.dtype
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        return pl.Series([str(value).lower() for value in values], dtype=pl.String)
+    if not dtype.is_temporal():
+        return "'" + values.cast(pl.String).str.replace_all("'", "''") + "'"
+    if dtype == pl.Duration:  # Polars' SQL has no negative intervals
+        text = "interval '" + values.abs().dt.to_string("polars").str.replace("µ", "u") + "'"
+        return (text + " * -1").zip_with(values.to_physical() < 0, text)
+    if getattr(dtype, "time_zone", None):
+        values = values.dt.convert_time_zone("UTC")
+    text = values.dt.to_string("iso").str.replace(r"\.0+\b", "")
+    return f"{_SQL_TYPES[dtype.base_type().__name__]} '" + text + "'"

@@ -74,3 +74,11 @@ def test_many_targets_are_summed_up():
 def test_each_group_of_a_glm_prints_how_well_it_fits():
     fit = DATA.regr.glm("w", "a", family="gamma", by="g")
     assert f"{fit.metrics()['pseudo_r2'][0]:.6g}" in str(fit)
+
+
+@pytest.mark.parametrize("model", ["ols", "expanding_ols"])
+def test_a_model_without_a_verb_asks_for_one(model):
+    unfinished, frame = getattr(pl.col("y").regr, model)("a"), sample()
+    for context in (frame.select, frame.with_columns, frame.group_by("g").agg):
+        with pytest.raises(TypeError, match="choose a result"):
+            context(unfinished)

@@ -161,8 +161,7 @@ def _cross_products(block: Block) -> Array:
         for j in range(width):
             grams[j:, j] = grams[j, j:] = np.einsum("sl,ksl->ks", data[j], data[j:])
         return grams.transpose(2, 0, 1)
-    small_kernel = threads.blas_kernel() in _SMALL_MATRIX_KERNELS
-    if n_slabs > 1 and (width <= 24 if small_kernel else width in (2, 5)):
+    if n_slabs > 1 and (width in (2, 5) or (width <= 24 and _has_small_kernel())):
         # Unequal operands make BLAS take its general product, which is faster on narrow slabs.
         slabs, grams = data.transpose(1, 0, 2), np.empty((n_slabs, width, width))
         grams[:, :, 1:] = slabs @ slabs[:, 1:].mT
@@ -174,6 +173,10 @@ def _cross_products(block: Block) -> Array:
         data = block.in_fours()
     slabs = data.transpose(1, 0, 2)
     return (slabs @ slabs.mT)[:, :width, :width]
+
+
+def _has_small_kernel() -> bool:
+    return threads.blas_kernel() in _SMALL_MATRIX_KERNELS
 
 
 def _sum_of_logs(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Reading and producing lazy frames a batch at a time. Polars' unstable APIs stay in here."""
+"""Reading and producing lazy frames a batch at a time. Both use unstable parts of Polars."""
 
 import itertools
 import re

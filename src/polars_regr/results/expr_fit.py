@@ -22,7 +22,19 @@ from polars_regr.results.trouble import summary
 from polars_regr.results.verbs import GroupVerbs, Interval, augment_verb, predict_verb
 
 
-class ExprFit(GroupVerbs[pl.Expr]):
+class Unfinished:
+    """Base of the models of expressions, which are expressions only once they have a verb."""
+
+    if not TYPE_CHECKING:
+
+        def __iter__(self):  # the first thing that Polars tries on an argument it does not know
+            raise TypeError(
+                "a model is not yet an expression; choose a result, such as `.residuals()` or "
+                "`.coefficients()`"
+            )
+
+
+class ExprFit(GroupVerbs[pl.Expr], Unfinished):
     """A model of an expression, fitted in each group of `.over` or `group_by`.
 
     Its verbs are expressions: Float64 for one column, a struct for several, and a list of

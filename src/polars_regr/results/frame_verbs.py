@@ -103,15 +103,14 @@ class FrameVerbs(GroupVerbs[Output]):
         """Unweighted prediction errors for each group of the fit, or of `by`; `by=[]` pools."""
         layout, verb = self._plan.layout, Score()
         inputs = [*layout.predictors, *layout.targets]
-        parted = self._data is None and self._fitted().targets[0].training.source is not None
-        if parted and data is None and by is None:
+        # Rows in memory are grouped already, and those of a partitioned fit are with its workers.
+        own = data is None and by is None and not isinstance(self._data, pl.LazyFrame)
+        if own and self._fitted().targets[0].training.source is not None:
             return verb.frame(self._fitted())
         frame = self._checked(data, inputs)
         layout, keys = scoring_keys(layout, frame, by)
         schema = verb.schema(self._plan, keys)
         if isinstance(frame, pl.DataFrame):
-            if data is None and by is None:
-                return verb.frame(self._fitted())
             batch = Batch(layout.attach(frame, [*inputs, *keys]), keys)
             return verb.on(self._fitted(), MemorySource(batch), keys)[0]
         needed = needed_columns(frame, layout, [*inputs, *keys])

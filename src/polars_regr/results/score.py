@@ -75,9 +75,8 @@ class Score(GroupVerb):
         task = partial(_errors, _without_rows(fitted))
         keys, (errors, missed) = source.reduce(task, len(fitted.plan.layout.inputs))
         misses = Misses(*missed.sum(axis=0).tolist())
-        if misses.unseen and [key.column for key in by] == [
-            k.column for k in fitted.plan.layout.by
-        ]:
+        scored_by, fitted_by = ([key.column for key in own] for own in (by, fitted.plan.layout.by))
+        if misses.unseen and scored_by == fitted_by:
             misses.quote_unseen(fitted.keys, keys)
         misses.warn()
         with np.errstate(all="ignore"):

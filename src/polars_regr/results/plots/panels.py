@@ -118,7 +118,7 @@ class Panels:
         return as_enum(distinct(labels), places)
 
 
-def generator(seed: int) -> np.random.Generator:
+def generator(seed: int) -> "np.random.Generator":  # named outright, it would load on import
     """A stream of its own: data made with `default_rng(seed)` would line up with that one."""
     return np.random.default_rng([seed, *b"polars-regr plots"])
 

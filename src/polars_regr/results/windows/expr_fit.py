@@ -11,6 +11,7 @@ from polars_regr.engine.expression import Operands, when_resolved
 from polars_regr.engine.layout import Request
 from polars_regr.errors import WarnOnce
 from polars_regr.models.windows import WindowModel
+from polars_regr.results.expr_fit import Unfinished
 from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import require_verb
 from polars_regr.results.score import Score
@@ -28,7 +29,7 @@ from polars_regr.results.windows.verbs import (
 )
 
 
-class ExprWindowFit(WindowVerbs[pl.Expr]):
+class ExprWindowFit(WindowVerbs[pl.Expr], Unfinished):
     """One fit for each row, within each group of `.over` or `group_by`.
 
     Forecasts use the window that ended `horizon` rows, or that long, before the row. They never

@@ -66,3 +66,19 @@ def sort_within(values: Array, sizes: Array) -> Array:
         return order
     owner = np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))).repeat(sizes)
     return np.take_along_axis(order, owner.take(order).argsort(kind="stable"), -1)
+
+
+def sort_rows(columns: Sequence[Array], sizes: Array) -> Array:
+    """The order that sorts each run by its first column, then its second, and so on."""
+    order = sort_within(columns[0], sizes)
+    is_new = np.zeros(len(order), bool)
+    is_new[starts_of(sizes)] = True
+    for done, column in pairwise(columns):
+        values = done.take(order)
+        is_new[1:] |= values[1:] != values[:-1]
+        tied = np.flatnonzero(~(is_new & np.append(is_new[1:], True)))
+        if not len(tied):
+            break
+        rows, lengths = order[tied], np.diff(np.flatnonzero(is_new[tied]), append=len(tied))
+        order[tied] = rows[sort_within(column.take(rows), lengths)]
+    return order

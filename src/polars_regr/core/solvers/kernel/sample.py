@@ -1,12 +1,11 @@
 """The rows that a kernel fit remembers."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import ranges, sort_within, starts_of
+from polars_regr.core.ragged import ranges, sort_rows, sort_within, starts_of
 
 
 @dataclass(frozen=True)
@@ -88,19 +87,3 @@ def distinct(x: Array, sizes: Array) -> tuple[Array, Array, Array]:
     firsts = np.flatnonzero(is_new)
     own_sizes = np.diff(np.searchsorted(firsts, starts), append=len(firsts))
     return firsts, np.diff(firsts, append=len(is_new)), own_sizes
-
-
-def sort_rows(columns: list[Array], sizes: Array) -> Array:
-    """The order that sorts each run by its first column, then its second, and so on."""
-    order = sort_within(columns[0], sizes)
-    is_new = np.zeros(len(order), bool)
-    is_new[starts_of(sizes)] = True
-    for done, column in pairwise(columns):
-        values = done.take(order)
-        is_new[1:] |= values[1:] != values[:-1]
-        tied = np.flatnonzero(~(is_new & np.append(is_new[1:], True)))
-        if not len(tied):
-            break
-        rows, lengths = order[tied], np.diff(np.flatnonzero(is_new[tied]), append=len(tied))
-        order[tied] = rows[sort_within(column.take(rows), lengths)]
-    return order

@@ -9,14 +9,14 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import bundles, starts_of
+from polars_regr.core.ragged import bundles, sort_rows, starts_of
 from polars_regr.core.solvers.kernel.cells import MAX_GROUPS, Cells, Placed, order_of, runs_of
 from polars_regr.core.solvers.kernel.direct import direct_fits
 from polars_regr.core.solvers.kernel.grid import grid_fits
 from polars_regr.core.solvers.kernel.mesh import Binning
 from polars_regr.core.solvers.kernel.method import Method
 from polars_regr.core.solvers.kernel.pools import pooled_fits
-from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct, sort_rows
+from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct
 
 _MOST_LEVERAGE = 0.9
 _MOST_ROWS = 1 << 17

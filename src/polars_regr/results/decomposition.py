@@ -1,14 +1,12 @@
 """Reducible and irreducible error."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.keys import key_table, sorted_order
-from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.partition import Partition
+from polars_regr.core.rows import Rows
 from polars_regr.core.statistics.noise import Method, noise_variance
 from polars_regr.core.status import failed
 from polars_regr.models.base import floats
@@ -25,40 +23,36 @@ class ErrorDecomposition(GroupVerb):
         return [*floats("mse", "irreducible", "reducible").items(), ("method", pl.String())]
 
     def compute(self, fit: TargetFit) -> Table:
-        groups, labels, numbers, residuals, weights = _sorted_residuals(fit)
-        variance, dof, method = noise_variance(
-            groups, labels, numbers, residuals, weights, _parameters(fit)
+        rows, design = _residuals(fit), fit.training.lens.layout.design
+        groups, residuals, fitted = rows.partition, rows.target, rows.partition.sizes > 0
+        weights = np.ones(len(residuals)) if rows.weights is None else rows.weights
+        inputs, categorical = (
+            dict(zip(design.inputs, rows.inputs, strict=True)),
+            design.label_inputs(),
+        )
+        labels = [column for source, column in inputs.items() if source in categorical]
+        numbers = [column for source, column in inputs.items() if source not in categorical]
+        numbers += [column.astype(np.float64, copy=False) for column in rows.extras.values()]
+        variance, dof, method = found = np.full((3, groups.n_groups), np.nan)
+        found[:, fitted] = noise_variance(
+            groups.sizes[fitted], labels, numbers, residuals, weights, _parameters(fit)[fitted]
         )
         weight = groups.sum(weights)
         mse, noise = groups.sum(weights * residuals**2) / weight, variance * groups.sizes / weight
         # By chance the estimate often lies a little above the whole. Far above, it shows overfit.
         by_chance = noise <= mse * (1 + 3 * np.sqrt(1 / dof))
         noise = np.where(by_chance, np.minimum(noise, mse), noise)
-        names = _METHODS.gather(np.where(groups.sizes > 0, method, len(Method)))
+        names = _METHODS.gather(np.where(fitted, method, len(Method)).astype(np.intp))
         return Table([*map(finite, (mse, noise, np.maximum(mse - noise, 0))), names])
 
 
-def _sorted_residuals(
-    fit: TargetFit,
-) -> tuple[Partition, Sequence[Array], Sequence[Array], Array, Array]:
-    """The groups, labels, numeric inputs, residuals and weights, sorted by the first three."""
-    view, design = fit.training.whole(), fit.training.lens.layout.design
-    rows = view.rows.screen()
-    residuals = rows.target - fit.solution.predict(view.rows, view.groups)
-    codes = rows.partition.codes
-    usable = np.isfinite(residuals) & ~failed(fit.solution.status)[codes]
-    if rows.dropped is not None:
-        usable &= ~rows.dropped
-
-    inputs, categorical = dict(zip(design.inputs, rows.inputs, strict=True)), design.label_inputs()
-    labels = tuple(column for source, column in inputs.items() if source in categorical)
-    numbers = tuple(column for source, column in inputs.items() if source not in categorical)
-    numbers += tuple(rows.extras.values())
-    order = sorted_order(key_table([pl.Series(column) for column in (codes, *labels, *numbers)]))
-    order = order[usable[order]].astype(np.intp)
-    weights = np.ones(len(order)) if rows.weights is None else rows.weights[order].astype(float)
-    groups = Partition(rows.partition.count(usable))
-    return groups, *stacks.take((labels, numbers, residuals), order), weights
+def _residuals(fit: TargetFit) -> Rows:
+    """The fitted rows, group by group, with their residuals as the target."""
+    view = fit.training.whole()
+    residuals = view.rows.target - fit.solution.predict(view.rows, view.groups)
+    if (lost := failed(fit.solution.status)).any():
+        residuals[lost[view.rows.partition.codes]] = np.nan
+    return replace(view.rows, target=residuals, screened=False).compact()
 
 
 def _parameters(fit: TargetFit) -> Array:

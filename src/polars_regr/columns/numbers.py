@@ -17,7 +17,7 @@ _NATIVE |= {pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
 _EPS = {pl.Float32: 2.0**-25, pl.Float16: 2.0**-12}
 
 # Up to this length, unpacking each null mask costs less than the calls that would avoid it.
-_SHORT = 150_000
+_SHORT = 50_000
 
 
 def is_label(dtype: pl.DataType) -> bool:
@@ -96,13 +96,10 @@ def values_and_nulls(
 
 def null_rows(columns: Sequence[pl.Series]) -> Array | None:
     """Which rows have a null in any of the columns; None if there are none."""
-    masks = [series.is_null() for series in columns if series.has_nulls()]
-    if not masks:
+    if not (gappy := {str(i): series for i, series in enumerate(columns) if series.has_nulls()}):
         return None
-    union = masks[0]
-    for mask in masks[1:]:
-        union = union | mask
-    return union.to_numpy(writable=True)
+    union = pl.DataFrame(gappy).select(pl.any_horizontal(pl.all().is_null()))
+    return union.to_series().to_numpy(writable=True)
 
 
 def to_series(name: str, column: Array | pl.Series, dtype: pl.DataType) -> pl.Series:

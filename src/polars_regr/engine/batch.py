@@ -80,7 +80,8 @@ class Batch:
 
     def floats(self, source: Input) -> Array:
         """A numeric input as Float64, with NaN for null."""
-        return as_numbers(self.read(source)).cast(pl.Float64).to_numpy()
+        series = as_numbers(self.read(source)).cast(pl.Float64)
+        return (series.fill_null(np.nan) if series.has_nulls() else series).to_numpy()
 
     def weights(self, source: Input) -> pl.Series:
         weights = as_numbers(self.read(source))

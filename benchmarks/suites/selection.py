@@ -17,6 +17,7 @@ def run(report):
     descent(report, "lasso", 100_000, 100, 4)
     descent(report, "elastic_net", 100_000, 100, None)
     descent(report, "lasso", 200, 1000, None)
+    descent(report, "elastic_net", 200, 1000, None)
     ridge(report)
     for model in ("ridge", *PEERS):
         grouped(report, model)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Column, Schema
+from polars_regr.core import threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.factor import Factor
 from polars_regr.core.selection.folds import Folds
@@ -90,11 +91,11 @@ class ElasticNet(LeastSquares):
         if self.cv is None:
             return super().fit(training)
         folds = self.cv.folds_of(training)
-        return in_path_chunks(
-            partial(self._validate, self.cv, training.intercept),
-            (folds, training.factor, training.terms, training.status),
-            folds.parts.weight.shape[1] * path_cells(training.factor, self._n_alphas),
-        )
+        validate = partial(self._validate, self.cv, training.intercept)
+        with threads.single_threaded_blas():  # its threads slow down the merges of folds
+            cells = folds.parts.weight.shape[1] * path_cells(training.factor, self._n_alphas)
+            problems = folds, training.factor, training.terms, training.status
+            return in_path_chunks(validate, problems, self.penalty, cells)
 
     def solve(self, system: System, status: Array) -> LinearSolution:
         alpha = np.full(system.n_groups, self.alpha)
@@ -110,7 +111,7 @@ class ElasticNet(LeastSquares):
         problems = training.factor, training.terms, coefficients.swapaxes(0, 1)
         trace = partial(self._trace, training.intercept)
         cells = path_cells(training.factor, self._n_alphas)
-        return in_path_chunks(trace, problems, cells), coefficients
+        return in_path_chunks(trace, problems, self.penalty, cells), coefficients
 
     def advice(self, reason: Status) -> str:
         if reason == Status.TOO_FEW_ROWS:

@@ -23,8 +23,8 @@ Strength: TypeAlias = Callable[[Array, Array], Array]
 
 # Threads share the interpreter, and gain only if each of a path's many steps has much to do.
 _PATH_CELLS = 1 << 23
+_SHARED_CELLS, _SHARED_LASSO_CELLS = 1 << 18, 1 << 22  # less than this is not worth a thread
 _CACHED_CELLS = 1 << 16
-_SHARED_CELLS = 1 << 18  # less work than this is not worth a thread
 # Errors this close are tied, so that rounding does not choose among them.
 _TIE = 1e-11
 
@@ -56,10 +56,11 @@ def path_cells(factor: Factor, n_alphas: int) -> int:
     return int((n_alphas + 2 * height) * width)
 
 
-def in_path_chunks(function: Callable[[S], T], stack: S, cells: int) -> T:
+def in_path_chunks(function: Callable[[S], T], stack: S, penalty: Penalty, cells: int) -> T:
     """Like `stacks.in_chunks`, where the work on each group takes `cells` numbers."""
     count = stacks.extent(stack)[0]
-    shared = max(-(-count // threads.thread_count()), _SHARED_CELLS // cells)
+    least = _SHARED_LASSO_CELLS if penalty.l1_ratio == 1 else _SHARED_CELLS
+    shared = max(-(-count // threads.thread_count()), least // cells)
     chunks = threads.spans(count, min(_PATH_CELLS // cells, shared))
     return stacks.concat(threads.run(lambda chunk: function(stacks.take(stack, chunk)), chunks))
 
@@ -84,7 +85,9 @@ def cross_validate(
     problems = (*pairs, stacks.take(system.terms, at[0]), alphas[at[0]])
     errors = np.zeros((*usable.shape, alphas.shape[1]))
     if usable.any():
-        errors[at] = in_path_chunks(test, problems, path_cells(system.factor, alphas.shape[1]))
+        errors[at] = in_path_chunks(
+            test, problems, penalty, path_cells(system.factor, alphas.shape[1])
+        )
 
     n_folds, shares = usable.sum(axis=1), folds.shares(tested) * usable
     shares = (shares / shares.sum(axis=1, keepdims=True))[:, None]

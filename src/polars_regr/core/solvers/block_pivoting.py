@@ -88,12 +88,14 @@ def _solve_tall(
 ) -> tuple[Array, Array]:
     """The solution `β` of the active terms' normal equations, and `xᵀx·β`."""
     assert problem.gram is not None
-    gram, beta = problem.gram, np.zeros_like(side)
+    beta = np.zeros_like(side)
     used: Index = slice(None)
-    if side.shape[1] > 32:
+    if side.shape[1] <= 32:
+        gram = problem.gram * (active[:, :, None] & active[:, None])
+    else:
         used = np.flatnonzero(active.any(axis=0))
-        gram, active = gram.take(used, axis=1).take(used, axis=2), active[:, used]
-    gram = gram * (active[:, :, None] & active[:, None])
+        gram, idle = problem.gram.take(used, axis=1).take(used, axis=2), ~active[:, used]
+        gram[idle] = gram.mT[idle] = 0
     beta[:, used] = _solve(gram, 1 + ridges[:, used], side[:, used])
     return beta, times(problem.gram, beta)
 

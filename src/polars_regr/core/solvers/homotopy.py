@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regr.core import stacks, threads
-from polars_regr.core.arrays import Array, times
+from polars_regr.core.arrays import Array, Index, times
 from polars_regr.core.solvers.path_problem import MAX_INFLATION, PathProblem, count_above
 from polars_regr.core.stacks import Stack
 
 _CELLS_AT_ONCE = 1 << 17
-# Pivots keep the rounding of their worst moment. Once that is beyond this, every line is refined.
+# Pivots keep the rounding of their worst moment. Once that is beyond this, lines are refined.
 _HARMLESS_INFLATION = 1e4
 
 
@@ -64,7 +64,9 @@ class _Tableau(Stack):
 
     def refine(self, problem: PathProblem, groups: Array, steps: int) -> None:
         """Correct some groups' lines by what they leave of the normal equations."""
-        problem, own = stacks.take((problem, self), groups)
+        span = slice(groups[0], groups[-1] + 1)  # a few more cost less than a copy
+        index: Index = span if span.stop - span.start <= 2 * len(groups) else groups
+        problem, own = stacks.take((problem, self), index)
         active, lines = (own.signs != 0)[:, None], np.stack([own.a, own.b], axis=1)
         sides = np.stack([problem.pull, problem.l1 * own.signs], axis=1)
         left = sides - problem.products(lines * active)
@@ -74,7 +76,7 @@ class _Tableau(Stack):
         )
         # The changes leave the diagonal of an active term too high by two.
         lines = np.where(active, lines + 2 * errors, left) - swept
-        self.a[groups], self.b[groups] = lines.swapaxes(0, 1)
+        self.a[index], self.b[index] = lines.swapaxes(0, 1)
 
     def with_room(self, steps: int) -> "_Tableau":
         changes = np.empty((len(self.a), steps, self.a.shape[1]))
@@ -89,6 +91,7 @@ def homotopy_path(problem: PathProblem, positive: bool) -> tuple[Array, Array]:
     A problem is given up when its active terms are too nearly collinear.
     """
     (n_groups, width, height), strengths = problem.columns.shape, problem.strengths
+    problem = replace(problem, strengths=strengths[:, :0])  # not worth copying as groups finish
     size, count = min(width, height), strengths.shape[1]
     signs, b = np.zeros((2, n_groups, width))
     history = np.empty((n_groups, size, width)), np.empty((n_groups, size))
@@ -98,22 +101,22 @@ def homotopy_path(problem: PathProblem, positive: bool) -> tuple[Array, Array]:
 
     for step in range(10 * size + 50):
         sound = np.ones(len(groups), bool)
-        if (inflated := np.abs(tableau.diagonal) > _HARMLESS_INFLATION).any():
-            drifting[groups] |= inflated.any(axis=1)
-        if len(chosen := np.flatnonzero(drifting[groups])):
-            tableau.refine(problem, chosen, step)
-            sound[chosen] = (np.abs(tableau.diagonal[chosen]) <= MAX_INFLATION).all(axis=1)
+        if not (inflation := np.abs(tableau.diagonal)).max() <= _HARMLESS_INFLATION:
+            drifting[groups] |= (inflation > _HARMLESS_INFLATION).any(axis=1)
+            sound &= (inflation <= MAX_INFLATION).all(axis=1)
         limits = tableau.limits(problem, positive)
         limit = limits[np.arange(len(groups)), limits.argmax(axis=1)]
         # Of interchangeable terms, the first enters.
         term = (limits >= limit[:, None] * (1 - 1e-12)).argmax(axis=1)
-        place, reached = solved[groups], count_above(problem.strengths, limit)
-        if len(moved := np.flatnonzero(sound & (reached > place))):
+        place = solved[groups]
+        if len(moved := np.flatnonzero(sound & (limit < strengths[groups, place]))):
+            if len(chosen := moved[drifting[groups[moved]]]):
+                tableau.refine(problem, chosen, step)
             own = stacks.take((tableau.signs, tableau.a, tableau.b, problem.lengths), moved)
             lines.append((groups[moved] * count + place[moved], *own))
-            solved[groups[moved]] = reached[moved]
+            solved[groups[moved]] = count_above(strengths, limit[moved], groups[moved])
 
-        if not (going := sound & (reached < count)).all():
+        if not (going := sound & (solved[groups] < count)).all():
             state = problem, tableau, groups, term
             problem, tableau, groups, term = stacks.take(state, np.flatnonzero(going))
         if not len(groups):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_regr.core import stacks
+from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array, norms, times
 from polars_regr.core.selection.penalty import Penalty
 from polars_regr.core.solvers.active_set import active_set
@@ -32,8 +32,7 @@ def solve_at(
     if penalty.is_ridge:
         slopes, dof = ridge(system.x, system.y, np.sqrt(l2))
         return slopes, dof, np.zeros(len(dof)), np.ones(len(dof), bool)
-    is_long = system.n_groups and min(system.n_terms, penalty.max_iter) > _FEW_STEPS
-    start = _guess(system, penalty, strength) if is_long else None
+    start = _guess(system, penalty, strength) if _repays_a_guess(system, penalty) else None
     slopes, steps, converged = _active_set(penalty, system.x, system.y, l1, l2, start)
     return slopes, effective_dof(system.x, slopes, l2, penalty), steps, converged
 
@@ -87,13 +86,21 @@ def _by_signs(system: System, penalty: Penalty, strengths: Array) -> tuple[Array
     """The same, from the normal equations of the terms that are not zero."""
     problem = PathProblem.of(system.x, system.y, *penalty.per_term(system), penalty.tol, strengths)
     if penalty.l1_ratio == 1:
-        slopes, solved = homotopy_path(problem, penalty.positive)
+        with threads.single_threaded_blas():  # its products are too small to share
+            slopes, solved = homotopy_path(problem, penalty.positive)
     else:
         weakest = problem.weakest_safe()
         raised = replace(problem, strengths=np.maximum(strengths, weakest[:, None]))
         slopes, solved = pivoting_path(raised, penalty.positive)
         solved = np.minimum(solved, count_above(strengths, weakest))
     return slopes.swapaxes(0, 1), solved
+
+
+def _repays_a_guess(system: System, penalty: Penalty) -> bool:
+    """A lasso's path has a step for every term, which QR beats where rows are plenty."""
+    is_tall = (system.factor.counts.used >= 2 * system.n_terms).all()
+    is_long = system.n_groups > 0 and min(system.n_terms, penalty.max_iter) > _FEW_STEPS
+    return is_long and not (is_tall and penalty.l1_ratio == 1)
 
 
 def _guess(system: System, penalty: Penalty, strength: Array) -> Array:

@@ -60,7 +60,13 @@ class PathProblem(Stack):
         return np.where((np.vecdot(inverse, inverse) <= MAX_INFLATION).all(axis=1), 0, weakest)
 
 
-def count_above(strengths: Array, limit: Array) -> Array:
-    """How many of each group's descending `strengths` lie above its `limit`."""
-    above = strengths > limit[:, None]
-    return np.where(above[:, -1], above.shape[1], above.argmin(axis=1))  # type: ignore[no-any-return]
+def count_above(strengths: Array, limit: Array, groups: Array | None = None) -> Array:
+    """How many of the descending `strengths` of some groups, or all, lie above their `limit`."""
+    count, flat = strengths.shape[1], strengths.ravel()
+    first = count * (np.arange(len(limit)) if groups is None else groups)
+    place = first.copy()
+    while count > 1:  # bisection
+        half = count // 2
+        place += half * (flat.take(place + half) > limit)
+        count -= half
+    return place - first + (flat.take(place) > limit)  # type: ignore[no-any-return]

@@ -48,21 +48,19 @@ def cv(
     """
     if not isinstance(folds, str | pl.Expr) and (folds := whole("folds", folds, 2)) > MAX_FOLDS:
         raise ValueError(f"`folds` must be at most {MAX_FOLDS:,}, not {folds}")
-    is_duration = isinstance(gap, str | timedelta)
-    gap = (
-        duration("gap", gap, zero=True)
-        if isinstance(gap, str | timedelta)
-        else whole("gap", gap, 0)
-    )
-    if gap and order_by is None:
+    if isinstance(gap, str | timedelta):
+        gap_rows, gap_time = 0, duration("gap", gap, zero=True)
+    else:
+        gap_rows, gap_time = whole("gap", gap, 0), 0
+    if (gap_rows or gap_time) and order_by is None:
         raise ValueError("`gap` separates folds in time, so it needs `order_by`")
     return CrossValidation(
         folds=folds,
         alphas=None if alphas is None else _grid(alphas),
         rule=choice("rule", rule, ("min", "1se")),
         order_by=None if order_by is None else as_column("order_by", order_by),
-        gap_rows=0 if is_duration else gap,
-        gap_time=gap if is_duration else 0,
+        gap_rows=gap_rows,
+        gap_time=gap_time,
         seed=whole("seed", seed, 0),
     )
 
@@ -136,7 +134,7 @@ class PenalisedModels(Door[Result]):
 
         Args:
             tol: How far a scaled gradient may break the optimality conditions.
-            max_iter: The most changes to the set of non-zero terms.
+            max_iter: The most steps, each of which changes the set of non-zero terms.
         """
         model = Lasso(
             alpha=_alpha(alpha),

@@ -20,6 +20,9 @@ _WIDEST_LU = 48
 def triangularize(matrices: Array) -> Array:
     """The upper-trapezoidal `R` `(G, min(m, k), k)` of a Householder QR."""
     n_groups, height, width = matrices.shape
+    if width > 2 * height > 32:  # LAPACK would apply the reflections one at a time
+        basis, square = np.linalg.qr(matrices[:, :, :height])
+        return np.concatenate([square, basis.mT @ matrices[:, :, height:]], axis=2)
     if not _many_small(n_groups, width) or height > 4 * width + 16:
         return np.asarray(np.linalg.qr(matrices, mode="r"))
     work = _group_last(matrices)

@@ -67,7 +67,12 @@ class Resolver:
         found = self.catalog.resolve(column, "features", self.hidden)
         fields = [field for source in found for field in source.fields()]
         if self.exact:
-            fields = [replace(f, dtype=pl.Float64()) if f.dtype.is_float() else f for f in fields]
+            fields = [
+                replace(f, dtype=pl.Float64())
+                if isinstance(f.dtype, pl.Float32 | pl.Float16)
+                else f
+                for f in fields
+            ]
         if self.rename is str:
             return fields
         return [replace(field, name=self.rename(field.name)) for field in fields]

@@ -118,6 +118,16 @@ def test_a_slope_across_a_narrow_cluster_is_kept(d, kernel):
     assert_allclose(fit.predict(points)["prediction"], expected, rtol=0, atol=limit)
 
 
+def test_a_slope_across_nearly_collinear_features_is_kept():
+    rng = np.random.default_rng(0)
+    along, across, other = rng.normal(size=(3, 4000))
+    columns = {"x0": along, "x1": along + 0.008 * across, "x2": other, "y": across, "w": 1.0}
+    data, names, widths = pl.DataFrame(columns), ["x0", "x1", "x2"], [1.5, 0.27, 0.6]
+    fit, points = data.regr.kernel("y", names, bandwidth=widths), data.head(150)
+    predictions = fit.predict(points)["prediction"]
+    assert_allclose(predictions, points["y"], rtol=0, atol=BINNING_ERROR[3])
+
+
 @pytest.mark.parametrize("width", [0.002, 0.1, 1e6])
 def test_a_large_fit_agrees_with_fits_by_hand(width):
     (data, names), new = waves(50_000, 1), waves(15, 1, seed=1)[0]

@@ -43,7 +43,9 @@ def grid_fits(method: Method, mesh: Mesh, cells: Cells, points: Placed) -> Array
     volume, steps = mesh.side**method.n_features, cells.steps(method.n_features)
     zoom = cells.zoom[:, cells.group_of(keys)]
     kinds = (zoom << 8 * np.arange(len(zoom))[:, None]).sum(axis=0)
+    # A node's roughness takes in its neighbours', whether or not another point needs them.
     low, high = _nodes_in_use(mesh, within, starts)
+    low, high = np.maximum(low - 1, 0), np.minimum(high + 1, mesh.side)
     discrete = cells.is_discrete[:, cells.group_of(keys)]
 
     def fit(job: tuple[_Grids, Array]) -> None:

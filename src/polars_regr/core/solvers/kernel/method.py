@@ -106,23 +106,28 @@ class Method:
         return total * total * total if self.kernel == "tricube" else total
 
     def solve(
-        self, moments: Array, noise: Array | None = None, discrete: Array | None = None
+        self,
+        moments: Array,
+        noise: Array | None = None,
+        discrete: Array | None = None,
+        strictness: float = 1,
     ) -> Array:
         """`(3, m)`: each local fit's value, the leverage of a unit weight there, and its error.
 
         Terms that the nearby rows do not determine are left out, highest powers first. `noise`
         `(2, m)` is how far the moments of w and w·y may be off, which makes the error.
         `discrete` `(d, m)` comes with it, and marks the features whose values lie far apart.
+        `strictness` scales how well a term must be determined.
         """
         size, count = len(self.term_powers), moments.shape[1]
         # The upper triangle, row by row, beside the target's moments and the point itself.
         rows = [moments[index] for index in _system(self.n_features, self.degree)]
-        floors = [_REDUNDANT * row[0] + (0 if noise is None else 2 * noise[0]) for row in rows]
-        rounding = [_ROUNDING * row[0] for row in rows]
+        floors = [_REDUNDANT * row[0] for row in rows]
+        rounding = [_ROUNDING * row[0] + (0 if noise is None else 2 * noise[0]) for row in rows]
         point, inverse = np.zeros((size, count)), np.empty((size, count))
         point[0] = 1
         for j, row in enumerate(rows):
-            kept = row[0] > floors[j] + rounding[j]
+            kept = row[0] > strictness * (floors[j] + rounding[j])
             np.divide(1, np.where(kept, row[0], np.inf), out=inverse[j])
             for k in range(j + 1, size):
                 share = row[k - j] * inverse[j]

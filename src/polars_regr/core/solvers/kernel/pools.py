@@ -106,13 +106,17 @@ def _fits_near(method: Method, pools: _Pools, origin: Array, x: Array) -> Array:
         if not method.is_gaussian:
             distances -= radii**2 / np.maximum(1 - distances, radii)
             sums[1, span] = method.height(list(distances)).astype(np.float64) @ moments
-    fits, *checks = (method.solve(method.moved(own.T.copy(), origin - x)) for own in sums)
+    moments, *drawn = (method.moved(own.T.copy(), origin - x) for own in sums)
+    fits = method.solve(moments)
 
     # The weights' errors add up at random, more so where the fit leans on a few rows, and
     # systematically where it extrapolates. The factors cover the worst of many hostile fits.
     (weight, scatter, weighted_scatter), leverage = sums[0].T[[0, -2, -1]], fits[1]
-    fits[2] = 5 * np.sqrt(weighted_scatter / weight) * (np.sqrt(leverage) + 10 * leverage)
+    steepness = 5 if method.is_gaussian else 25
+    fits[2] = steepness * np.sqrt(weighted_scatter / weight) * (np.sqrt(leverage) + 10 * leverage)
     fits[2] += 0.5 * leverage * scatter
-    for check in checks:
+    for strictness in (0.7, 1.4):  # the errors might tip whether a term is left out
+        fits[2] += 4 * np.abs(method.solve(moments, strictness=strictness)[0] - fits[0])
+    for check in map(method.solve, drawn):
         fits[2] += 4 * np.abs(check[0] - fits[0]) + 0.5 * np.abs(check[1] / leverage - 1)
     return fits

@@ -19,18 +19,17 @@ from polars_regr.core.solvers.kernel.pools import pooled_fits
 from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct
 
 _MOST_LEVERAGE = 0.9
-_MOST_ROWS = 1 << 17
 
 
 def per_bundle(sample: Sample, task: Callable[[Sample, Array], Array]) -> Array:
     """Call `task(part, groups)` on a few groups at a time, and join its results' last axes."""
     starts, every = starts_of(sample.sizes), np.arange(len(sample.sizes))
     # Each bundle costs many calls, so they are as large as still keeps the threads busy.
-    rows = min(max(len(sample.y) // (4 * threads.thread_count()), MAX_GROUPS), _MOST_ROWS)
+    scale = min(len(sample.y) // (4 * threads.thread_count() * MAX_GROUPS) + 1, 4)
     with threads.single_threaded_blas():  # the products are small, and waking BLAS costs more
         parts = threads.run(
             lambda span: task(sample.of_groups(every[span], starts), every[span]),
-            bundles(np.maximum(sample.sizes, rows // MAX_GROUPS), rows),
+            bundles(np.maximum(sample.sizes, scale), scale * MAX_GROUPS),
         )
     return np.concatenate(parts, axis=-1)
 
@@ -104,9 +103,8 @@ def _fit(method: Method, cells: Cells, points: Placed, slack: float = 1) -> Arra
     inside = ((points.within >= 0) & (points.within <= 1)).all(axis=0)
     for mesh in binning.meshes:
         pays = (neighbours > mesh.few) & (pairs > mesh.pairs)
-        if not pays.any() or not len(
-            chosen := np.flatnonzero(pays.repeat(sizes) & inside & is_open)
-        ):
+        chosen = np.flatnonzero(pays.any() and pays.repeat(sizes) & inside & is_open)
+        if not len(chosen):
             continue
         binned_fits = pooled_fits if mesh.pools else grid_fits
         values, leverage, error = binned_fits(method, mesh, cells, points.take(chosen))

@@ -94,3 +94,9 @@ def test_tiny_groups_solve_their_equations_in_few_steps(size, zeros):
     found = sm.robust.mad(residuals, center=0, axis=1)
     assert_allclose(scale[scale > 0], found[scale > 0], rtol=1e-7)
     assert fit.metrics()["n_iter"].max() < 50
+
+
+def test_one_of_many_solutions_is_chosen_whatever_the_order():
+    frame = contaminated(3000).with_columns(g=pl.col("t") // 12, rare=pl.col("t") % 12 < 2)
+    fits = [d.regr.huber("y", "rare", by="g", epsilon=0.1) for d in (frame, frame.sort("c"))]
+    assert_same(*(fit.coefficients() for fit in fits), 1e-7)

@@ -74,7 +74,9 @@ def best_share(panel: Panel, state: tuple[Array, Array, Array, Array]) -> Array:
     point, centre, step, limit = *state[:3], state[3][:, None]
     residual = _residuals(panel, point, centre) * panel.roots
     move = fitted(panel.z, step) * panel.roots
-    fall = np.vecdot(move, np.clip(residual, -limit, limit))
+    # Stopping just short keeps rounding from deciding whether to cross a flat stretch.
+    falls = move * np.clip(residual, -limit, limit)
+    fall = (1 - 1e-6) * falls.sum(axis=1) - 1e-14 * np.abs(falls).sum(axis=1)
     # Along the step the loss falls ever more slowly. A row adds curvature while it is not clipped.
     reach = np.copysign(limit, move)
     knots = np.hstack([ratio(residual - reach, move), ratio(residual + reach, move)]).clip(0, 1)

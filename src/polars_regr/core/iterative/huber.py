@@ -29,6 +29,8 @@ _NO_SCALE = 1e-12
 _PLAIN_STEPS = 2
 # Newton steps leave clipped rows this share of their weight, so that flat directions stay put.
 _CLIPPED_SHARE = 1e-4
+# A Newton step of more scales than this shows that too few rows are left to hold the fit.
+_LONGEST_STEP = 30
 
 
 def fit_huber(
@@ -109,8 +111,9 @@ class _Equations:
         flat = scale <= _NO_SCALE * size
         self.spread.scale[groups[flat]] = 0
         # Along a flat direction, even a score that is all rounding asks for a step.
-        distance = np.minimum(lengths(step), 1e3 * tangent.merit) + np.abs(tangent.excess) / root
-        done = flat | (distance <= _TOLERANCE * scale + 4 * EPS * size)
+        rounding = 4 * EPS * size
+        distance = np.minimum(lengths(step), 1e3 * np.maximum(tangent.merit - rounding, 0))
+        done = flat | (distance + abs(tangent.excess) / root <= _TOLERANCE * scale + rounding)
         return np.where(done, Status.OK, Status.NOT_CONVERGED)
 
 
@@ -127,11 +130,11 @@ class _Jointly:
         self._passes += 1
         plain = self._passes <= _PLAIN_STEPS
         tangent = self._equations.tangent(points, None, groups, plain)
-        step, bar = tangent.step, np.full(len(groups), np.inf)
-        if not plain:
-            step = step + (tangent.factor - 1)[:, None] * tangent.drift
-            bar = 0.9 * tangent.merit
+        step = tangent.step + (0 if plain else (tangent.factor - 1)[:, None] * tangent.drift)
         verdict = self._equations.verdict(points, tangent, step, groups)
+        bar = np.full(len(groups), np.inf) if plain else 0.9 * tangent.merit
+        wild = lengths(step) * self._equations.typical_root[groups] > _LONGEST_STEP * tangent.trial
+        step[wild & (not plain)] = 0  # the score then stays, which ends this method
         return Proposal(tangent.merit, step, bar, verdict)
 
 

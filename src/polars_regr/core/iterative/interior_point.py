@@ -14,6 +14,8 @@ from polars_regr.core import stacks
 from polars_regr.core.arrays import Array, ratio
 from polars_regr.core.iterative.panels import (
     fitted,
+    largest,
+    least,
     lengths,
     moments,
     products,
@@ -123,8 +125,8 @@ def _advance(
     pull = residual - fitted(z, solve_with(inverse, sums[:, -1]))
     change = ease * pull
     u, v = change * over_a, change * over_s
-    primal = 1 / np.maximum(np.maximum(-u.min(axis=1), v.max(axis=1)), 1)
-    dual = 1 / np.maximum(1 + np.maximum(u.max(axis=1), -v.min(axis=1)), 1)
+    primal = 1 / np.maximum(np.maximum(-least(u), largest(v)), 1)
+    dual = 1 / np.maximum(1 + np.maximum(largest(u), -least(v)), 1)
     change *= real
     linear, square = np.vecdot(change, below - above), np.vecdot(change, pull)
     reached = gap * (1 - dual) + linear * (primal - dual - primal * dual) - primal * dual * square
@@ -143,8 +145,8 @@ def _advance(
 
     # Keeping clear of the bounds while progress is slow halves the steps on hard problems.
     share = 1 - np.maximum(shrink / 10, 1e-5)
-    primal = _length(share, (change * over_a).min(axis=1), -(change * over_s).max(axis=1))
-    dual = _length(share, (more_below / below).min(axis=1), (more_above / above).min(axis=1))
+    primal = _length(share, least(change * over_a), -largest(change * over_s))
+    dual = _length(share, least(more_below / below), least(more_above / above))
     # In a tall problem a few rows can block every step. Go further, and hold those rows back.
     tall = (counts >= _TALL)[:, None] & first_try
     if overshoots := (tall & (np.minimum(primal, dual) < 0.5)).any():

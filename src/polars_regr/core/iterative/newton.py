@@ -7,7 +7,15 @@ import numpy as np
 
 from polars_regr.core.arrays import Array, dot, times
 from polars_regr.core.iterative.families import Family
-from polars_regr.core.iterative.panels import Panel, fitted, lengths, products, root_of, solve_with
+from polars_regr.core.iterative.panels import (
+    Panel,
+    fitted,
+    largest,
+    lengths,
+    products,
+    root_of,
+    solve_with,
+)
 from polars_regr.core.iterative.reweighting import Proposal
 from polars_regr.core.iterative.sweeps import Sweep
 from polars_regr.core.linalg import diagonal, invert_upper
@@ -167,10 +175,10 @@ def _weigh(
     loss, score, curvature = family.derivatives(panel.target, predictor(panel, point))
     peaks = np.zeros((len(point), 3))
     if first:
-        peaks[:, 0] = np.sqrt(np.einsum("skl,skl->sl", panel.z, panel.z).max(axis=1))
+        peaks[:, 0] = np.sqrt(largest(np.einsum("skl,skl->sl", panel.z, panel.z)))
     if step is not None:
         moves, escape = fitted(panel.z, step), family.escape(panel.target)
         helped = moves * escape
-        peaks[:, 1] = helped.max(axis=1)
-        peaks[:, 2] = (np.abs(moves) - helped).max(axis=1)
+        peaks[:, 1] = largest(helped)
+        peaks[:, 2] = largest(np.abs(moves) - helped)
     return _Sums(panel.total(loss), weighted_products(panel, turn, curvature, score), peaks)

@@ -74,6 +74,12 @@ class _Tangent:
     drift: Array
     excess: Array
     factor: Array
+    size: Array  # of the values that the residuals are differences of
+
+    @property
+    def balanced(self) -> Array:
+        """Whether the score is mere rounding. Along a flat direction, even that asks for a step."""
+        return self.merit <= 4 * EPS * self.size  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -103,18 +109,18 @@ class _Equations:
         # A tangent that points to a scale of zero is followed far, but not one that points beyond.
         usual = np.where(factor < 0, 0.5, np.clip(factor, 0.25, 2))
         factor = np.where(abs(factor) < 1e-3, 1e-3, usual)
-        return _Tangent(trial, merit, step, drift, excess, factor)
+        size = self.size[groups] + lengths(points[groups])
+        return _Tangent(trial, merit, step, drift, excess, factor, size)
 
-    def verdict(self, points: Array, tangent: _Tangent, step: Array, groups: Array) -> Array:
-        size, root = self.size[groups] + lengths(points[groups]), self.typical_root[groups]
+    def verdict(self, tangent: _Tangent, step: Array, groups: Array) -> Array:
+        root = self.typical_root[groups]
         scale = self.spread.scale[groups] / root
-        flat = scale <= _NO_SCALE * size
+        distance = lengths(step) * ~tangent.balanced + abs(tangent.excess) / root
+        done = distance <= _TOLERANCE * scale + 4 * EPS * tangent.size
+        # A scale that creeps towards zero can lose its score in rounding a little earlier.
+        flat = scale <= _NO_SCALE * tangent.size * np.where(done & (tangent.factor < 0.9), 1e3, 1)
         self.spread.scale[groups[flat]] = 0
-        # Along a flat direction, even a score that is all rounding asks for a step.
-        rounding = 4 * EPS * size
-        distance = np.minimum(lengths(step), 1e3 * np.maximum(tangent.merit - rounding, 0))
-        done = flat | (distance + abs(tangent.excess) / root <= _TOLERANCE * scale + rounding)
-        return np.where(done, Status.OK, Status.NOT_CONVERGED)
+        return np.where(done | flat, Status.OK, Status.NOT_CONVERGED)
 
 
 class _Jointly:
@@ -131,7 +137,7 @@ class _Jointly:
         plain = self._passes <= _PLAIN_STEPS
         tangent = self._equations.tangent(points, None, groups, plain)
         step = tangent.step + (0 if plain else (tangent.factor - 1)[:, None] * tangent.drift)
-        verdict = self._equations.verdict(points, tangent, step, groups)
+        verdict = self._equations.verdict(tangent, step, groups)
         bar = np.full(len(groups), np.inf) if plain else 0.9 * tangent.merit
         wild = lengths(step) * self._equations.typical_root[groups] > _LONGEST_STEP * tangent.trial
         step[wild & (not plain)] = 0  # the score then stays, which ends this method
@@ -155,8 +161,9 @@ class _ScaleSearch:
     def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
         equations = self._equations
         tangent = equations.tangent(points, self._trials, groups, plain=False)
-        verdict = equations.verdict(points, tangent, tangent.step, groups)
-        self._trials[groups] = trial = self._next_trial(tangent, groups)
+        verdict = equations.verdict(tangent, tangent.step, groups)
+        trial = np.where(verdict == Status.OK, tangent.trial, self._next_trial(tangent, groups))
+        self._trials[groups] = trial
         steps = np.zeros_like(points)
         steps[groups] = tangent.step + (ratio(trial, tangent.trial) - 1)[:, None] * tangent.drift
         state = (points, equations.centre, steps, equations.epsilon * self._trials)
@@ -165,14 +172,14 @@ class _ScaleSearch:
 
     def _next_trial(self, tangent: _Tangent, groups: Array) -> Array:
         """Newton's, or else the middle of the bracket, once the point has settled at this one."""
-        trial, excess = tangent.trial, tangent.excess
-        settled = lengths(tangent.step) * self._equations.typical_root[groups] <= abs(excess) / 5
+        trial, excess, root = tangent.trial, tangent.excess, self._equations.typical_root[groups]
+        settled = tangent.balanced | (lengths(tangent.step) * root <= abs(excess) / 5)
         low = np.where(settled & (excess > 0), trial, self._low[groups])
         high = np.where(settled & (excess < 0), trial, self._high[groups])
         # A bracket that closes on no solution came from a point that only seemed settled.
         mistaken = high - low < abs(excess) / 100
         low[mistaken], high[mistaken] = 0, np.inf
         self._low[groups], self._high[groups] = low, high
-        wanted = trial * tangent.factor
-        wanted = np.where((low < wanted) & (wanted < high), wanted, (low + high) / 2)
+        wanted, middle = trial * tangent.factor, np.minimum((low + high) / 2, 2 * trial)
+        wanted = np.where((low < wanted) & (wanted < high), wanted, middle)
         return np.where(settled, wanted, trial)

@@ -79,7 +79,7 @@ class _Tangent:
     @property
     def balanced(self) -> Array:
         """Whether the score is mere rounding. Along a flat direction, even that asks for a step."""
-        return self.merit <= 4 * EPS * self.size  # type: ignore[no-any-return]
+        return self.merit <= 4 * EPS * self.size
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Missing, infinite, collinear and otherwise awkward data, through every interface."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -215,3 +217,17 @@ def test_new_data_is_matched_by_name():
     fit = frame.regr.ols("y", pl.selectors.float(), by="g")
     shuffled = frame.select(reversed(frame.drop("y").columns)).with_columns(extra=1.5)
     assert_allclose(fit.predict(shuffled)["prediction"], fit.predict()["prediction"])
+
+
+@pytest.mark.parametrize("rows", [900, 1500, 20_000])
+@pytest.mark.parametrize("model", ["ols", "glm", "expanding_ols"])
+@pytest.mark.parametrize("features", [["a", "a2"], ["a", "b", "c"]], ids=["twice", "all levels"])
+def test_dependent_dummies_are_found(features, model, rows):
+    level = np.searchsorted([2, rows // 3], np.arange(rows), side="right")
+    dummies = {name: level == i for name, i in {"a": 0, "a2": 0, "b": 1, "c": 2}.items()}
+    frame = pl.DataFrame({**dummies, "y": 1 + np.arange(rows) % 7})
+    options = {"family": "poisson"} if model == "glm" else {}
+    with warnings.catch_warnings(action="ignore", category=regr.FitWarning):
+        metrics = getattr(frame.regr, model)("y", features, **options).metrics()
+    metrics = metrics["metrics"].struct.unnest() if model == "expanding_ols" else metrics
+    assert "ok" not in metrics["status"] and metrics["status"][-1] == "rank_deficient"

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regr.core.arrays import Array, dot, ratio, times
+from polars_regr.core.arrays import EPS, Array, dot, ratio, times
 from polars_regr.core.linalg import diagonal, invert_upper
 from polars_regr.core.stacks import Stack
 
 MARGIN = 10.0
+# What factorising adds to a column's noise, as a share of its spread. In a column of a few repeated
+# values, such as a dummy, the roundings of a slab's sums all lean one way instead of cancelling.
+QR_NOISE = 50 * EPS
 _FEW_TERMS = 8
 
 

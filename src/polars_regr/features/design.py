@@ -12,6 +12,7 @@ from polars_regr.core.arrays import Array, ratio
 from polars_regr.core.caching import cached
 from polars_regr.core.centres import Centres
 from polars_regr.core.factor import Factor
+from polars_regr.core.rank import QR_NOISE
 from polars_regr.core.rows import Expand, Rows
 from polars_regr.core.stacks import Stack
 from polars_regr.core.system import Terms
@@ -97,9 +98,10 @@ class Design(Composite):
 
     def describe(self, factor: Factor, learned: Learned) -> Terms:
         """How precise each term is in each group, and whether it exists there."""
-        sizes = np.sqrt(factor.spread**2 + factor.mean**2)[:, :-1]
+        spread = factor.spread[:, :-1]
+        sizes = np.sqrt(spread**2 + factor.mean[:, :-1] ** 2)
         active = None if self.plain else self.active(learned.state)
-        return Terms(self.noise(sizes, learned.state, factor.centres), active)
+        return Terms(self.noise(sizes, learned.state, factor.centres) + QR_NOISE * spread, active)
 
     def noise(self, sizes: Array, state: Any, centres: Centres | None) -> Array:
         """The typical rounding error in one value of terms of these sizes `(G, p)`."""

@@ -202,3 +202,18 @@ def test_refusals(tmp_path):
     for call in (lambda: lagged.update(DATA), lambda: regr.merge([regr.load(tmp_path / "fit")])):
         with pytest.raises(ValueError, match=r"'a' in `features` is .*shift.*looks across rows"):
             call()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_empty_cell_stays_empty_when_the_baseline_moves(seed):
+    rng = np.random.default_rng(seed)
+    a, b = np.repeat([1, 0], 3000), rng.integers(0, 3, 6000)
+    a[(b == 2) & (a == 1)] = 2
+    a[:3000:7] = 2
+    frame = pl.DataFrame({"a": a, "b": b, "y": rng.normal(size=6000)})
+    left, right = regr.categorical("a"), regr.categorical("b")
+    parts = [
+        part.regr.ols("y", [left, right, regr.interact(left, right)])
+        for part in frame.iter_slices(3000)
+    ]
+    assert regr.merge(parts).metrics()["rank"][0] == frame.n_unique(["a", "b"]) == 8

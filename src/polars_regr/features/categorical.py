@@ -13,6 +13,7 @@ from polars_regr.columns.numbers import null_rows, to_series
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
+from polars_regr.core.rank import QR_NOISE
 from polars_regr.features.basis import OfColumn, require_few_terms
 
 
@@ -101,6 +102,10 @@ class Categorical(OfColumn):
 
     def relative_noise(self) -> Array:
         return np.full(len(self.terms), np.finfo(np.float64).eps)
+
+    def absolute_noise(self, sizes: Array, state: tuple[Array, Array] | None) -> Array | float:
+        # Pooling fits can work an indicator out as one less the others, with all their rounding.
+        return 0.0 if self.fixed else QR_NOISE
 
     def active(self, state: tuple[Array, Array] | None) -> Array | None:
         if state is None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from polars_regr.core.arrays import EPS, Array
 from polars_regr.core.caching import cached
-from polars_regr.core.rank import MARGIN
+from polars_regr.core.rank import MARGIN, QR_NOISE
 from polars_regr.features.basis import Composite, Number, require_few_terms
 
 
@@ -73,7 +73,9 @@ class Poly(Composite):
         unless the variable's whole variation is rounding.
         """
         count = len(self.variables)
-        noise = EPS * sizes
+        # Merging batches moves the centres, which spreads the rounding of lower powers upwards.
+        degrees = np.array([len(product) for product in self.products])
+        noise: Array = (EPS + QR_NOISE * (degrees - 1) / 2) * sizes
         noise[:, :count] = super().relative_noise() * np.hypot(sizes[:, :count], centres)
         flat = sizes[:, :count] <= MARGIN * noise[:, :count]
         for product, position in self.products.items():

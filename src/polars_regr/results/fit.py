@@ -103,6 +103,7 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
     """A model that is fitted when a result is collected. Its verbs return LazyFrames."""
 
     _deferred: Deferred[Fitted]
+    _data: pl.LazyFrame
 
     def __init__(self, plan: Plan, data: pl.LazyFrame) -> None:
         self._plan, self._data = plan, data
@@ -112,7 +113,7 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
 
     def collect(self) -> Fit:
         """Fit now. The rows are not kept: verbs that need them read the frame again."""
-        return Fit(self._fitted(), self._data)
+        return Fit(self._fitted().reading(ScanSource.of(self._data, self._plan.layout)), self._data)
 
     @property
     def plot(self) -> NoReturn:

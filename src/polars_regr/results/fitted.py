@@ -11,7 +11,7 @@ from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.solution import Solution
 from polars_regr.engine.layout import Layout
-from polars_regr.engine.source import Source
+from polars_regr.engine.source import MemorySource, Source
 from polars_regr.engine.training import Training, train
 from polars_regr.models.base import Model
 
@@ -31,8 +31,7 @@ class Plan:
         with np.errstate(all="ignore"):
             summarise = model.summariser(layout)
             trainings = train(layout, source, model.min_samples, summarise, rereads=rereads)
-        fitted = Fitted.of(model, trainings)
-        return replace(fitted, targets=tuple(fit.reading(source) for fit in fitted.targets))
+        return Fitted.of(model, trainings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +49,8 @@ class TargetFit:
             return self.model.completed(self.training, self.solution)
 
     def reading(self, source: Source) -> "TargetFit":
-        """The fit with another source. It finishes its work on the present one first."""
-        if source is self.training.source:
+        """The fit without any rows that it holds in memory, once it has finished with them."""
+        if not isinstance(self.training.source, MemorySource):
             return self
         return TargetFit(self.model, replace(self.training, source=source), self.completed)
 
@@ -75,6 +74,9 @@ class Fitted:
         with np.errstate(all="ignore"):
             targets = tuple(TargetFit(model, each, model.fit(each)) for each in trainings)
         return cls(Plan(model, trainings[0].lens.layout), targets)
+
+    def reading(self, source: Source) -> "Fitted":
+        return replace(self, targets=tuple(fit.reading(source) for fit in self.targets))
 
     @property
     def keys(self) -> pl.DataFrame:

@@ -55,8 +55,12 @@ class CovarianceMatrix(GroupVerb):
 
     def compute(self, fit: TargetFit) -> Table:
         model, solution = _linear(fit)
-        system, null = solution.system(), np.isnan(solution.coefficients)
-        matrix = model.uncertainty(solution, system).covariance(system)
+
+        def covariance(part: LinearSolution) -> Array:
+            return model.uncertainty(part, system := part.system()).covariance(system)
+
+        null = np.isnan(solution.coefficients)
+        matrix = stacks.in_chunks(covariance, solution, len(null))
         matrix[null[:, :, None] | null[:, None]] = np.nan
         return _by_term(fit, list(matrix.transpose(2, 0, 1)))
 

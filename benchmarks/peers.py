@@ -35,7 +35,7 @@ def plugin_coefficients(frame, names, by=None, alpha=None):
     }
 
 
-def plugin_residuals(frame, names, by=None):
+def plugin_residuals(frame, names, by=None, collect=lambda result: result):
     expressions = {
         "polars-ds": pds.lin_reg(*names, target="y", add_bias=True, return_pred=True).struct.field(
             "resid"
@@ -43,7 +43,10 @@ def plugin_residuals(frame, names, by=None):
         "polars-ols": pl.col("y").least_squares.ols(*names, add_intercept=True, mode="residuals"),
     }
     return {
-        peer: (lambda e=expression: frame.with_columns(residual=e.over(by) if by else e), residual)
+        peer: (
+            lambda e=expression: collect(frame.with_columns(residual=e.over(by) if by else e)),
+            residual,
+        )
         for peer, expression in expressions.items()
     }
 

@@ -1,5 +1,7 @@
 """Expressions beside the plugins in the same context, and bases beside hand-built columns."""
 
+from operator import methodcaller
+
 import numpy as np
 import polars as pl
 
@@ -12,6 +14,8 @@ def run(report):
     for features, groups, target in [(5, 0, 1), (5, 100, 1), (5, 10_000, 2.5), (3, 200_000, 10)]:
         for key in ("id", "name") if groups else (None,):
             contexts(report, features, groups, key, target)
+    for groups in (100, 10_000):
+        streaming(report, groups)
     for key in (None, "id"):
         bases(report, key)
 
@@ -32,6 +36,15 @@ def contexts(report, features, groups, key, target):
     ours = (lambda: frame.with_columns(residual), peers.residual)
     rivals = peers.plugin_residuals(frame, names, key)
     report.race(f"{'over' if key else 'with_columns'}, {shape}", target, ours, rivals)
+
+
+def streaming(report, groups):
+    frame, names = table(2_000_000, 5, groups)
+    residual = pl.col("y").regr.ols(names).residuals().over("name")
+    collect = methodcaller("collect", engine="streaming")
+    ours = (lambda: collect(frame.lazy().with_columns(residual)), peers.residual)
+    rivals = peers.plugin_residuals(frame.lazy(), names, "name", collect)
+    report.race(f"over, streaming, 2M x 5, {short(groups)} groups, string key", None, ours, rivals)
 
 
 def bases(report, key):

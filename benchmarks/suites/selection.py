@@ -2,7 +2,7 @@
 
 import numpy as np
 import polars as pl
-from sklearn.linear_model import ElasticNetCV, LassoCV, RidgeCV
+from sklearn.linear_model import ElasticNetCV, Lasso, LassoCV, RidgeCV
 from sklearn.model_selection import PredefinedSplit
 
 import polars_regr as regr
@@ -16,8 +16,10 @@ PEERS = {"lasso": LassoCV, "elastic_net": ElasticNetCV}
 def run(report):
     descent(report, "lasso", 100_000, 100, 4)
     descent(report, "elastic_net", 100_000, 100, None)
-    descent(report, "lasso", 200, 1000, None)
-    descent(report, "elastic_net", 200, 1000, None)
+    for rows, features in [(200, 1000), (2000, 300)]:
+        for model in PEERS:
+            descent(report, model, rows, features, None)
+        one_alpha(report, rows, features)
     ridge(report)
     for model in ("ridge", *PEERS):
         grouped(report, model)
@@ -47,6 +49,18 @@ def descent(report, model, rows, features, target):
             peers.without(None),
         )
         report.race(f"{name}, defaults", target, ours, {"LassoCV": peer}, tolerance=5e-2)
+
+
+def one_alpha(report, rows, features):
+    """The peer stops early, so the answers are compared by their root mean squared errors."""
+    frame, names = table(rows, features)
+    fit, _ = peers.scikit_learn(Lasso(0.5), frame, names)
+    x, y = frame.select(names).to_numpy(), frame["y"].to_numpy()
+    peer = (fit, lambda fitted: np.std(y - fitted.predict(x)))
+    ours = (lambda: frame.regr.lasso("y", names, alpha=0.5), lambda f: f.metrics()["rmse"])
+    report.race(
+        f"lasso at one alpha, {short(rows)} x {features:,}", None, ours, {"Lasso": peer}, 2e-2
+    )
 
 
 def ridge(report):

@@ -1,6 +1,6 @@
 """Files of each format version, kept for good, and a record of the saved classes' fields.
 
-After raising `FORMAT_VERSION`, add that version's files with
+After adding a case or raising `FORMAT_VERSION`, add the missing files with
 
     python -m tests.saving.formats
 """
@@ -42,18 +42,23 @@ def results(fit, rows):
 
 
 def write(folder, cases):
-    folder.mkdir(parents=True, exist_ok=True)
-    for stale in folder.iterdir():
-        stale.unlink()
-    data, expected, classes = sample(160, groups=2), {}, set()
-    data.head(6).write_parquet(folder / "rows.parquet")
+    """Files that exist stay as they are: they stand for those that users have."""
+    data, expected = sample(160, groups=2), {}
+    if (folder / "expected.json").exists():
+        expected = json.loads((folder / "expected.json").read_text())
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        data.head(6).write_parquet(folder / "rows.parquet")
+    rows = pl.read_parquet(folder / "rows.parquet")
     for name, case in cases.items():
+        if name in expected:
+            continue
         path = folder / f"{re.sub(r'[^a-z0-9]+', '_', name.lower())}.fit"
         assert not path.exists(), f"two cases would be saved as {path.name}"
         fit = case.fit(data, by="g")
         fit.save(path)
-        expected[name] = {"file": path.name, **results(fit, data.head(6))}
-        classes |= saved_classes(path)
+        expected[name] = {"file": path.name, **results(fit, rows)}
+    classes = set().union(*map(saved_classes, folder.glob("*.fit")))
     (folder / "expected.json").write_text(
         lines(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in expected.items())
     )

@@ -20,8 +20,6 @@ from polars_regr.core.system import System
 
 # Keeps Cholesky going where the weights leave some direction with nothing but rounding.
 _JITTER = 1e-14
-# Each panel costs a solver many calls in every step: as much as this many rows of padding.
-_FREE_PADDING = 4096
 
 
 @dataclass(frozen=True)
@@ -111,16 +109,7 @@ def cut(rows: Rows, groups: Array, *, whole: bool) -> tuple[Slabs, list[Array]]:
     """The slabs of some groups (ascending), and those of each panel. `whole` splits no group."""
     longest = rows.partition.n_rows + 1 if whole else max(2048, 4 * rows.n_terms)
     slabs = rows.partition.slabs(longest, groups)
-    most = rows_per_block(rows.n_terms + 2)
-    panels: list[Array] = []
-    for block in slabs.blocks(most, rows.partition.order):
-        panels.append(block)
-        if len(panels) > 1:
-            joined = np.concatenate(panels[-2:])
-            length, shorter = slabs.sizes[[joined[0], block[0]]]
-            if len(block) * (length - shorter) <= _FREE_PADDING and len(joined) * length <= most:
-                panels[-2:] = [joined]
-    return slabs, panels
+    return slabs, slabs.blocks(rows_per_block(rows.n_terms + 2), rows.partition.order)
 
 
 def fitted(z: Array, point: Array) -> Array:

@@ -49,6 +49,15 @@ def precision(dtype: pl.DataType) -> float:
     return _EPS.get(type(dtype), EPS)  # type: ignore[arg-type]
 
 
+def ticks_per_day(dtype: pl.DataType) -> int:
+    """How many steps of a temporal dtype make a day. Other dtypes count as nanoseconds."""
+    return 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
+
+
+def nanoseconds_per_tick(dtype: pl.DataType) -> int:
+    return UNITS_PER_DAY["ns"] // ticks_per_day(dtype)
+
+
 def as_numbers(series: pl.Series) -> pl.Series:
     """The series in a dtype that NumPy shares. Temporal values count in days."""
     dtype = series.dtype
@@ -57,7 +66,7 @@ def as_numbers(series: pl.Series) -> pl.Series:
     if isinstance(dtype, pl.Date):
         return series.to_physical()
     if dtype.is_temporal():
-        return series.to_physical() / float(UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")])
+        return series.to_physical() / float(ticks_per_day(dtype))
     return series.cast(pl.UInt8 if isinstance(dtype, pl.Boolean) else pl.Float64)
 
 

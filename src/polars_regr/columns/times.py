@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_regr.arguments import duration
 from polars_regr.columns.inputs import Input
-from polars_regr.columns.numbers import UNITS_PER_DAY
+from polars_regr.columns.numbers import UNITS_PER_DAY, nanoseconds_per_tick, ticks_per_day
 from polars_regr.core.arrays import Array
 
 _EARLIEST = int(np.iinfo(np.int64).min)
@@ -57,12 +57,12 @@ class Duration:
             )
 
     def in_ticks(self, dtype: pl.DataType) -> float:
-        return self.length / _tick(dtype)
+        return self.length / nanoseconds_per_tick(dtype)
 
     def before(self, ticks: Array, dtype: pl.DataType) -> Array:
         """The last tick that lies at least this long before each of `ticks`."""
         zoned = getattr(dtype, "time_zone", None) is not None
-        length, per_day = -(-self.length // _tick(dtype)), UNITS_PER_DAY["ns"] // _tick(dtype)
+        length, per_day = -(-self.length // nanoseconds_per_tick(dtype)), ticks_per_day(dtype)
         if not len(ticks) or length >= 2**64:
             return np.full(len(ticks), _EARLIEST)
         on_calendar = re.search("mo|q|y|d|w" if zoned else "mo|q|y", self.text)
@@ -96,9 +96,3 @@ def ticks_of(times: pl.Series) -> pl.Series:
         if ticks.null_count() == times.null_count():
             return ticks
     return times.rank("dense").cast(pl.Int64)
-
-
-def _tick(dtype: pl.DataType) -> int:
-    """The nanoseconds in one step of a temporal dtype; 1 for integers."""
-    per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
-    return UNITS_PER_DAY["ns"] // per_day

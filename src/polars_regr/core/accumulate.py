@@ -1,6 +1,7 @@
 """Rows to factors: cross-products where they are safe, Householder QR elsewhere."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -49,9 +50,7 @@ def _accumulate(rows: Rows) -> Factor:
     counts = Counts(partition.sizes.astype(np.int64), factor.counts.used, infinite, outside)
     # The shift is one of the user's rows, and must not outlive the batch in a saved fit.
     with np.errstate(all="ignore"):
-        shift = factor.mean
-        offset = (factor.shift - shift) + factor.offset
-    return Factor(counts, factor.weight, factor.log_weight, shift, offset, factor.r)
+        return replace(factor.shifted_to_mean(), counts=counts)
 
 
 def _by_products(runs: Runs) -> tuple[Factor, Array]:

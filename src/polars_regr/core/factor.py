@@ -50,6 +50,11 @@ class Factor(Stack):
         """The weighted population standard deviation of each column."""
         return ratio(norms(self.r), np.sqrt(self.weight)[:, None])
 
+    def shifted_to_mean(self) -> "Factor":
+        """The same factor, with only the mean's rounding left in `offset`."""
+        shift = self.mean
+        return replace(self, shift=shift, offset=(self.shift - shift) + self.offset)
+
     def uncentred(self) -> Array:
         """The triangle of the columns as they are, for models without an intercept."""
         level = (np.sqrt(self.weight)[:, None] * self.mean)[:, None]

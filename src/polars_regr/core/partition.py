@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
-from polars_regr.core.ragged import ranges, starts_of
+from polars_regr.core.ragged import ranges, spread, starts_of
 
 # Padding a block by this many rows costs less than starting another.
 _FREE_PADDING = 16_384
@@ -33,9 +33,9 @@ class Slabs(stacks.Stack):
         pieces = (self.sizes + (longest - 1)) // longest
         if (pieces == 1).all():
             return self
-        owner = np.repeat(np.arange(len(pieces)), pieces)
+        owner, piece = spread(pieces)
         longest = longest[owner] if isinstance(longest, np.ndarray) else longest
-        skipped = (np.arange(len(owner)) - starts_of(pieces)[owner]) * longest
+        skipped = piece * longest
         sizes = np.minimum(self.sizes[owner] - skipped, longest)
         return Slabs(self.groups[owner], self.starts[owner] + skipped, sizes)
 
@@ -138,6 +138,13 @@ class Partition:
             grouped = values if self.order is None else values.take(self.order)
             result[filled] = function.reduceat(grouped, self.starts[filled])
         return result
+
+    def arranged(self, rows: Array) -> Array:
+        """All the rows group by group, each group's in the order that they have in `rows`."""
+        if self.n_groups == 1:
+            return rows
+        within = Partition.from_codes(self.codes[rows], self.n_groups, self.sizes).order
+        return rows if within is None else rows[within]
 
     def slabs(self, longest: int, groups: Array | None = None) -> Slabs:
         """Cut the chosen groups (ascending; by default all) into slabs, in group order."""

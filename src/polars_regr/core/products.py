@@ -10,7 +10,7 @@ from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array, ratio
 from polars_regr.core.linalg import diagonal
 from polars_regr.core.partition import Slabs
-from polars_regr.core.ragged import bundles, ranges, starts_of
+from polars_regr.core.ragged import bundles, ranges, runs_of, starts_of
 from polars_regr.core.rows import Block, Rows, rows_per_block
 from polars_regr.core.stacks import Stack
 
@@ -54,10 +54,9 @@ class Products(Stack):
 
         With it comes the largest that each sum of squares has been, which sets its rounding.
         """
-        if len(owners) == 1 or (firsts := np.diff(owners, prepend=-1) > 0).all():
+        starts, sizes = runs_of(owners)
+        if len(starts) == len(owners):
             return self, diagonal(self.grams)
-        starts = np.flatnonzero(firsts)
-        sizes = np.diff(starts, append=len(owners))
         if len(starts) == 1:
             return self._sum(starts, sizes)
         result = stacks.take((self, diagonal(self.grams)), starts)

@@ -53,6 +53,24 @@ def ranges(starts: Array, sizes: Array) -> Array:
     return positions
 
 
+def places_within(sizes: Array) -> Array:
+    """Each item's position in its run."""
+    return ranges(np.zeros_like(sizes), sizes)
+
+
+def spread(sizes: Array) -> tuple[Array, Array]:
+    """Each item's run, and its position there."""
+    return np.arange(len(sizes)).repeat(sizes), places_within(sizes)
+
+
+def runs_of(keys: Array) -> tuple[Array, Array]:
+    """Where each run of equal keys starts, and its size."""
+    is_edge = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
+    edges = np.flatnonzero(is_edge)
+    return edges[:-1], edges[1:] - edges[:-1]
+
+
 def bundles(sizes: Array, most: int) -> list[slice]:
     """Cut the runs into bundles of about `most` items in all. A longer run stands alone."""
     cuts = np.diff(starts_of(sizes) // most, prepend=-1).astype(bool) | (sizes > most)

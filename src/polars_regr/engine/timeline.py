@@ -48,10 +48,7 @@ class Timeline:
         np.less(placed[1:], placed[:-1], out=falls[1:-1])
         falls[groups.starts] = False
         if falls.any():
-            order = _stable_sort(ticks)
-            if groups.n_groups > 1:
-                within = Partition.from_codes(groups.codes[order], groups.n_groups, groups.sizes)
-                order = order if within.order is None else order[within.order]
+            order = groups.arranged(_stable_sort(ticks))
             groups, placed = Partition(groups.sizes, order), ticks.take(order)
         return cls(groups, n_groups, placed, times.dtype, _is_ranked(times), bool(falls.any()))
 

@@ -62,11 +62,11 @@ class Training:
     def status(self) -> Array:
         return status_of_rows(self.factor.counts, self.min_samples)
 
-    def solve(self, solver: Callable[[System, Array], T]) -> T:
-        """Call `solver(system, status)` on a run of groups at a time, and join the stacks."""
+    def solve(self, solver: Callable[..., T], *more: object) -> T:
+        """Call `solver(system, status, *more)` on a run of groups at a time, and join them."""
         return stacks.in_chunks(
-            lambda part: solver(System(part[0], part[1], self.intercept), part[2]),
-            (self.factor, self.terms, self.status),
+            lambda part: solver(System(part[0], part[1], self.intercept), part[2], *part[3]),
+            (self.factor, self.terms, self.status, more),
             self.factor.n_groups,
         )
 

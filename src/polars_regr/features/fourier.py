@@ -8,7 +8,13 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Reader
-from polars_regr.columns.numbers import UNITS_PER_DAY, as_numbers, precision, require_numeric
+from polars_regr.columns.numbers import (
+    UNITS_PER_DAY,
+    as_numbers,
+    precision,
+    require_numeric,
+    ticks_per_day,
+)
 from polars_regr.core.arrays import EPS, Array
 from polars_regr.features.basis import OfColumn, require_few_terms
 
@@ -49,7 +55,7 @@ class Fourier(OfColumn):
             series = series.dt.replace_time_zone(None)
         if self.nanoseconds is not None and isinstance(series.dtype, pl.Datetime | pl.Duration):
             # Days since 1970 are too coarse a float for short periods, so reduce as integers.
-            per_day = UNITS_PER_DAY[series.dtype.time_unit or "us"]
+            per_day = ticks_per_day(series.dtype)
             ticks = Fraction(self.nanoseconds * per_day, UNITS_PER_DAY["ns"])
             if ticks.numerator < 2**63:
                 return [(series.to_physical() % ticks.numerator) / float(per_day)]

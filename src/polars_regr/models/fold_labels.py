@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.keys import group_rows, key_table
-from polars_regr.columns.numbers import UNITS_PER_DAY
+from polars_regr.columns.numbers import nanoseconds_per_tick
 from polars_regr.core.arrays import Array
 from polars_regr.core.hashing import mixed, text_hashes
 from polars_regr.core.selection.folds import DTYPE_BITS
@@ -37,7 +37,7 @@ def label_hashes(labels: pl.Series) -> Array:
         bits = text_hashes(b"".join(texts.to_list()), texts.bin.size().to_numpy())
     elif labels.dtype.is_integer() or labels.dtype.is_temporal():
         numbers = labels.to_physical().cast(pl.Int64, wrap_numerical=True).fill_null(0)
-        bits = numbers.to_numpy() * nanoseconds_in_unit(labels.dtype)
+        bits = numbers.to_numpy() * nanoseconds_per_tick(labels.dtype)
     else:
         floats = labels.cast(pl.Float64).fill_null(0).to_numpy()
         whole = labels.cast(pl.Int64, strict=False).fill_null(0).to_numpy()
@@ -62,9 +62,3 @@ def as_aliases(hashes: Array, dtype: pl.DataType) -> Array:
 
 def _plain(dtype: pl.DataType) -> pl.DataType:
     return pl.String() if isinstance(dtype, pl.Categorical | pl.Enum) else dtype
-
-
-def nanoseconds_in_unit(dtype: pl.DataType) -> int:
-    """One for a dtype that is not temporal."""
-    per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
-    return UNITS_PER_DAY["ns"] // per_day

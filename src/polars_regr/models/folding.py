@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Column, Input
-from polars_regr.columns.numbers import as_numbers, require_numeric, values
+from polars_regr.columns.numbers import as_numbers, nanoseconds_per_tick, require_numeric, values
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
@@ -18,12 +18,7 @@ from polars_regr.core.selection.forward import Cuts, ForwardFolds
 from polars_regr.engine.batch import Batch, Lens, View
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.training import Summarise, Training
-from polars_regr.models.fold_labels import (
-    distinct_labels,
-    label_aliases,
-    label_hashes,
-    nanoseconds_in_unit,
-)
+from polars_regr.models.fold_labels import distinct_labels, label_aliases, label_hashes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +69,7 @@ class CrossValidation:
         return training.reduce(partial(_cut_at, lens.layout, cuts))
 
     def _cutter(self, layout: Layout) -> "_Cutter":
-        gap = self.gap_time // nanoseconds_in_unit(layout.labels["order_by"].dtype)
+        gap = self.gap_time // nanoseconds_per_tick(layout.labels["order_by"].dtype)
         return _Cutter(self.folds if isinstance(self.folds, int) else 0, self.gap_rows, gap)
 
 

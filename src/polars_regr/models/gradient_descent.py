@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from polars_regr.columns.inputs import Schema
-from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.gradient_descent import Schedule, descend, history
@@ -72,11 +71,7 @@ class GradientDescent(LeastSquares):
         if not self.needs_only_factor:
             batches = MiniBatches.of(training.whole().rows, factor.mean, intercept)
         start = self._start(training.lens.layout)
-        return stacks.in_chunks(
-            lambda part: task(System(part[0], part[1], intercept), part[2], start, part[3]),
-            (factor, training.terms, training.status, batches),
-            factor.n_groups,
-        )
+        return training.solve(lambda system, status, own: task(system, status, start, own), batches)
 
     def _descend(
         self, system: System, status: Array, start: Array | None, batches: MiniBatches | None

@@ -7,11 +7,15 @@ from polars_regr.results.printing import Section, headline, sections
 
 
 def as_html(fitted: Fitted) -> str:
-    body = "".join(map(_section, sections(fitted)))
+    return framed(headline(fitted.plan), "".join(map(_section, sections(fitted))))
+
+
+def framed(title: str, body: str) -> str:
+    """Some HTML under a title, which is plain text."""
     # The classes stop Jupyter from reading the text between two dollar signs as a formula.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><strong>{escape(headline(fitted.plan))}</strong></p>{body}</div>"
+        f"<p><strong>{escape(title)}</strong></p>{body}</div>"
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.numbers import UNITS_PER_DAY
+from polars_regr.columns.numbers import ticks_per_day
 from polars_regr.core.arrays import Array, ratio
 from polars_regr.core.ragged import starts_of
 from polars_regr.core.solvers.tree import Nodes
@@ -166,7 +166,7 @@ def _rounded(thresholds: Array, decimals: Array) -> pl.Series:
 
 def _moments(days: Array, decimals: Array, dtype: pl.DataType) -> pl.Series:
     """Thresholds in days as values of a temporal type."""
-    per_day = 1 if dtype == pl.Date else UNITS_PER_DAY[getattr(dtype, "time_unit", "ns")]
+    per_day = ticks_per_day(dtype)
     # Counting in days leaves stray microseconds, so round as far as the gap between rows allows.
     parts_of_second = np.select([decimals <= 5, decimals <= 8], [1, 10**3], 10**9)
     step = np.maximum(per_day // 86_400 // parts_of_second, 1)

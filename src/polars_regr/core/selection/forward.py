@@ -45,7 +45,8 @@ class Cuts(Stack):
             none = np.zeros((groups.n_groups, 1), times.dtype)
             count = np.zeros(groups.n_groups, np.int64)
             return cls(count, none, none if gap_rows or gap_time else None)
-        order = _by_group_and_time(groups, times)
+        in_order = (times[:-1] <= times[1:]).all()
+        order = groups.arranged(np.arange(len(times)) if in_order else np.argsort(times))
         times, first = times[order], groups.starts[:, None]
         if isinstance(folds, int):
             count = np.clip(groups.sizes - 1, 0, folds)
@@ -105,11 +106,3 @@ def _merged(left: Factor, right: Factor) -> Factor:
     count = len(left.weight)
     both = stacks.concat([left, right])  # pads to one number of stretches
     return merge_folds(stacks.take(both, slice(count)), stacks.take(both, slice(count, None)))
-
-
-def _by_group_and_time(groups: Partition, times: Array) -> Array:
-    order = np.arange(len(times)) if (times[:-1] <= times[1:]).all() else np.argsort(times)
-    if groups.n_groups == 1:
-        return order
-    within = Partition.from_codes(groups.codes[order], groups.n_groups, groups.sizes).order
-    return order if within is None else order[within]

@@ -10,7 +10,7 @@ import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array, dot, norms, ratio, times
-from polars_regr.core.ragged import starts_of
+from polars_regr.core.ragged import places_within, starts_of
 from polars_regr.core.solvers.mini_batches import MiniBatches
 from polars_regr.core.stacks import Stack
 from polars_regr.core.system import System
@@ -114,7 +114,7 @@ def history(
     columns = np.empty((len(log[0]) - 1, total + 1))  # unwanted rows write to the spare place
     for step, (groups, *figures) in enumerate(log):
         columns[:, np.where(step < sizes[groups], starts[groups] + step, total)] = figures
-    return sizes, np.arange(total) - starts.repeat(sizes), *columns[:, :total]
+    return sizes, places_within(sizes), *columns[:, :total]
 
 
 def _start(system: System, initial: Array | None, batches: MiniBatches | None) -> _Walk:

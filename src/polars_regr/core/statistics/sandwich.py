@@ -8,6 +8,7 @@ from polars_regr.core import threads
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
+from polars_regr.core.ragged import places_within
 from polars_regr.core.rows import Rows, rows_per_block
 
 
@@ -20,7 +21,7 @@ def products(partition: Partition, columns: Sequence[Array] | Array) -> Array:
 
 def newey_west(partition: Partition, scores: Array, lags: int) -> Array:
     """Cross-products with Bartlett weights on `lags` neighbours. The rows lie group by group."""
-    place = np.arange(partition.n_rows) - partition.starts.repeat(partition.sizes)
+    place = places_within(partition.sizes)
     earlier = np.zeros(scores.shape)
 
     def look_back(span: slice) -> None:

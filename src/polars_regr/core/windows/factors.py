@@ -8,8 +8,8 @@ from polars_regr.core import stacks, threads
 from polars_regr.core.arrays import Array, dot
 from polars_regr.core.factor import Factor
 from polars_regr.core.partition import Partition
-from polars_regr.core.ragged import ranges, starts_of
-from polars_regr.core.windows.pieces import Pieces, Runs, Tiles, spread
+from polars_regr.core.ragged import ranges, spread, starts_of
+from polars_regr.core.windows.pieces import Pieces, Runs, Tiles
 from polars_regr.core.windows.problem import Clock, Estimates, FreshFit, Goodness, Problem, Track
 from polars_regr.core.windows.scans import faded, running_factors
 

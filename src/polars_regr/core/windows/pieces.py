@@ -12,7 +12,7 @@ import numpy as np
 
 from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import bundles, starts_of
+from polars_regr.core.ragged import bundles, spread, starts_of
 from polars_regr.core.stacks import Stack
 from polars_regr.core.windows.problem import Windows
 
@@ -123,12 +123,6 @@ def blocks(pieces: Pieces, budget: int) -> list[slice]:
     """Consecutive pieces that have about `budget` windows, or twice as many places to read."""
     places = pieces.forward.size + pieces.backward.size + 2
     return bundles(np.maximum(pieces.count, places // 2), budget)
-
-
-def spread(counts: Array) -> tuple[Array, Array]:
-    """For runs of these lengths laid end to end: each item's run, and its position there."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - starts_of(counts)[owner]
 
 
 def _first_windows(start: Array, stop: Array) -> Array:

@@ -10,9 +10,9 @@ from polars_regr.core.arrays import Array, Index
 from polars_regr.core.centres import Centres
 from polars_regr.core.factor import Factor
 from polars_regr.core.partition import Partition
-from polars_regr.core.ragged import starts_of
+from polars_regr.core.ragged import spread, starts_of
 from polars_regr.core.stacks import Stack
-from polars_regr.core.windows.pieces import Pieces, spread
+from polars_regr.core.windows.pieces import Pieces
 from polars_regr.core.windows.problem import FreshFit, Problem, Track
 from polars_regr.core.windows.scans import running_sums
 

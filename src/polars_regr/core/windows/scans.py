@@ -66,11 +66,5 @@ def faded(factor: Factor, share: Array) -> Factor:
 
     Its shift moves to its mean, or a shift from rows that have faded away would cost digits.
     """
-    shift = factor.mean
-    return replace(
-        factor,
-        weight=factor.weight * share,
-        shift=shift,
-        offset=(factor.shift - shift) + factor.offset,
-        r=factor.r * np.sqrt(share)[:, None, None],
-    )
+    r = factor.r * np.sqrt(share)[:, None, None]
+    return replace(factor.shifted_to_mean(), weight=factor.weight * share, r=r)

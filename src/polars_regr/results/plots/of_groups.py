@@ -132,7 +132,7 @@ def _computed(verb: GroupVerb, fit: TargetFit, panels: Panels) -> tuple[list[Arr
     """The verb's own columns for the groups shown, and each row's slot."""
     n_groups = len(fit.solution.status)
     slots = panels.slots(n_groups)[:-1]
-    needs_rows = isinstance(verb, History) and not getattr(fit.model, "needs_only_factor", False)
+    needs_rows = isinstance(verb, History) and not fit.model.needs_only_factor
     if len(panels.groups) < n_groups and not needs_rows:
         fit, slots = fit.of_groups(panels.groups), np.arange(len(panels.groups))
     with np.errstate(all="ignore"):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import starts_of
+from polars_regr.core.ragged import places_within, starts_of
 from polars_regr.results.plots.panels import Panels, generator
 
 
@@ -94,7 +94,7 @@ def slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
 def spaced(sizes: Array, most: int) -> Array:
     """The places of at most `most` evenly spaced entries of each run, both ends included."""
     counts = np.minimum(sizes, most)
-    steps = np.arange(counts.sum()) - starts_of(counts).repeat(counts)
+    steps = places_within(counts)
     offsets = steps * (sizes - 1).repeat(counts) // np.maximum(counts - 1, 1).repeat(counts)
     places: Array = starts_of(sizes).repeat(counts) + offsets
     return places

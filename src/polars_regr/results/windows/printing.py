@@ -7,6 +7,7 @@ import polars as pl
 from polars_regr.columns.times import Duration
 from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
+from polars_regr.results.notebook import framed
 from polars_regr.results.printing import headline
 from polars_regr.results.windows.run import WindowRun
 from polars_regr.results.windows.verbs import Coefficients, Metrics
@@ -29,11 +30,8 @@ def as_text(run: WindowRun) -> str:
 
 
 def as_html(run: WindowRun) -> str:
-    # The classes stop Jupyter from reading the text between two dollar signs as a formula.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p><strong>{escape(describe(run.plan))}'
-        f"</strong></p><p>{escape(_caption(run))}</p>{_last_windows(run)._repr_html_()}</div>"
-    )
+    body = f"<p>{escape(_caption(run))}</p>{_last_windows(run)._repr_html_()}"
+    return framed(describe(run.plan), body)
 
 
 def _caption(run: WindowRun) -> str:

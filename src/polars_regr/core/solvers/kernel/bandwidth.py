@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import ranges, starts_of
+from polars_regr.core.ragged import places_within, starts_of
 from polars_regr.core.solvers.kernel.method import Method
 from polars_regr.core.solvers.kernel.sample import Points, Sample, distinct
 from polars_regr.core.solvers.kernel.smooth import mean_squares
@@ -82,7 +82,7 @@ def _thinned(sample: Sample, most: int) -> Sample:
     """About `most` rows of each larger group, spread over its sorted rows without a period."""
     if sample.sizes.max() <= most:
         return sample
-    ranks = ranges(np.zeros_like(sample.sizes), sample.sizes)
+    ranks = places_within(sample.sizes)
     kept = ranks * _GOLDEN % 1 < (most / sample.sizes).repeat(sample.sizes)
     sizes = np.add.reduceat(kept, starts_of(sample.sizes), dtype=np.int64)
     return sample.of_rows(np.flatnonzero(kept), sizes)

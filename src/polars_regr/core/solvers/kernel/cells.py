@@ -130,11 +130,3 @@ def order_of(keys: Array) -> Index:
     if keys.max() - (lowest := keys.min()) < 1 << 16:
         keys = (keys - lowest).astype(np.uint16)
     return keys.argsort(kind="stable")
-
-
-def runs_of(keys: Array) -> tuple[Array, Array]:
-    """Where each run of equal keys starts, and its size."""
-    is_edge = np.ones(len(keys) + 1, bool)
-    np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
-    edges = np.flatnonzero(is_edge)
-    return edges[:-1], edges[1:] - edges[:-1]

@@ -4,8 +4,8 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import bundles, ranges, starts_of
-from polars_regr.core.solvers.kernel.cells import Cells, Placed, runs_of
+from polars_regr.core.ragged import bundles, ranges, runs_of, starts_of
+from polars_regr.core.solvers.kernel.cells import Cells, Placed
 from polars_regr.core.solvers.kernel.method import Method
 
 _PAIRS_PER_BLOCK, _PAIRS_PER_TASK = 1 << 16, 1 << 20

@@ -12,8 +12,8 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import ranges, starts_of
-from polars_regr.core.solvers.kernel.cells import Cells, Placed, runs_of
+from polars_regr.core.ragged import ranges, runs_of, starts_of
+from polars_regr.core.solvers.kernel.cells import Cells, Placed
 from polars_regr.core.solvers.kernel.mesh import Mesh, transfer
 from polars_regr.core.solvers.kernel.method import Method, Powers
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import ranges
-from polars_regr.core.solvers.kernel.cells import Cells, Placed, order_of, runs_of
+from polars_regr.core.ragged import ranges, runs_of
+from polars_regr.core.solvers.kernel.cells import Cells, Placed, order_of
 from polars_regr.core.solvers.kernel.mesh import Mesh
 from polars_regr.core.solvers.kernel.method import Method
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from polars_regr.core import threads
 from polars_regr.core.arrays import Array
-from polars_regr.core.ragged import bundles, sort_rows, starts_of
-from polars_regr.core.solvers.kernel.cells import MAX_GROUPS, Cells, Placed, order_of, runs_of
+from polars_regr.core.ragged import bundles, runs_of, sort_rows, starts_of
+from polars_regr.core.solvers.kernel.cells import MAX_GROUPS, Cells, Placed, order_of
 from polars_regr.core.solvers.kernel.direct import direct_fits
 from polars_regr.core.solvers.kernel.grid import grid_fits
 from polars_regr.core.solvers.kernel.mesh import Binning

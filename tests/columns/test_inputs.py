@@ -165,6 +165,7 @@ def test_bare_aggregates_are_refused_on_new_data():
         pl.col("a", "b") - pl.col("a", "b").quantile(0.5),
         (a / pl.len()).exp(),
         cs.by_name("a", "b") / pl.col("a", "b").max(),
+        a - a.mean().over("g"),
     ):
         fit = frame.regr.ols("y", feature)
         assert fit.predict().height == frame.height
@@ -172,7 +173,7 @@ def test_bare_aggregates_are_refused_on_new_data():
             fit.predict(frame)
     fit = frame.regr.ols("y", regr.poly("a", 2) * 2)
     assert_same(fit.predict(frame), fit.predict())
-    fit = frame.regr.ols("y", (a - a.mean().over("g")).clip(-1, pl.lit(1) + 1))
+    fit = frame.regr.ols("y", a.clip(-1, pl.lit(1) + 1))
     assert_same(fit.predict(frame), fit.predict())
 
 

@@ -38,7 +38,7 @@ def test_nothing_is_read_until_collected():
 def test_rows_are_read_once_more_and_only_as_needed():
     source, reads = watched(DATA)
     source.regr.ols("y", "a").predict().select("t", "prediction").collect()
-    assert reads == [["a", "y"], ["a", "t"]]
+    assert reads == [["a", "y"], ["a", "t", "y"]]  # all fitted columns are checked
 
 
 def test_a_chain_of_fits_reads_once_for_each():

@@ -8,7 +8,7 @@ import pytest
 
 import polars_regr as regr
 from polars_regr.results.saving.file import FORMAT_VERSION
-from polars_regr.results.saving.tree import own_classes
+from polars_regr.results.saving.tree import ADDED, own_classes
 from tests.cases import CASES
 from tests.saving import formats
 from tests.saving.helpers import expressions_of
@@ -28,7 +28,8 @@ def check_files(folder):
 def changed_classes(folder):
     recorded = [line.split() for line in (folder / "classes.txt").read_text().splitlines()]
     current = own_classes()
-    return [name for name, *fields in recorded if (name, frozenset(fields)) not in current]
+    now = [(name, frozenset(fields) | ADDED.get(name, set())) for name, *fields in recorded]
+    return [name for name, fields in now if (name, fields) not in current]
 
 
 def folder_of(version):

@@ -160,7 +160,7 @@ def test_infinite_values_warn_once(interface):
         (expanding((regr.wavelet("a", "haar", 2),)), ValueError, "look ahead"),
         (expanding((regr.categorical("label"),)), ValueError, "look ahead.*levels="),
         (expanding((pl.col("a") - pl.col("a").mean(),)), ValueError, "look ahead"),
-        (expanding((regr.scale("a").struct["a"] * 2,)), ValueError, "inside an expression"),
+        (expanding((regr.scale("a").struct["a"] * 2,)), ValueError, "look ahead"),
         (expanding((regr.fourier("a", 1, 101),)), ValueError, "at most 200"),
     ],
 )

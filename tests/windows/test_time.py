@@ -95,7 +95,8 @@ def test_fitted_rows_given_as_data_get_the_same_forecasts(name):
         expected = fit.augment(horizon=horizon)
         assert_same(fit.augment(DATA[::-3], horizon=horizon), expected[::-3], 1e-8)
         assert_same(fit.augment(DATA.lazy(), horizon=horizon).collect(), expected, 1e-8)
-    assert_same(fit.score(DATA), fit.score(), 1e-8)
+    used = DATA.filter(pl.col("w") > 0) if "weights" in CASES[name].options else DATA
+    assert_same(fit.score(used).drop("n_dropped"), fit.score().drop("n_dropped"), 1e-8)
 
 
 def test_new_rows_use_the_last_window_of_their_group():

@@ -1,76 +1,68 @@
-"""What can be told about an expression without evaluating it."""
+"""The parts of an expression, as Polars plans them.
 
-import re
-from collections.abc import Mapping
+Polars promises nothing about the plan's JSON. A step that is not recognised in it must count as
+the least safe kind.
+"""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
 # A field that this package's own expressions put in their plan.
 PLACEHOLDER = "__regr_none"
 
-_AGGREGATES = "mean|median|min|max|sum|std|var|first|last|quantile|count|len|n_unique|product"
-_SEQUENTIAL = (
-    r"\.(shift\w*|diff|pct_change|cum_\w+|interpolate|fill_null_with_strategy"
-    r"|(rolling|ewm)_\w+(?<!_by))\("
-)
+
+def plan_of(expression: pl.Expr) -> Any:
+    return json.loads(expression.meta.serialize(format="json"))
 
 
-def is_rowwise(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
-    """Whether each row's value depends on that row alone."""
-    if expression.meta.is_literal(allow_aliasing=True) and _is_scalar(expression):
-        return True
-    meta = expression.meta
-    return meta.is_row_separable(schema=schema) and meta.is_length_preserving(schema=schema)
+def from_plan(plan: Any) -> pl.Expr:
+    return pl.Expr.deserialize(io.StringIO(json.dumps(plan)), format="json")
 
 
-def learns_from_data(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
-    """Whether the expression holds a bare aggregate, or a basis or model that it would fit anew."""
-    if PLACEHOLDER in str(expression):
-        return not is_rowwise(expression, schema)
-    return has_bare_aggregate(expression)
+def with_part(plan: Any, old: Any, new: Any) -> Any:
+    """The plan with `new` wherever it has `old`."""
+    if plan == old:
+        return new
+    if isinstance(plan, dict):
+        return {key: with_part(value, old, new) for key, value in plan.items()}
+    is_data = not isinstance(plan, list) or (plan and isinstance(plan[0], int))
+    return plan if is_data else [with_part(item, old, new) for item in plan]
 
 
-def is_windowed(expression: pl.Expr) -> bool:
-    """Whether the expression's last step is `.over` or `.rolling`."""
-    text, children = str(expression), expression.meta.pop()
-    return any(text.startswith((f"{child}.over(", f"{child}.rolling(")) for child in children)
+def variant(node: Any) -> tuple[str, Any]:
+    """The name and the contents of one of the plan's alternatives."""
+    return next(iter(node.items())) if isinstance(node, dict) else (node, None)
 
 
-def has_bare_aggregate(expression: pl.Expr) -> bool:
-    """Whether the expression reduces a whole column, as `x - x.mean()` does, outside a window."""
-    text, children = str(expression), expression.meta.pop()
-    if is_windowed(expression):
-        return False
-    if _is_scalar(expression):
-        return bool(expression.meta.root_names()) or "len()" in text or "cs." in text
-    if text.endswith(".fill_null_with_strategy()") and "python_udf" not in text:
-        plan = expression.meta.serialize(format="json")  # the text leaves the strategy out
-        if re.search(r'"FillNullWithStrategy":"(Mean|Min|Max)"', plan):
-            return True
-    return any(map(has_bare_aggregate, children))
+def operands(expression: pl.Expr) -> list[pl.Expr]:
+    """What the expression's last step works on, in the order of its arguments."""
+    return expression.meta.pop()[::-1]
 
 
-def follows_row_order(expression: pl.Expr) -> bool:
-    """Whether the expression reads neighbouring rows, in whatever order the frame has them."""
-    text = str(expression)
-    return bool(re.search(_SEQUENTIAL, text)) and "order_by" not in text
+def selections_in(expression: pl.Expr) -> Iterator[pl.Expr]:
+    """The parts of the expression that stand for columns: by name, or as selectors."""
+    if expression.meta.is_column_selection():
+        yield expression
+    else:
+        for part in operands(expression):
+            yield from selections_in(part)
 
 
 def selectors_in(expression: pl.Expr) -> list[pl.Expr]:
-    """The parts of the expression whose columns depend on the frame."""
-    text = str(expression)
-    if expression.meta.is_column() or "cs." not in text or PLACEHOLDER in text:
+    """The parts whose columns depend on the frame. A basis or model looks after its own."""
+    if expression.meta.is_column():
         return []
     if expression.meta.is_column_selection():
-        lists_names = text.startswith("cs.by_name(") and text.count("cs.") == 1
-        return [] if lists_names else [expression]
-    return [found for child in expression.meta.pop() for found in selectors_in(child)]
+        return [] if variant(variant(plan_of(expression))[1])[0] == "ByName" else [expression]
+    parts = operands(expression)
+    if any(map(_is_placeholder, parts)):
+        return []
+    return [found for part in parts for found in selectors_in(part)]
 
 
-def _is_scalar(expression: pl.Expr) -> bool:
-    if expression.meta.has_multiple_outputs():  # Polars cannot say without a schema
-        return bool(re.search(rf"(?<!list|.arr|.str)\.({_AGGREGATES})\([^()]*\)$", str(expression)))
-    try:
-        return expression.meta.is_scalar()
-    except pl.exceptions.PolarsError:
-        return False
+def _is_placeholder(part: pl.Expr) -> bool:
+    return part.meta.is_literal(allow_aliasing=True) and part.meta.output_name() == PLACEHOLDER

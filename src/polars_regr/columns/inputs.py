@@ -9,6 +9,8 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_regr.columns.expressions import selectors_in
+from polars_regr.columns.reach import Reach, Row
+from polars_regr.columns.reading import reach_of
 
 Column: TypeAlias = str | pl.Expr
 Schema: TypeAlias = Mapping[str, pl.DataType]
@@ -72,25 +74,26 @@ class Catalog:
     """Turns arguments into inputs, and remembers the expressions that must be computed for them."""
 
     def __init__(self, describe: Callable[[Column, str], Schema], prefix: str = "__regr_") -> None:
-        self._describe, self._prefix = describe, prefix
+        self.describe, self._prefix = describe, prefix
         self.computed: dict[str, pl.Expr] = {}
         self.mentioned: set[str] = set()
         self._slots: dict[int, str] = {}
 
     def resolve(self, column: Column, argument: str, hidden: Collection[str] = ()) -> list[Input]:
         """The inputs of one name or expression. A selector does not pick up `hidden`."""
-        outputs = dict(self._describe(column, argument))
+        outputs = dict(self.describe(column, argument))
         if isinstance(column, str):
             self.mentioned.add(column)
             return [Input(column, outputs[column], column, argument)]
-        selected = selected_by(column, self._describe, argument)
+        selected = selected_by(column, self.describe, argument)
         if selected == tuple(outputs) and (len(selected) > 1 or column.meta.is_column_selection()):
             # Each output stands for its own column, and is found by that name in any frame.
             outputs, selected = {name: outputs[name] for name in selected if name not in hidden}, ()
         elif leaked := [name for name in selected if name in hidden]:
             raise ValueError(
-                f"`{argument}`: {column} would also use {leaked[0]!r}, which is the target, the "
-                f"weights or a key; take it from the selector with `- cs.by_name({leaked[0]!r})`"
+                f"`{argument}`: {column} would also use {leaked[0]!r}, which has another role, "
+                "such as the target or a key; take it from the selector with "
+                f"`- cs.by_name({leaked[0]!r})`"
             )
         if not outputs:
             raise ValueError(f"`{argument}`: {column} selects no column that can be used")
@@ -111,6 +114,15 @@ class Catalog:
         if len(found) != 1:
             raise ValueError(f"`{argument}` must be one column, but {column} gives {len(found)}")
         return found[0]
+
+
+def reach_in(expression: pl.Expr, describe: Callable[[Column, str], Schema]) -> Reach:
+    return reach_of(expression, lambda selection: describe(selection, "features"))
+
+
+def is_rowwise(expression: pl.Expr, schema: Schema) -> bool:
+    """Whether each row's value depends on that row alone."""
+    return isinstance(reach_in(expression, describe_in(schema)), Row)
 
 
 def selected_by(

@@ -33,11 +33,16 @@ class Solution(Stack):
 
 @dataclass(frozen=True)
 class Sandwich(Stack):
-    """A robust covariance of whitened points `(G, r, r)`, and the degrees of freedom it has."""
+    """A robust covariance of whitened points `(G, r, r)`, and the degrees of freedom it has.
+
+    `blind` `(G, r, r)` projects on the directions whose variance `meat` cannot show, because one
+    row or one cluster decides them. It is None where `meat` is plainly positive definite.
+    """
 
     meat: Array
     dof: Array
     n_clusters: Array | None = None
+    blind: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,12 @@ class LinearSolution(Solution):
     @property
     def origin(self) -> Array:
         return self.factor.shift[:, :-1] if self.intercept else np.zeros_like(self.slopes)
+
+    def has_constant(self) -> Array:
+        """Which groups have an intercept, or terms that span one."""
+        if self.intercept:
+            return np.ones(len(self.rank), bool)
+        return self.system().spans_constant()
 
     def system(self) -> System:
         return System(self.factor, self.terms, self.intercept)

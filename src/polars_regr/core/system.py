@@ -124,6 +124,10 @@ class System:
             known[self.deficient, self.intercept :] = echelon.spread(answers[:, self.intercept :])
         return known
 
+    def spans_constant(self) -> Array:
+        """Which groups' terms add up to a constant, in a system without an intercept."""
+        return System(self.factor, self.terms, True).rank < self.rank
+
     def base_leverage(self) -> Array:
         """The leverage that the intercept gives to a row of unit weight."""
         return ratio(np.array(float(self.intercept)), self.factor.weight)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -56,7 +57,7 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     def work(check: Callable[[], None] = lambda: None) -> None:
         _local.busy = True
         try:
-            with np.errstate(all="ignore"):
+            with single_threaded_blas(), np.errstate(all="ignore"):
                 while True:
                     try:
                         position = waiting.pop()
@@ -68,15 +69,14 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
             waiting.clear()  # after an error or Ctrl-C, the other threads stop too
             _local.busy = False
 
-    with single_threaded_blas():
-        with _lock:  # two first callers must not each make a pool
-            pool = _pool()
-        helpers = [pool.submit(work) for _ in range(min(_count(), len(items)) - 1)]
-        try:
-            work(_check)
-        finally:
-            # A helper still queued behind another caller's work has nothing left to do.
-            errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    with _lock:  # two first callers must not each make a pool
+        pool = _pool()
+    helpers = [pool.submit(work) for _ in range(min(_count(), len(items)) - 1)]
+    try:
+        work(_check)
+    finally:
+        # A helper still queued behind another caller's work has nothing left to do.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in errors:
         if error is not None:
             raise error
@@ -101,27 +101,48 @@ def scratch(size: int) -> Array:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Keep BLAS from fighting our threads. The limit is process-wide, so users are counted."""
+    """Keep BLAS from fighting our threads. Each thread that works does this for itself."""
     global _blas_users
     with _lock:
+        shared, own = _blas_by_scope()
+        before = _limit(own)
         if not _blas_users:
-            _blas_limits[:] = [library.num_threads for library in _blas().lib_controllers]
-            _set_blas_threads([1] * len(_blas_limits))
+            _blas_limits[:] = _limit(shared)
         _blas_users += 1
     try:
         yield
     finally:
         with _lock:
             _blas_users -= 1
+            _limit(own, before)
             if not _blas_users:
-                _set_blas_threads(_blas_limits)
+                _limit(shared, _blas_limits)
 
 
-def _set_blas_threads(counts: Sequence[int]) -> None:
-    for library, count in zip(_blas().lib_controllers, counts, strict=True):
+def _limit(libraries: Sequence[Any], counts: Sequence[int] = ()) -> list[int]:
+    """Set the libraries' numbers of threads, by default to one. Returns what they were."""
+    before = [library.num_threads for library in libraries]
+    for library, count in zip(libraries, counts or [1] * len(before), strict=True):
         # threadpoolctl 3.8 gives OpenBLAS to the first thread that sets it, and ignores the rest.
         # Our last user is often not our first, and the application's own limits must still work.
         getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+    return before
+
+
+@cache
+def _blas_by_scope() -> tuple[list[Any], list[Any]]:
+    """The libraries whose limit holds for the process, and those where it holds for one thread.
+
+    That depends on the library, its build and threadpoolctl's version, so it is tried out.
+    """
+    libraries = _blas().lib_controllers
+    before = [library.num_threads for library in libraries]
+    other = threading.Thread(target=_limit, args=(libraries, [1 + (n == 1) for n in before]))
+    other.start()
+    other.join()
+    is_own = [now == then for now, then in zip(_limit(libraries, before), before, strict=True)]
+    own = list(compress(libraries, is_own))
+    return [library for library in libraries if library not in own], own
 
 
 @cache

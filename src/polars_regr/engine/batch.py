@@ -14,7 +14,10 @@ from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.partition import Partition
 from polars_regr.core.rows import Rows
+from polars_regr.engine.checksum import CHANGED
+from polars_regr.engine.flags import INCOMPLETE, flag, is_unsorted
 from polars_regr.engine.layout import Layout
+from polars_regr.features.categorical import labels_of
 from polars_regr.features.design import Learned
 
 
@@ -53,6 +56,7 @@ class Batch:
         self, layout: Layout, target: Input | None, partition: Partition | None = None
     ) -> Rows:
         """The inputs, before any expansion. Without a target, only what a prediction needs."""
+        self.require_sorted(layout)
         columns, labels = layout.design.encode(self.read), []
         n_inputs = len(columns)
         columns += [as_numbers(self.read(source)) for source in layout.numbers.values()]
@@ -60,8 +64,10 @@ class Batch:
         if target is not None:
             columns.append(as_numbers(self.read(target)))
             columns += [] if layout.weights is None else [self.weights(layout.weights)]
-            labels = [self.read(source) for source in layout.labels.values()]
+            labels = [labels_of(self.read(source)) for source in layout.labels.values()]
         found, dropped = values_and_nulls(columns, labels)
+        if layout.computed and (incomplete := flag(self.frame, INCOMPLETE)) is not None:
+            dropped = incomplete.to_numpy() | (False if dropped is None else dropped)
         arrays, extras = found[:n_inputs], found[n_inputs:n_predictors]
         goal, *weights = found[n_predictors:] or [np.broadcast_to(0.0, self.frame.height)]
         outside = None if layout.design.plain else layout.design.outside(arrays)
@@ -77,6 +83,15 @@ class Batch:
             dict(zip(layout.numbers, extras, strict=True)),
             outside=outside,
         )
+
+    def require_sorted(self, layout: Layout) -> None:
+        for source in layout.computed_among(layout.inputs) if "order_by" in layout.labels else ():
+            if is_unsorted(self.frame, source.column):
+                raise ValueError(
+                    f"{layout.describe(source)}, which follows the order of the rows, but they "
+                    "are not sorted by `order_by`; sort the frame first, and in a panel add "
+                    "`.over(unit)`"
+                )
 
     def floats(self, source: Input) -> Array:
         """A numeric input as Float64, with NaN for null."""
@@ -117,7 +132,7 @@ class Lens:
         own, _ = batch.grouping
         groups = look_up(self.keys, own)
         if groups.min(initial=0) < 0:
-            raise RuntimeError("the data changed between two passes of the fit; collect it first")
+            raise RuntimeError(CHANGED)
         return View(batch, self.expanded(batch.rows(self.layout, self.target), groups), groups)
 
     def predictor_view(self, batch: Batch, partition: Partition, groups: Array) -> View:

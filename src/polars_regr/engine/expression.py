@@ -1,6 +1,6 @@
 """Running on many groups at once inside a Polars expression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.expressions import PLACEHOLDER, selectors_in
-from polars_regr.columns.inputs import Catalog, Column, Input, Schema, exact
+from polars_regr.columns.expressions import PLACEHOLDER, selections_in
+from polars_regr.columns.inputs import Catalog, Column, Schema, exact
 from polars_regr.columns.numbers import to_lists
 from polars_regr.core.arrays import Array
 from polars_regr.engine.batch import Batch
@@ -19,8 +19,9 @@ from polars_regr.features.recipe import leaves
 
 def when_typed(columns: Sequence[Column], plan: Callable[[Catalog], pl.Expr]) -> pl.Expr:
     """The expression that `plan` builds, once Polars knows what the columns expand to."""
-    inner = [found for c in columns if not isinstance(c, str) for found in selectors_in(c)]
-    columns = [*columns, *inner]
+    inner = [part for c in columns if not isinstance(c, str) for part in selections_in(c)]
+    names = {part.meta.output_name() for part in inner if part.meta.is_column()}
+    columns = [*columns, *sorted(names), *(part for part in inner if not part.meta.is_column())]
     filler = pl.lit(None).alias(PLACEHOLDER)  # a selector may match nothing
     structs = [pl.struct(exact(c) if isinstance(c, str) else c, filler) for c in columns]
     return pl.pipe_with_dtype(structs, partial(_plan, columns, plan))
@@ -34,7 +35,7 @@ def when_resolved(request: Request, build: Callable[[Layout, "Operands"], pl.Exp
             for key in keys:
                 catalog.resolve(key, "by")
             layout = request.resolve(catalog)
-            return build(layout, Operands.of(layout.inputs, catalog.computed))
+            return build(layout, Operands.of(layout.columns(layout.inputs)))
 
         return when_typed([*request.columns(), *keys], plan)
 
@@ -69,11 +70,17 @@ def _plan(
     plan: Callable[[Catalog], pl.Expr],
     typed: list[tuple[pl.Expr, pl.DataType]],
 ) -> pl.Expr:
+    dtypes = [dtype for _, dtype in typed]
+    known = {c if isinstance(c, str) else id(c): d for c, d in zip(columns, dtypes, strict=True)}
+
     def describe(column: Column, argument: str) -> Schema:
-        pairs = list(zip(columns, typed, strict=True))
-        matching = [dtype for c, (_, dtype) in pairs if c is column]
-        # A selector inside an expression is a new object each time that it is taken out.
-        dtype, *_ = matching or [dtype for c, (_, dtype) in pairs if str(c) == str(column)]
+        if isinstance(column, str) or id(column) in known:
+            dtype = known[column if isinstance(column, str) else id(column)]
+        elif column.meta.is_column():
+            dtype = known[column.meta.output_name()]
+        else:  # a selector inside an expression is a new object each time that it is taken out
+            pairs = zip(columns, dtypes, strict=True)
+            dtype = next(d for c, d in pairs if not isinstance(c, str) and c.meta.eq(column))
         assert isinstance(dtype, pl.Struct)
         return {field.name: field.dtype for field in dtype.fields[:-1]}  # type: ignore[misc]
 
@@ -89,11 +96,9 @@ class Operands:
     plain: bool
 
     @classmethod
-    def of(cls, inputs: Sequence[Input], computed: dict[str, pl.Expr]) -> "Operands":
-        names = list(dict.fromkeys(source.column for source in inputs))
-        expressions = [computed[name] if name in computed else exact(name) for name in names]
-        plain = all(e.meta.is_column() for e in expressions)
-        return cls(names, expressions, plain)
+    def of(cls, columns: Mapping[str, pl.Expr]) -> "Operands":
+        plain = all(expression.meta.is_column() for expression in columns.values())
+        return cls(list(columns), list(columns.values()), plain)
 
     def per_row(self, function: Callable[[Batch], pl.Series], dtype: pl.DataType) -> pl.Expr:
         """`function` of any rows, without regard to groups."""

@@ -1,12 +1,11 @@
 """Which columns a model reads and in what role, checked against a schema."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import polars as pl
 
-from polars_regr.columns.expressions import is_rowwise, learns_from_data
 from polars_regr.columns.inputs import (
     Catalog,
     Column,
@@ -14,11 +13,14 @@ from polars_regr.columns.inputs import (
     Schema,
     describe_in,
     exact,
+    reach_in,
     require_columns,
     selected_by,
 )
 from polars_regr.columns.keys import comparable_type
 from polars_regr.columns.numbers import require_numeric, scale_of
+from polars_regr.columns.reach import Each, Reach, Row
+from polars_regr.engine import flags
 from polars_regr.features.design import Design
 from polars_regr.features.recipe import Resolver, leaves
 
@@ -66,8 +68,8 @@ class Request:
         ]
         if len({source.name for source in targets}) < len(targets):
             raise ValueError("two columns of `target` have one name; rename one with `.alias(...)`")
-        hidden = frozenset(catalog.mentioned)
         labels = {role: catalog.resolve_one(column, role) for role, column in self.labels.items()}
+        hidden = frozenset(catalog.mentioned)
         bases = Resolver(catalog, hidden, self.intercept, self.penalised).bases(self.features)
         design = Design(tuple(bases), self.intercept, self.centre)
         if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
@@ -76,8 +78,9 @@ class Request:
                 "itself; leave it out, or use a selector, which skips it"
             )
         several = self.several_targets or len(targets) > 1
+        reaches = {slot: reach_in(e, catalog.describe) for slot, e in catalog.computed.items()}
         return Layout(
-            design, tuple(targets), several, by, weights, numbers, labels, catalog.computed
+            design, tuple(targets), several, by, weights, numbers, labels, catalog.computed, reaches
         )
 
 
@@ -97,7 +100,10 @@ def resolve_keys(catalog: Catalog, columns: Sequence[Column]) -> tuple[Input, ..
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A request resolved. `computed` holds the expressions behind inputs that are not columns."""
+    """A request resolved. `computed` holds the expressions behind inputs that are not columns.
+
+    `reaches` tells which rows those read in the fitted data. A loaded layout does not know.
+    """
 
     design: Design
     targets: tuple[Input, ...]
@@ -107,6 +113,7 @@ class Layout:
     numbers: Mapping[str, Input]
     labels: Mapping[str, Input]
     computed: Mapping[str, pl.Expr]
+    reaches: Mapping[str, Reach] = field(default_factory=dict, compare=False)
 
     @property
     def predictors(self) -> list[Input]:
@@ -122,22 +129,71 @@ class Layout:
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> "Layout":
         return replace(self, design=self.design.with_levels(levels))
 
-    def attach(self, frame: Frame, inputs: Sequence[Input]) -> Frame:
-        """The frame with the computed columns of `inputs`, each evaluated within its group."""
-        wanted = {source.column for source in inputs} & self.computed.keys()
-        if not wanted:
-            return frame
-        key_columns = list(dict.fromkeys(key.column for key in self.by))
-        keys = {s.column: self.computed[s.column] for s in inputs if _is_computed_key(s, wanted)}
-        schema, within = frame.collect_schema(), [exact(name) for name in key_columns]
-        rest = {
+    def describe(self, source: Input) -> str:
+        expression = self.computed.get(source.column)
+        return f"{source} is {'used as it stands' if expression is None else expression}"
+
+    def reach(self, source: Input) -> Reach:
+        return self.reaches.get(source.column) or Row({source.column: source.dtype})
+
+    def computed_among(self, inputs: Sequence[Input]) -> list[Input]:
+        return [source for source in inputs if source.column in self.computed]
+
+    def columns(self, inputs: Sequence[Input]) -> dict[str, pl.Expr]:
+        """What a batch needs for `inputs`, by name, as expressions of one group's rows."""
+        order, time = self.labels.get("order_by"), None
+        columns = {s.column: self.expression(s.column) for s in inputs}
+        if order is not None and order in inputs:
+            time = columns[order.column]
+            time = time.rank("min") if order.dtype.is_nested() else time  # structs have no `<`
+        for slot in [slot for slot in columns if slot in self.computed]:
+            reach, is_time = self.reaches[slot], order is not None and slot == order.column
+            columns |= flags.flags_of(slot, reach, None if is_time else time)
+            if not isinstance(reach, Row):  # a moving window follows the reach through these
+                columns |= {name: exact(name) for name in reach.columns}
+        return columns
+
+    def attach(self, frame: Frame, inputs: Sequence[Input], *, new: bool = False) -> Frame:
+        """The frame with the computed columns of `inputs`, each evaluated within its group.
+
+        In `new` data, rows that lack the other rows which their predictors read are flagged.
+        """
+        return self._attached(frame, inputs, new)[0]
+
+    def select(
+        self, frame: Frame, inputs: Sequence[Input], more: Sequence[str] = (), *, new: bool = False
+    ) -> Frame:
+        """The same with only what `inputs` need, after `more` of the frame's own columns."""
+        found: tuple[Frame, list[str]] = self._attached(frame, inputs, new)
+        return found[0].select(map(exact, dict.fromkeys([*more, *found[1]])))
+
+    def _attached(
+        self, frame: Frame, inputs: Sequence[Input], new: bool
+    ) -> tuple[Frame, list[str]]:
+        if not (computed := self.computed_among(inputs)):
+            return frame, [source.column for source in inputs]
+        describe = describe_in(schema := frame.collect_schema())
+        reaches = {s.column: reach_in(self.computed[s.column], describe) for s in computed}
+        order = self.labels.get("order_by")  # new rows need none, but must follow any they have
+        timed: list[Input] = [order] if new and order and order.column in schema else []
+        columns = replace(self, reaches=reaches).columns([*inputs, *timed])
+        across = {slot: reach for slot, reach in reaches.items() if not isinstance(reach, Row)}
+        if new and (read := [across[s.column] for s in self.predictors if s.column in across]):
+            columns |= flags.completeness(Each(read))
+
+        key_slots = {source.column for source in computed if source.argument == "by"}
+        within = [self.expression(name) for name in dict.fromkeys(k.column for k in self.by)]
+        added = {
             name: expression.over(within)
-            if within and not is_rowwise(expression, schema)
+            if within and name not in key_slots and (name in across or flags.is_across_rows(name))
             else expression
-            for name, expression in self.computed.items()
-            if name in wanted and name not in keys
+            for name, expression in columns.items()
+            if name not in schema or name in reaches
         }
-        return (frame.with_columns(**keys) if keys else frame).with_columns(**rest)
+        return frame.with_columns(**added), list(columns)
+
+    def expression(self, column: str) -> pl.Expr:
+        return self.computed[column] if column in self.computed else exact(column)
 
     def check(self, schema: Schema, inputs: Sequence[Input]) -> None:
         """Refuse new data in which `inputs` are missing or would mean something else."""
@@ -148,21 +204,18 @@ class Layout:
                 require_columns([source.column], schema, source.argument)
                 dtype = schema[source.column]
             else:
-                if learns_from_data(expression, schema):
-                    raise ValueError(
-                        f"{source} is {expression}, whose aggregate would be taken over the new "
-                        "data instead of the fitted data; pass `regr.scale(...)` or another basis "
-                        "by itself, which remembers what it learns, or compute the column first"
-                    )
                 _check_selection(source, selected_by(expression, describe, source.argument))
                 (dtype,) = describe(expression, source.argument).values()
+                if not reach_in(expression, describe).is_bounded:
+                    raise ValueError(
+                        f"{self.describe(source)}, whose value in new data would depend on which "
+                        "other rows come with it; compute the column first, on all the rows, or "
+                        "pass `regr.scale(...)` or another basis by itself, which remembers what "
+                        "it learns"
+                    )
             _check_dtype(
                 replace(source, dtype=_field_dtype(source, dtype)), source, source in labels
             )
-
-
-def _is_computed_key(source: Input, computed: Collection[str]) -> bool:
-    return source.argument == "by" and source.column in computed
 
 
 def _check_selection(source: Input, now: tuple[str, ...]) -> None:

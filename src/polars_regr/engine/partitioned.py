@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import polars as pl
 
-from polars_regr.columns.expressions import is_rowwise
-from polars_regr.columns.inputs import Reader, Schema
+from polars_regr.columns.inputs import Reader, Schema, is_rowwise
 from polars_regr.engine.batch import Batch
+from polars_regr.engine.checksum import Checksum
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
-from polars_regr.engine.source import MemorySource, ScanSource, Source, needed_columns
+from polars_regr.engine.source import MemorySource, ScanSource, Source, same_rows_of
 from polars_regr.engine.totals import reduced
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class PartitionedSource(Source):
     ) -> None:
         self._frames, self._executor, self._layout, self._model = frames, executor, layout, model
         self._progress = Progress("frames")
+        self._same_rows = [same_rows_of(layout) for _ in frames]
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         return chain.from_iterable(self._run(partial(_mapped, task, width)))
@@ -88,13 +89,15 @@ class PartitionedSource(Source):
 
     def _run(self, work: Callable[[Source], T]) -> Iterator[T]:
         jobs = (_Job(work, frame, self._layout, i) for i, frame in enumerate(self._frames))
-        pending: deque[Future[T]] = deque()
+        pending: deque[Future[tuple[T, Checksum | None]]] = deque()
         try:
             with self._progress.of_pass(len(self._frames)) as advance:
-                for _ in self._frames:
+                for same_rows in self._same_rows:
                     for job in islice(jobs, _MOST_PENDING - len(pending)):
                         pending.append(self._executor.submit(job))
-                    result = _awaited(pending[0], advance)
+                    result, seen = _awaited(pending[0], advance)
+                    assert seen is not None
+                    same_rows.require(seen)
                     pending.popleft()
                     advance(1)
                     yield result
@@ -122,13 +125,14 @@ class _Job(Generic[T]):
     position: int
     token: bytes = field(default_factory=lambda: os.urandom(16))
 
-    def __call__(self) -> T:
+    def __call__(self) -> tuple[T, Checksum | None]:
         layout = self.layout
         try:
             layout.check(self.frame.collect_schema(), layout.inputs)
-            rows = needed_columns(self.frame, layout, layout.inputs)
+            rows = layout.select(self.frame, layout.inputs)
             _require_same_labels(layout, rows.collect_schema())
-            return self.work(ScanSource(rows, layout.by, quiet=True))
+            same_rows = same_rows_of(layout)
+            return self.work(ScanSource(rows, layout.by, same_rows, quiet=True)), same_rows.first
         except Exception as error:
             error.add_note(f"while reading lazy_frames[{self.position}]")
             raise

@@ -186,7 +186,7 @@ def _pooled(parts: Sequence[Sequence[Training]], lenses: Sequence[Lens]) -> list
         summary = stacks.merge_runs(summary, groups[order], keys.height)
         if isinstance(summary, Factor):
             lens = replace(lens, learned=replace(lens.learned, centres=summary.centres))
-        pooled.append(replace(trainings[0], lens=lens, summary=summary, source=None))
+        pooled.append(replace(trainings[-1], lens=lens, summary=summary, source=None))
     return pooled
 
 

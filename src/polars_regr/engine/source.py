@@ -2,19 +2,21 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Input, exact
+from polars_regr.columns.inputs import Input
 from polars_regr.core import threads
 from polars_regr.engine.batch import Batch
+from polars_regr.engine.checksum import Checksum, SameRows
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.progress import Progress
-from polars_regr.engine.streaming import notice_interrupt, read_batches
+from polars_regr.engine.streaming import Frames, notice_interrupt, read_batches
 from polars_regr.engine.totals import Shards, reduced
 
 T = TypeVar("T")
@@ -99,16 +101,23 @@ class MemorySource(Source):
 
 
 class ScanSource(Source):
-    """A lazy frame, read anew in every pass."""
+    """A lazy frame, read anew in every pass. With `same_rows`, each pass must see the same."""
 
-    def __init__(self, frame: pl.LazyFrame, by: Sequence[Input], *, quiet: bool = False) -> None:
-        self.frame, self._by, self._n_groups = frame, by, 0
+    def __init__(
+        self,
+        frame: pl.LazyFrame,
+        by: Sequence[Input],
+        same_rows: SameRows | None = None,
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self.frame, self._by, self.same_rows, self._n_groups = frame, by, same_rows, 0
         self._progress = Progress("rows", quiet=quiet)
-        self._begun: Iterator[pl.DataFrame] | None = None
+        self._begun: Frames | None = None
 
     @classmethod
     def of(cls, frame: pl.LazyFrame, layout: Layout) -> "ScanSource":
-        return cls(needed_columns(frame, layout, layout.inputs), layout.by)
+        return cls(layout.select(frame, layout.inputs), layout.by, same_rows_of(layout))
 
     @property
     def room(self) -> int:
@@ -121,17 +130,22 @@ class ScanSource(Source):
             kept.append(frame)
             cells += frame.height * max(width, frame.width)
             if cells > self.room:
-                self._begun = chain((kept.popleft() for _ in range(len(kept))), frames)
+                self._begun = _resumed(kept, frames)
                 return self
-        rows = pl.concat(kept, rechunk=True) if kept else self._no_rows()
-        return MemorySource(Batch(rows, self._by))
+        return MemorySource(Batch(self._joined(kept), self._by))
 
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
-        return self._map(task, width, self._read())
+        with closing(self._read()) as frames:
+            yield from self._map(task, width, frames)
 
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
         """Goes on in shards once a batch shows too many groups to hold several rows of each."""
-        frames, keyed = self._read(), partial(_with_keys, task)
+        with closing(self._read()) as frames:
+            return self._reduce(partial(_with_keys, task), width, frames)
+
+    def _reduce(
+        self, keyed: Callable[[Batch], tuple[pl.DataFrame, T]], width: int, frames: Frames
+    ) -> tuple[pl.DataFrame, T]:
         most = max(_MANY_GROUPS_CELLS // width // 8, 1)
         manageable = _until(frames, lambda: self._n_groups > most)
         self._n_groups = min(self._n_groups, most)
@@ -145,11 +159,12 @@ class ScanSource(Source):
     def stream(self, task: Callable[[Batch], T], width: int, n_groups: int) -> Iterator[T]:
         """Like `map`, for a task that looks rows up among `n_groups` rather than grouping them."""
         least = max(_LEAST_CELLS // width, 2 * n_groups)
-        for frame in _resized(self._read(), lambda: least, width):
-            yield task(Batch(frame, self._by))
+        with closing(self._read()) as frames:
+            for frame in _resized(frames, lambda: least, width):
+                yield task(Batch(frame, self._by))
 
     def whole(self) -> Batch:
-        return Batch(self.frame.collect(), self._by)
+        return Batch(self._joined(list(self._read())), self._by)
 
     def _map(
         self, task: Callable[[Batch], T], width: int, frames: Iterator[pl.DataFrame]
@@ -163,20 +178,28 @@ class ScanSource(Source):
             del batch, frame
             yield result.pop()
         if empty:
-            yield task(Batch(self._no_rows(), self._by))
+            yield task(Batch(self._joined([]), self._by))
 
-    def _no_rows(self) -> pl.DataFrame:
-        return pl.DataFrame(schema=self.frame.collect_schema())
+    def _joined(self, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        if not frames:
+            return pl.DataFrame(schema=self.frame.collect_schema())
+        return pl.concat(frames, rechunk=True)
 
-    def _read(self) -> Iterator[pl.DataFrame]:
+    def _read(self) -> Frames:
         begun, self._begun = self._begun, None
         return begun or self._read_anew()
 
-    def _read_anew(self) -> Iterator[pl.DataFrame]:
-        with self._progress.of_pass() as advance:
-            for frame in read_batches(self.frame):
+    def _read_anew(self) -> Frames:
+        same = self.same_rows
+        seen = same and Checksum.of(self._joined([]), same.inputs)
+        with self._progress.of_pass() as advance, closing(read_batches(self.frame)) as frames:
+            for frame in frames:
                 advance(frame.height)
+                if same and seen:
+                    seen += Checksum.of(frame, same.inputs)
                 yield frame
+        if same and seen:
+            same.require(seen)
 
     def _batch_rows(self, width: int) -> int:
         if not self._by:
@@ -185,9 +208,15 @@ class ScanSource(Source):
         return max(_GROUPED_CELLS // width, wanted, self._n_groups)
 
 
-def needed_columns(frame: pl.LazyFrame, layout: Layout, inputs: Sequence[Input]) -> pl.LazyFrame:
-    names = dict.fromkeys(source.column for source in inputs)
-    return layout.attach(frame, inputs).select(map(exact, names))
+def same_rows_of(layout: Layout) -> SameRows:
+    return SameRows([*layout.targets, *layout.inputs])
+
+
+def _resumed(kept: deque[pl.DataFrame], rest: Frames) -> Frames:
+    with closing(rest):
+        while kept:
+            yield kept.popleft()
+        yield from rest
 
 
 def _until(frames: Iterator[pl.DataFrame], stop: Callable[[], bool]) -> Iterator[pl.DataFrame]:

@@ -3,10 +3,11 @@
 import itertools
 import re
 import threading
+import time
 import weakref
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -15,19 +16,38 @@ from polars_regr.columns.inputs import Schema
 from polars_regr.columns.numbers import to_frame
 
 T = TypeVar("T")
-
-# Takes the columns wanted (None for all) and the most rows wanted.
-Producer = Callable[[list[str] | None, int | None], Iterator[pl.DataFrame]]
+Frames: TypeAlias = Generator[pl.DataFrame, None, None]
+# Takes the columns wanted; None for all.
+Producer: TypeAlias = Callable[[list[str] | None], Frames]
 
 _PROBE = pl.Series([0])
+_END = "__regr_end"
 _numbers = itertools.count()
 _scans: "weakref.WeakValueDictionary[int, _Scan]" = weakref.WeakValueDictionary()
 
 
-def read_batches(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    for batch in frame.collect_batches():
+def read_batches(frame: pl.LazyFrame) -> Frames:
+    """All the rows, or an error. Closing the generator stops the query and frees its files."""
+    # After a panic `collect_batches` just ends, so a last row shows that it did not.
+    nulls = [pl.Series(name, [None], dtype) for name, dtype in frame.collect_schema().items()]
+    end = to_frame([*nulls, pl.Series(_END, [True])]).lazy()
+    batches = pl.concat([frame.with_columns(pl.lit(False).alias(_END)), end]).collect_batches()
+    ended = False
+    try:
+        for batch in batches:
+            notice_interrupt()
+            if batch.height and batch.drop_in_place(_END)[-1]:
+                batch, ended = batch[:-1], True
+            if batch.height:
+                yield batch
+    finally:
+        del batches  # a traceback would keep it
+    if not ended:
         notice_interrupt()
-        yield batch
+        raise pl.exceptions.ComputeError(
+            "Polars panicked while reading the rows, and printed why; a file may be damaged, or a "
+            "value out of range. `.collect()` the frame by itself to see the error"
+        )
 
 
 def notice_interrupt() -> None:
@@ -39,7 +59,29 @@ def notice_interrupt() -> None:
         _PROBE.sum()
 
 
-class Deferred(Generic[T]):
+class _Held:
+    """Something that later steps of a query hold on to while they run."""
+
+    def __init__(self) -> None:
+        self.holders, self._lock = 0, threading.Lock()
+
+    def release(self) -> None:
+        """Called when the last holder lets go."""
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            self.holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.holders -= 1
+                if not self.holders:
+                    self.release()
+
+
+class Deferred(_Held, Generic[T]):
     """A value computed from `frame` whenever a query needs it.
 
     A fit reads its input again for per-row results, so in a chain of `n` lazy fits the first
@@ -47,55 +89,49 @@ class Deferred(Generic[T]):
     """
 
     def __init__(self, compute: Callable[[], T], frame: pl.LazyFrame) -> None:
-        self._compute = compute
-        self.upstream = _upstream(frame)
-        self._lock, self._computing = threading.Lock(), threading.Lock()
-        self._holders = 0
+        super().__init__()
+        self._compute, self._upstream = compute, _upstream([frame])
+        self._computing = threading.Lock()
         self._kept: list[T] = []
 
     def get(self) -> T:
-        with _holding(self.upstream):
-            if not self._holders:
+        with _holding(self._upstream):
+            if not self.holders:
                 return self._compute()
             with self._computing, self.held():
                 if not self._kept:
                     self._kept.append(self._compute())
                 return self._kept[0]
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._kept = []
+    def release(self) -> None:
+        self._kept = []
 
 
 def scan(
     produce: Producer,
     schema: Schema,
-    fit: Deferred[Any] | None,
-    data: pl.LazyFrame | None = None,
+    reads: Sequence[pl.LazyFrame | pl.DataFrame | None],
+    fit: Deferred[Any] | None = None,
 ) -> pl.LazyFrame:
-    """A lazy frame of the batches of `produce`, which uses `fit` and reads `data`."""
-    upstream = set() if data is None else _upstream(data)
-    node = _Scan(produce, upstream | (fit.upstream if fit else set()), fit)
-    _scans[number := next(_numbers)] = node
-    return register_io_source(
+    """A lazy frame of the batches of `produce`, which uses `fit`. `reads` are all that it reads."""
+    lazy = list({id(frame): frame for frame in reads if isinstance(frame, pl.LazyFrame)}.values())
+    _scans[number := next(_numbers)] = node = _Scan(produce, schema, _upstream(lazy), fit)
+    result = register_io_source(
         node, schema=schema, is_pure=True, explain_name="regr", explain_detail=f"regr #{number}"
     )
+    # Polars refuses to sink onto a file that it sees in the plan, and a source hides its own.
+    # These branches show them, and are optimised away.
+    nulls = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items()]
+    never = pl.lit(False)
+    return pl.concat([result, *(frame.filter(never).select(nulls).filter(never) for frame in lazy)])
 
 
-class _Scan:
+class _Scan(_Held):
     def __init__(
-        self, produce: Producer, upstream: set[Deferred[Any]], fit: Deferred[Any] | None
+        self, produce: Producer, schema: Schema, upstream: set[_Held], fit: Deferred[Any] | None
     ) -> None:
-        self.produce, self.upstream = produce, upstream
-        self.fits = upstream | ({fit} if fit else set())
+        super().__init__()
+        self._produce, self._schema, self._upstream, self.fit = produce, schema, upstream, fit
 
     def __call__(
         self,
@@ -104,27 +140,91 @@ class _Scan:
         n_rows: int | None,
         batch_size: int | None,
     ) -> Iterator[pl.DataFrame]:
-        with _holding(self.upstream):
-            for frame in self.produce(columns, n_rows):
-                frame = frame if predicate is None else frame.filter(predicate)
-                if columns is None:
-                    yield frame
-                else:
-                    yield to_frame(list(map(frame.get_column, columns)), frame.height)
+        def selected(frame: pl.DataFrame) -> pl.DataFrame:
+            if columns is None:
+                return frame
+            return to_frame(list(map(frame.get_column, columns)), frame.height)
+
+        # A scan that runs for a later one uses that one's seats.
+        seats = 0 if self.holders else 1 + sum(isinstance(each, _Scan) for each in self._upstream)
+        while not _SEATS.take(seats):
+            yield selected(pl.DataFrame(schema=self._schema))
+        try:
+            with _holding(self._upstream), closing(self._produce(columns)) as produced:
+                frames = produced if n_rows is None else _head(produced, n_rows)
+                while (frame := _SEATS.advance(frames)) is not None:
+                    yield selected(frame if predicate is None else frame.filter(predicate))
+        finally:
+            _SEATS.give_back(seats)
 
 
-def _upstream(frame: pl.LazyFrame) -> set[Deferred[Any]]:
-    """The lazy fits that `frame` is made from. Its plan's text is the only record of them."""
-    if not _scans:
-        return set()
-    numbers = re.findall(r"INFO: regr #(\d+)", frame.explain(optimized=False))
-    nodes = [_scans.get(int(number)) for number in numbers]
-    return {fit for node in nodes if node is not None for fit in node.fits}
+def _head(frames: Frames, n_rows: int) -> Frames:
+    """The first rows. The last of them wait for the end, where a pass finds its errors."""
+    for frame in frames:
+        if frame.height >= n_rows:
+            for _ in frames:
+                pass
+        yield frame[:n_rows]
+        n_rows -= frame.height
+
+
+class _Seats:
+    """Limits the scans that run at once.
+
+    Each needs about three of Polars' 512 blocking threads, and if all those are taken, none can
+    go on. One that has to wait gives its thread back by producing an empty batch.
+    """
+
+    COUNT = 64
+    PATIENCE = 10.0  # seconds
+
+    def __init__(self) -> None:
+        self._freed = threading.Condition()
+        self._taken, self._working, self._last_work = 0, 0, 0.0
+
+    def take(self, count: int) -> bool:
+        def has_room() -> bool:
+            return not (count and self._taken) or self._taken + count <= self.COUNT
+
+        with self._freed:
+            if self._freed.wait_for(has_room, 0.05):
+                self._taken, self._last_work = self._taken + count, time.monotonic()
+                return True
+            if not self._working and time.monotonic() - self._last_work > self.PATIENCE:
+                raise RuntimeError(
+                    f"this query needs more than {self.COUNT} lazy fits to stream at once; fit "
+                    "the parts together with `by=`, or collect them a few at a time"
+                )
+            return False
+
+    def give_back(self, count: int) -> None:
+        with self._freed:
+            self._taken -= count
+            self._freed.notify(count)
+
+    def advance(self, frames: Frames) -> pl.DataFrame | None:
+        with self._freed:
+            self._working += 1
+        try:
+            return next(frames, None)
+        finally:
+            with self._freed:
+                self._working, self._last_work = self._working - 1, time.monotonic()
+
+
+_SEATS = _Seats()
+
+
+def _upstream(frames: Sequence[pl.LazyFrame]) -> set[_Held]:
+    """The scans and fits that `frames` are made from. A plan's text is the only record of them."""
+    plans = "".join(frame.explain(optimized=False) for frame in frames) if _scans else ""
+    nodes = [_scans.get(int(number)) for number in re.findall(r"INFO: regr #(\d+)", plans)]
+    return {each for node in nodes if node is not None for each in (node, node.fit) if each}
 
 
 @contextmanager
-def _holding(fits: Collection[Deferred[Any]]) -> Iterator[None]:
+def _holding(earlier: Collection[_Held]) -> Iterator[None]:
     with ExitStack() as stack:
-        for fit in fits:
-            stack.enter_context(fit.held())
+        for each in earlier:
+            stack.enter_context(each.held())
         yield

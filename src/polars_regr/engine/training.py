@@ -1,7 +1,7 @@
 """The passes that every fit makes, and what they leave for a model to work with."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -21,6 +21,8 @@ from polars_regr.core.status import status_of_rows
 from polars_regr.core.system import System, Terms
 from polars_regr.core.targets import factors_of_targets
 from polars_regr.engine.batch import Batch, Lens, View
+from polars_regr.engine.checksum import CHANGED
+from polars_regr.engine.flags import count_made_nan
 from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import Source
 from polars_regr.features.categorical import labels_of, require_few_levels
@@ -28,7 +30,6 @@ from polars_regr.features.design import Learned
 
 T = TypeVar("T")
 
-_CHANGED = "the data changed between two passes of the fit; collect it first"
 
 # Makes a stack of a batch's groups, in place of the plain factor. It has a `factor` attribute.
 Summarise: TypeAlias = Callable[[View], Any]
@@ -38,13 +39,15 @@ Summarise: TypeAlias = Callable[[View], Any]
 class Training:
     """One target's data after the first pass. Arrays have an entry for each of `lens.keys`.
 
-    `source` is None for a fit that was loaded, updated or merged.
+    `source` is None for a fit that was loaded, updated or merged. `made_nan` counts the rows that
+    each expression made NaN.
     """
 
     lens: Lens
     summary: Any
     min_samples: int
     source: Source | None
+    made_nan: Mapping[Input, int] = field(default_factory=dict, compare=False)
 
     @property
     def factor(self) -> Factor:
@@ -75,7 +78,7 @@ class Training:
         task_of_batch = partial(_through, self.lens, task)
         keys, total = self.rows_source().reduce(task_of_batch, _width(self.lens.layout))
         if keys.height != self.lens.keys.height:
-            raise RuntimeError(_CHANGED)
+            raise RuntimeError(CHANGED)
         return total
 
     def whole(self) -> View:
@@ -92,7 +95,7 @@ class Training:
         frames = source.map(partial(_rows_with, self.lens.keys[groups]), width)
         view = self.lens.training_view(Batch(pl.concat(frames), self.lens.layout.by))
         if len(view.groups) != len(groups):
-            raise RuntimeError(_CHANGED)
+            raise RuntimeError(CHANGED)
         return view
 
     def rows_source(self) -> Source:
@@ -139,12 +142,15 @@ def accumulate_all(
 ) -> list[Training]:
     """The main pass. `learned` belongs to the keys `known`, if the bases learn."""
     task = partial(_summarise_rows, layout, known, learned, summarise)
-    keys, summaries = source.reduce(task, _width(layout))
+    keys, (summaries, nans) = source.reduce(partial(_counting_nan, layout, task), _width(layout))
+    counts = zip(layout.computed_among(layout.inputs), nans.sum(axis=0).tolist(), strict=True)
+    made_nan = {each: count for each, count in counts if count}
     trainings = []
     for target, own, summary in zip(layout.targets, learned, summaries, strict=True):
         own = own if known is None else stacks.take(own, look_up(known, keys))
         own = replace(own, centres=summary.centres) if isinstance(summary, Factor) else own
-        trainings.append(Training(Lens(layout, target, keys, own), summary, min_samples, source))
+        lens = Lens(layout, target, keys, own)
+        trainings.append(Training(lens, summary, min_samples, source, made_nan))
     return trainings
 
 
@@ -176,6 +182,16 @@ def _labels_in(layout: Layout, labels: Sequence[Input], batch: Batch) -> list[pl
 def _summarise_bases(layout: Layout, batch: Batch) -> tuple[Any, ...]:
     usable = (batch.rows(layout, target).compact() for target in layout.targets)
     return tuple(layout.design.summarise(r.inputs, r.weights, r.partition) for r in usable)
+
+
+def _counting_nan(layout: Layout, task: Callable[[Batch], T], batch: Batch) -> tuple[T, Array]:
+    """The batch's counts are booked to its first group."""
+    computed = layout.computed_among(layout.inputs)
+    counts = np.zeros((batch.grouping[0].height, len(computed)), np.int64)
+    if computed:
+        found = count_made_nan(batch.read, computed)
+        counts[:1] = [found[source] for source in computed]
+    return task(batch), counts
 
 
 def _summarise_rows(

@@ -2,24 +2,36 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Column
-from polars_regr.columns.keys import group_rows, key_table, sorted_order
+from polars_regr.columns.inputs import Column, Input
+from polars_regr.columns.keys import group_rows, key_table
 from polars_regr.core.arrays import Array, ratio
+from polars_regr.core.hashing import mixed
+from polars_regr.core.linalg import diagonal
 from polars_regr.core.partition import Partition
+from polars_regr.core.ragged import runs_of
 from polars_regr.core.rows import Rows
 from polars_regr.core.solution import LinearSolution, Sandwich
 from polars_regr.core.statistics.goodness import residual_dof
-from polars_regr.core.statistics.sandwich import newey_west, products
+from polars_regr.core.statistics.sandwich import (
+    blind_directions,
+    mark_moments,
+    may_be_singular,
+    newey_west,
+    products,
+)
 from polars_regr.engine.batch import Batch, Lens, View
+from polars_regr.engine.timeline import Timeline
 from polars_regr.engine.totals import absorb
 from polars_regr.engine.training import Training
-from polars_regr.errors import warn
+
+# One less a leverage that counts as one.
+_NO_ROOM = 1e-10
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,12 @@ class Scores:
         self.rows[:] *= self.residuals * factor
         return self.rows
 
+    def weighted_rows(self) -> Array:
+        return self.rows * np.sqrt(self.weights)
+
+    def leverage(self) -> Array:
+        return self.weights * np.einsum("rn,rn->n", self.rows, self.rows)  # type: ignore[no-any-return]
+
 
 # Takes only usable rows, and the position in the fit of each of their groups.
 Scorer: TypeAlias = Callable[[Rows, Array], Scores]
@@ -50,7 +68,10 @@ class Covariance:
     def labels(self) -> Mapping[str, Column]:
         return {}
 
-    def estimate(self, training: Training, solution: LinearSolution, scorer: Scorer) -> Sandwich:
+    def estimate(
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+    ) -> Sandwich:
+        """`noise` is the classical variance. Blind directions take a pass, if there may be any."""
         raise NotImplementedError
 
 
@@ -63,20 +84,31 @@ class Heteroskedastic(Covariance):
     def __str__(self) -> str:
         return f"hc{self.variant}"
 
-    def estimate(self, training: Training, solution: LinearSolution, scorer: Scorer) -> Sandwich:
-        meat = training.reduce(partial(self._products, scorer))
-        left = residual_dof(solution.factor, solution.dof)
+    def estimate(
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+    ) -> Sandwich:
+        meat, blind = training.reduce(partial(self._products, scorer)), None
+        count, left = solution.counts.used, residual_dof(solution.factor, solution.dof)
+        if may_be_singular(meat, solution.rank, noise).any():
+            blind = training.reduce(partial(_lone_rows, scorer))
+            count = count - np.rint(diagonal(blind).sum(axis=1))
         if self.variant == 1:
-            meat = meat * (solution.counts.used / left)[:, None, None]
-        return Sandwich(meat, left)
+            meat = meat * (count / left)[:, None, None]
+        return Sandwich(meat, left, blind=blind)
 
     def _products(self, scorer: Scorer, view: View) -> Array:
         scores = scorer(rows := view.rows.compact(), view.groups)
         if self.variant < 2:
             return products(rows.partition, scores.values())
-        room = 1 - scores.weights * np.einsum("rn,rn->n", scores.rows, scores.rows)
-        room[room < 1e-10] = np.inf  # a row that is fitted by itself has no residual to inflate
+        room = 1 - scores.leverage()
+        room[room < _NO_ROOM] = np.inf  # a row that is fitted by itself has no residual to inflate
         return products(rows.partition, scores.values(room ** ((1 - self.variant) / 2)))
+
+
+def _lone_rows(scorer: Scorer, view: View) -> Array:
+    """The projection on the directions that only one row has."""
+    scores = scorer(rows := view.rows.compact(), view.groups)
+    return products(rows.partition, scores.weighted_rows() * (1 - scores.leverage() < _NO_ROOM))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,13 +123,12 @@ class Cluster(Covariance):
     def labels(self) -> Mapping[str, Column]:
         return dict(zip(("cov", "cov (second column)"), self.columns, strict=False))
 
-    def estimate(self, training: Training, solution: LinearSolution, scorer: Scorer) -> Sandwich:
+    def estimate(
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+    ) -> Sandwich:
         task = partial(self._sums, training.lens, scorer)
         batches = training.rows_source().map(task, solution.coefficients.shape[1] + 2)
-        totals = next(batches)
-        for more in batches:
-            totals = [absorb(*total, *part) for total, part in zip(totals, more, strict=True)]
-
+        totals = reduce(lambda total, more: list(map(_absorbed, total, more)), batches)
         n_groups, n = len(solution.status), solution.counts.used
         correction = (n - 1) / residual_dof(solution.factor, solution.dof)
         meats, counts = [], []
@@ -109,13 +140,16 @@ class Cluster(Covariance):
             meats.append(products(clusters, sums.T[1:].copy()) * scale[:, None, None])
             counts.append(count)
         meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+        blind = np.zeros_like(meat) if may_be_singular(meat, solution.rank, noise).any() else None
+        for role, own in zip(self.labels(), meats, strict=False):
+            if may_be_singular(own, solution.rank, noise).any():
+                moments = training.reduce(
+                    partial(_mark_moments, training.lens.layout.labels[role], scorer)
+                )
+                blind = blind_directions(moments, own, noise) + (0 if blind is None else blind)
         fewest = np.min(counts, axis=0)
-        if (fewest == 1).any():
-            warn(
-                "standard errors are null where all of a fit's rows lie in one cluster; give "
-                "regr.cluster a column that varies within each group"
-            )
-        return Sandwich(meat, np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan), fewest)
+        dof = np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan)
+        return Sandwich(meat, dof, fewest, blind)
 
     def _sums(self, lens: Lens, scorer: Scorer, batch: Batch) -> list[tuple[pl.DataFrame, Array]]:
         """For each way of clustering: the clusters, and their counts and summed scores."""
@@ -133,9 +167,27 @@ class Cluster(Covariance):
         return found
 
 
+def _absorbed(
+    total: tuple[pl.DataFrame, Array], more: tuple[pl.DataFrame, Array]
+) -> tuple[pl.DataFrame, Array]:
+    return absorb(*total, *more)
+
+
+def _mark_moments(label: Input, scorer: Scorer, view: View) -> tuple[Array, Array]:
+    partition, order = view.rows.usable_order()
+    scores = scorer(view.rows.taken(partition, order), view.groups)
+    hashes = mixed(view.batch.read(label).hash().to_numpy())
+    return mark_moments(
+        partition, scores.weighted_rows(), hashes if order is None else hashes[order]
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Hac(Covariance):
-    """Newey and West's estimator. It holds the rows in memory, to put them in order."""
+    """Newey and West's estimator. It holds the rows in memory, to put them in order.
+
+    Rows with one time are one period, and their scores are summed, after Driscoll and Kraay.
+    """
 
     lags: int
     order_by: Column | None
@@ -146,15 +198,29 @@ class Hac(Covariance):
     def labels(self) -> Mapping[str, Column]:
         return {} if self.order_by is None else {"order_by": self.order_by}
 
-    def estimate(self, training: Training, solution: LinearSolution, scorer: Scorer) -> Sandwich:
+    def estimate(
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+    ) -> Sandwich:
         view = training.whole()
-        partition, order = view.rows.usable_order()
+        groups, order = view.rows.usable_order()
+        periods, firsts = groups, None
         if self.order_by is not None:
-            order = np.arange(partition.n_rows) if order is None else order
-            times = view.batch.read(training.lens.layout.labels["order_by"]).gather(order)
-            order = order[
-                sorted_order(key_table([pl.Series(partition.codes), times, pl.Series(order)]))
-            ]
-        scores = scorer(view.rows.taken(partition, order), view.groups)
-        meat = newey_west(partition, scores.values(), self.lags)
-        return Sandwich(meat, residual_dof(solution.factor, solution.dof))
+            times = view.batch.read(training.lens.layout.labels["order_by"])
+            timeline = Timeline.of(groups, times if order is None else times.gather(order))
+            if (turn := timeline.partition.order) is not None:
+                order = turn if order is None else order[turn]
+            if timeline.ties is not None:
+                firsts = runs_of(timeline.ties[0])[0]
+                periods = Partition(np.bincount(groups.codes[firsts], minlength=groups.n_groups))
+        rows = view.rows.taken(groups, order)
+        scores = scorer(rows, view.groups).values()
+        sums = scores if firsts is None else np.add.reduceat(scores, firsts, axis=1)
+        meat, blind = newey_west(periods, sums, self.lags), None
+        if may_be_singular(meat, solution.rank, noise).any():
+            places = np.arange(groups.n_rows) if firsts is None else timeline.ties[0]  # type: ignore[index]
+            weighted = scorer(rows, view.groups).weighted_rows()
+            moments = mark_moments(groups, weighted, mixed(places.astype(np.uint64)))
+            blind = blind_directions(moments, meat, noise)
+        dof = np.where(periods.sizes < groups.sizes, periods.sizes - 1.0, np.inf)
+        left = residual_dof(solution.factor, solution.dof)
+        return Sandwich(meat, np.where((dof > 0) & (left > 0), dof, np.nan), blind=blind)

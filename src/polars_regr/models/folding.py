@@ -1,7 +1,7 @@
 """The options of cross-validation, and how they split the rows of a fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -100,7 +100,7 @@ def _random_folds(layout: Layout, count: int, seed: int, view: View) -> RandomFo
 def _labelled_folds(source: Input, view: View) -> NamedFolds:
     labels, codes = distinct_labels(view.batch.read(source))
     names = label_hashes(labels), label_aliases(labels)
-    return NamedFolds.of(_without_nan(view, [source]), codes, *names)
+    return NamedFolds.of(view.rows, codes, *names)
 
 
 def _label_hashes(batch: Batch, source: Input) -> Array:
@@ -108,20 +108,11 @@ def _label_hashes(batch: Batch, source: Input) -> Array:
     return label_hashes(labels)[codes]
 
 
-def _without_nan(view: View, sources: list[Input]) -> Rows:
-    """The rows, less those with NaN in a column for which the engine only drops nulls."""
-    rows = view.rows
-    for source in sources:
-        if source.dtype.is_float() and (nan := np.isnan(view.batch.floats(source))).any():
-            rows = replace(rows, dropped=nan if rows.dropped is None else rows.dropped | nan)
-    return rows
-
-
 def _ordered_rows(layout: Layout, view: View) -> tuple[Rows, Array]:
     """The screened rows, and their times without rounding."""
     series = view.batch.read(layout.labels["order_by"])
     series = series.to_physical().cast(pl.Int64) if series.dtype.is_temporal() else series
-    return _without_nan(view, list(layout.labels.values())).screen(), values(as_numbers(series))
+    return view.rows.screen(), values(as_numbers(series))
 
 
 def _timeline(

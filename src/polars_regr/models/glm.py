@@ -14,7 +14,7 @@ from polars_regr.core.iterative.glm import fit_glm
 from polars_regr.core.iterative.panels import root_of, usable
 from polars_regr.core.linalg import invert_upper
 from polars_regr.core.rows import Rows
-from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.solution import LinearSolution, Sandwich, Solution
 from polars_regr.core.statistics.inference import Whitening
 from polars_regr.core.statistics.sandwich import products
 from polars_regr.core.status import Status, failed
@@ -78,19 +78,17 @@ class Glm(Reweighted):
         eta = family.link(family.inside(predictions))
         return family.mean(eta - margin), family.mean(eta + margin)
 
-    def completed(self, training: Training, solution: Solution) -> Solution:
-        done = super().completed(training, solution)
-        if done is solution or self.family != "gamma":
-            return done
+    def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
+        sandwich = super().sandwich(training, solution)
+        if self.family != "gamma":
+            return sandwich
         # A sandwich needs the observed curvature. Only gamma's differs from the expected one.
-        assert isinstance(done, LinearSolution) and done.sandwich is not None
-        whitening = Whitening.of(done.system())
-        observed = training.reduce(partial(self._observed_curvature, done, whitening))
+        whitening = Whitening.of(solution.system())
+        observed = training.reduce(partial(self._observed_curvature, solution, whitening))
         root = invert_upper(root_of(observed, np.zeros(observed.shape[:2], bool)))
         bread = root @ root.mT
-        return replace(
-            done, sandwich=replace(done.sandwich, meat=bread @ done.sandwich.meat @ bread)
-        )
+        blind = None if sandwich.blind is None else bread @ sandwich.blind @ bread
+        return replace(sandwich, meat=bread @ sandwich.meat @ bread, blind=blind)
 
     def metrics_schema(self) -> Schema:
         figures = floats(*_FIGURES, "aic", "bic", "alpha")

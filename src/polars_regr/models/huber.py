@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import erf, sqrt
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
 from polars_regr.core.iterative.huber import fit_huber
 from polars_regr.core.iterative.panels import Axes, solution_at, usable
-from polars_regr.core.solution import Solution
+from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.statistics.goodness import residual_dof
 from polars_regr.core.status import Status, failed
 from polars_regr.engine.training import Training
@@ -42,6 +43,11 @@ class Huber(Reweighted):
         dispersion = np.where(spread.scale > 0, variance, np.nan)
         metrics = {"scale": spread.scale, "dispersion": dispersion, "n_iter": steps}
         return solution_at(system, axes, point, np.maximum(status, outcome), metrics)
+
+    def pull(self, solution: LinearSolution, residuals: Array, owner: Array) -> Array:
+        limit = self.epsilon * solution.metrics["scale"][owner]
+        clipped: Array = residuals.clip(-limit, limit)
+        return clipped / erf(self.epsilon / sqrt(2))  # the share of inliers
 
     def advice(self, reason: Status) -> str:
         return "Raise `epsilon`, or use `quantile`, which needs no scale"

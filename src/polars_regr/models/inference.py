@@ -11,13 +11,14 @@ import polars as pl
 from polars_regr.columns.inputs import Column, Schema
 from polars_regr.core.arrays import Array
 from polars_regr.core.rows import Rows
-from polars_regr.core.solution import LinearSolution, Solution
+from polars_regr.core.solution import LinearSolution, Sandwich, Solution
 from polars_regr.core.statistics.goodness import residual_dof
 from polars_regr.core.statistics.inference import Uncertainty, Whitening
 from polars_regr.core.system import System
 from polars_regr.engine.training import Training
+from polars_regr.errors import warn
 from polars_regr.models.base import Model
-from polars_regr.models.covariance import Cluster, Covariance, Scores
+from polars_regr.models.covariance import Cluster, Covariance, Hac, Scores
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +59,10 @@ class Inferential(Model):
         """Each row's weight in the factor, and its residual on the linear predictor's scale."""
         return weights, target - predictions
 
+    def pull(self, solution: LinearSolution, residuals: Array, owner: Array) -> Array:
+        """The part of each standardised working residual that moves the fit."""
+        return residuals
+
     def widened(self, predictions: Array, margin: Array) -> tuple[Array, Array]:
         """The predictions, with the linear predictor moved down and up by `margin`."""
         return predictions - margin, predictions + margin
@@ -67,17 +72,46 @@ class Inferential(Model):
         whitening, dof = Whitening.of(system), self.test_dof(solution)
         if (sandwich := solution.sandwich) is None:
             return Uncertainty(whitening, self.dispersion(solution), dof)
-        dof = np.where(np.isnan(sandwich.dof) | isinstance(self.cov, Cluster), sandwich.dof, dof)
+        if isinstance(self.cov, Cluster):
+            dof = sandwich.dof
+        elif isinstance(self.cov, Hac):  # only periods of several rows limit it
+            dof = np.minimum(dof, sandwich.dof)
+        dof = np.where(np.isnan(sandwich.dof), np.nan, dof)
         size = system.intercept + whitening.root.shape[2]
         meat = np.where(np.isnan(dof)[:, None, None], np.nan, sandwich.meat[:, :size, :size])
-        return Uncertainty(whitening, self.dispersion(solution), dof, meat)
+        blind = None if sandwich.blind is None else sandwich.blind[:, :size, :size]
+        return Uncertainty(whitening, self.dispersion(solution), dof, meat, blind, robust=True)
 
     def completed(self, training: Training, solution: Solution) -> Solution:
         assert isinstance(solution, LinearSolution)
         if self.cov is None or solution.sandwich is not None:
             return solution
+        solution = replace(solution, sandwich=(sandwich := self.sandwich(training, solution)))
+        if sandwich.blind is not None:
+            self._warn_of_nulls(training, solution)
+        return solution
+
+    def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
+        assert self.cov is not None
         scorer = partial(self._scores, solution, Whitening.of(solution.system()))
-        return replace(solution, sandwich=self.cov.estimate(training, solution, scorer))
+        return self.cov.estimate(training, solution, scorer, self.dispersion(solution))
+
+    def _warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
+        errors = self.uncertainty(solution, system := solution.system()).std_errors(system)
+        has_noise = ~np.isnan(residual_dof(solution.factor, solution.dof))
+        null = np.isnan(errors) & ~np.isnan(solution.coefficients) & has_noise[:, None]
+        if not len(terms := np.flatnonzero(null.any(axis=0))):
+            return
+        names = training.lens.layout.design.coefficient_names
+        which = ", ".join(repr(names[j]) for j in terms[:8])
+        which += f" and {len(terms) - 8:,} more" * (len(terms) > 8)
+        which += f" in {null.any(axis=1).sum():,} of {len(null):,} groups" * (len(null) > 1)
+        warn(
+            f"{self.name} of {training.lens.target.name!r}: standard errors ({self.cov}) are null "
+            f"for {which}. One row, one period or one cluster cannot show its own variance, and "
+            "an estimate that is not above zero shows none; merge rare levels, or cluster on a "
+            "column that varies within each term and group"
+        )
 
     def cluster_schema(self) -> Schema:
         """The metrics that `cov` adds."""

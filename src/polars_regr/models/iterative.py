@@ -100,7 +100,7 @@ def squared_error_metrics(solution: Solution) -> dict[str, Array]:
     factor = solution.factor
     return {
         "rank": solution.rank,
-        "r2": 1 - solution.rss / total_squares(factor, centred=solution.intercept),
+        "r2": 1 - solution.rss / total_squares(factor, centred=solution.has_constant()),
         "rmse": np.sqrt(solution.rss / factor.weight),
         **solution.metrics,
     }

@@ -39,5 +39,5 @@ class LeastSquares(Model):
 
     def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
         assert isinstance(solution, LinearSolution)
-        fit = goodness(solution.factor, solution.rss, solution.dof, intercept=solution.intercept)
+        fit = goodness(solution.factor, solution.rss, solution.dof, centred=solution.has_constant())
         return {"rank": solution.rank, **fit, **solution.metrics}

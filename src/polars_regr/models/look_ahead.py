@@ -1,53 +1,113 @@
-"""Refusing the features, targets and weights through which a window would see later rows."""
+"""Refusing the columns through which a window would see later rows, or a target too soon."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
-from polars_regr.columns.expressions import PLACEHOLDER, has_bare_aggregate, is_windowed
+from polars_regr.columns.inputs import Input, exact
+from polars_regr.columns.reach import Reach, Row, Times
+from polars_regr.core.arrays import Array
+from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
+from polars_regr.engine.timeline import Timeline
 from polars_regr.features.basis import Basis, Composite
 from polars_regr.features.categorical import Categorical
 from polars_regr.features.spline import Spline
 
-_RANKING = r"\.(rank|qcut|bin_quantiles|bin_ranks)\([^()]*\)$"
+_WAY_OUT = (
+    "use a lag, a rolling or cumulative form, or `.over` the time; if it is known in time after "
+    "all, compute the column before fitting"
+)
 
 
 def refuse_look_ahead(layout: Layout, model: str) -> None:
+    """What can be told before any rows are read."""
     _refuse_learning(layout.design, model)
-    keys = [str(pl.col(key.column)) for key in layout.by]
-    weights = () if layout.weights is None else (layout.weights,)
-    for source in (*layout.targets, *layout.design.inputs, *weights):
-        if (expression := layout.computed.get(source.column)) is None:
+    for source, reach in _across_rows(layout, layout.inputs).items():
+        if reach.looks_ahead:
+            raise ValueError(
+                f"{layout.describe(source)}, which may read later rows, and so lets {model} look "
+                f"ahead; {_WAY_OUT}"
+            )
+
+
+def refuse_later_rows(
+    layout: Layout, inputs: Sequence[Input], batch: Batch, timeline: Timeline
+) -> None:
+    """Refuse inputs that, in these rows, read a row with a later time or with none."""
+    for source, reach in _across_rows(layout, inputs).items():
+        ticks = _ticks(timeline)
+        if (_latest(source, reach, None, batch, timeline) > ticks)[: timeline.n_timed].any():
+            raise ValueError(
+                f"{layout.describe(source)}, which reads rows with a later `order_by`, or a null "
+                f"one, and so would look ahead; sort the frame and drop those nulls, or {_WAY_OUT}"
+            )
+
+
+def refuse_early_targets(
+    layout: Layout, batch: Batch, timeline: Timeline, stops: Array, horizon: object
+) -> None:
+    """Refuse predictors that read a target of a later time than that at `stops − 1`."""
+    outcomes = _outcomes(layout)
+    for source in layout.predictors:
+        if outcomes.isdisjoint((reach := layout.reach(source)).columns):
             continue
-        if PLACEHOLDER in str(expression):
+        late = (
+            _latest(source, reach, outcomes, batch, timeline)
+            > _ticks(timeline)[np.maximum(stops - 1, 0)]
+        )
+        if (late & (stops > timeline.group_starts))[: timeline.n_timed].any():
+            name = min(outcomes.intersection(reach.columns))
             raise ValueError(
-                f"{source} holds a basis or model inside an expression, which could let {model} "
-                "look ahead; pass the basis by itself, or compute the column before fitting"
-            )
-        if has_bare_aggregate(expression) or _reads_whole_group(expression, keys):
-            raise ValueError(
-                f"{source} is {expression}, whose aggregate or rank is taken over all rows, which "
-                f"lets {model} look ahead; use a rolling or cumulative one, or compute the column "
-                "before fitting"
+                f"{layout.describe(source)}, which reads values of the target's column {name!r} "
+                f"that are not yet known at `horizon={horizon!r}`, and so would look ahead; lag "
+                "it by at least the horizon, or lower `horizon`"
             )
 
 
-def _reads_whole_group(expression: pl.Expr, keys: Collection[str]) -> bool:
-    """Whether it ranks a column, or aggregates one `.over` nothing but the fit's own `keys`.
+def _outcomes(layout: Layout) -> set[str]:
+    """The columns that the targets are made of.
 
-    Other partitions may well be safe, such as the rows of one date.
+    One that a feature reads in the same row is known by then, as the rate in `return − rate` is,
+    unless that leaves nothing to forecast.
     """
-    children = expression.meta.pop()
-    if is_windowed(expression):
-        *partition, inner = children
-        aggregates = has_bare_aggregate(inner) and ".first" not in str(inner)
-        own = all(str(key) in keys for key in partition)
-        return own and (aggregates or _reads_whole_group(inner, keys))
-    if re.search(_RANKING, str(expression)) and expression.meta.root_names():
-        return True
-    return any(_reads_whole_group(child, keys) for child in children)
+    reaches = map(layout.reach, layout.predictors)
+    known = {name for reach in reaches if isinstance(reach, Row) for name in reach.columns}
+    each = (layout.reach(target).columns.keys() for target in layout.targets)
+    return {name for own in each for name in own - known or own}
+
+
+def _across_rows(layout: Layout, inputs: Sequence[Input]) -> Mapping[Input, Reach]:
+    reaches = {s: layout.reach(s) for s in inputs if s.argument != "order_by"}
+    return {source: reach for source, reach in reaches.items() if not isinstance(reach, Row)}
+
+
+def _ticks(timeline: Timeline) -> Array:
+    """The time at each place. Without times, that is the row's position."""
+    if timeline.ticks is not None:
+        return timeline.ticks
+    order = timeline.partition.order
+    return np.arange(timeline.partition.n_rows) if order is None else order.astype(np.int64)
+
+
+def _latest(
+    source: Input, reach: Reach, columns: Collection[str] | None, batch: Batch, timeline: Timeline
+) -> Array:
+    """For each place, the latest time at which `source` reads any of `columns`."""
+    ticks, order = _ticks(timeline).copy(), timeline.partition.order
+    is_float = ticks.dtype.kind == "f"
+    earliest, last = (-np.inf, np.inf) if is_float else (-(2**63), 2**63 - 1)
+    ticks[timeline.n_timed :] = last
+    if order is not None:
+        ticks[order] = ticks.copy()
+    own = {"__regr_time": ticks, "__regr_never": np.full(len(ticks), earliest, ticks.dtype)}
+    latest = reach.latest(Times(pl.col("__regr_time"), pl.col("__regr_never"), columns))
+    if source.argument != "by" and (groups := batch.grouping[1]).n_groups > 1:
+        own["__regr_group"], latest = groups.codes, latest.over("__regr_group")
+    read = batch.frame.select(exact(name) for name in reach.columns if name in batch.frame)
+    found = pl.DataFrame(own).hstack(read).select(latest).to_series().to_numpy()
+    return found if order is None else found[order]
 
 
 def _refuse_learning(basis: Basis, model: str) -> None:

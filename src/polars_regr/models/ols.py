@@ -9,7 +9,7 @@ from polars_regr.columns.inputs import Schema
 from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution, Solution
 from polars_regr.core.solvers.active_set import active_set
-from polars_regr.core.statistics.inference import classical_f_test, f_test, wald_of_slopes
+from polars_regr.core.statistics.inference import classical_f_test, robust_f_test
 from polars_regr.core.status import Status, marked
 from polars_regr.core.system import System
 from polars_regr.engine.training import Training
@@ -51,9 +51,7 @@ class Ols(Inferential, LeastSquares):
         if solution.sandwich is None:
             return figures | classical_f_test(solution)
         uncertainty = self.uncertainty(solution, system := solution.system())
-        assert uncertainty.meat is not None
-        wald = wald_of_slopes(system, solution.slopes, uncertainty.meat)
-        return figures | f_test(wald, system.rank, uncertainty.dof)
+        return figures | robust_f_test(system, solution.slopes, uncertainty)
 
     def solve(self, system: System, status: Array) -> LinearSolution:
         if not self.positive:

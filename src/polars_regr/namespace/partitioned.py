@@ -37,7 +37,7 @@ class PartitionedNamespace(Models[Fit]):
             fit = plan.fit(Rehearsal(schema, plan.layout, model.name)).targets[0]
             _ = fit.completed
         source = PartitionedSource(self._frames, self._executor, plan.layout, model.name)
-        return Fit(fit_and_report(plan, source), None)
+        return Fit(fit_and_report(plan, source).reading(source), None)
 
 
 def partitioned(lazy_frames: Iterable[pl.LazyFrame], executor: "Executor") -> PartitionedNamespace:

@@ -42,7 +42,7 @@ def _plan(recipe: Recipe, catalog: Catalog) -> pl.Expr:
     design = Design(tuple(bases), intercept=False, centre=False)
     design.require_known_terms(f"regr.{recipe.kind} as an expression")
     layout = Layout(design, (), False, (), None, {}, {}, catalog.computed)
-    operands = Operands.of(design.inputs, catalog.computed)
+    operands = Operands.of({s.column: layout.expression(s.column) for s in design.inputs})
     apply = operands.per_row_of_group if design.learns else operands.per_row
     column = apply(partial(_terms, layout), pl.Struct(floats(*design.terms)))
     return column.alias(_name(recipe, (source.name for source in design.inputs)))

@@ -1,7 +1,9 @@
 """The fits of DataFrames and LazyFrames."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -11,7 +13,7 @@ from polars_regr.arguments import polars_frame
 from polars_regr.columns.inputs import Input
 from polars_regr.engine.partitioned import across_rows
 from polars_regr.engine.source import ScanSource, Source
-from polars_regr.engine.streaming import Deferred, scan
+from polars_regr.engine.streaming import Deferred, Frames, scan
 from polars_regr.results import pooling
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.frame_verbs import Data, FrameVerbs
@@ -35,6 +37,11 @@ def fit_and_report(plan: Plan, source: Source) -> Fitted:
     fitted = plan.fit(source)
     report(fitted)
     return fitted
+
+
+def _fit_scan(plan: Plan, data: pl.LazyFrame) -> Fitted:
+    source = ScanSource.of(data, plan.layout)
+    return replace(fit_and_report(plan, source), same_rows=source.same_rows)
 
 
 def as_path(path: object) -> Path:
@@ -107,13 +114,13 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
 
     def __init__(self, plan: Plan, data: pl.LazyFrame) -> None:
         self._plan, self._data = plan, data
-        self._deferred = Deferred(
-            lambda: fit_and_report(plan, ScanSource.of(data, plan.layout)), data
-        )
+        self._deferred = Deferred(partial(_fit_scan, plan, data), data)
 
     def collect(self) -> Fit:
         """Fit now. The rows are not kept: verbs that need them read the frame again."""
-        return Fit(self._fitted().reading(ScanSource.of(self._data, self._plan.layout)), self._data)
+        fitted, layout = self._fitted(), self._plan.layout
+        rows = layout.select(self._data, layout.inputs)
+        return Fit(fitted.reading(ScanSource(rows, layout.by, fitted.same_rows)), self._data)
 
     @property
     def plot(self) -> NoReturn:
@@ -123,10 +130,11 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
         return self._deferred.get()
 
     def _per_group(self, verb: GroupVerb) -> pl.LazyFrame:
-        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
-            yield verb.frame(self._fitted())[:n_rows]
+        def produce(columns: list[str] | None) -> Frames:
+            yield verb.frame(self._fitted())
 
-        return scan(produce, verb.schema(self._plan, self._plan.layout.by), self._deferred)
+        schema = verb.schema(self._plan, self._plan.layout.by)
+        return scan(produce, schema, [self._data], self._deferred)
 
     def __repr__(self) -> str:
         return f"LazyFit: {headline(self._plan)}; `.collect()` fits it"

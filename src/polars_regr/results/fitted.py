@@ -10,8 +10,9 @@ from polars_regr.core import stacks
 from polars_regr.core.arrays import Array
 from polars_regr.core.caching import cached
 from polars_regr.core.solution import Solution
+from polars_regr.engine.checksum import SameRows
 from polars_regr.engine.layout import Layout
-from polars_regr.engine.source import MemorySource, Source
+from polars_regr.engine.source import Source
 from polars_regr.engine.training import Training, train
 from polars_regr.models.base import Model
 
@@ -49,9 +50,7 @@ class TargetFit:
             return self.model.completed(self.training, self.solution)
 
     def reading(self, source: Source) -> "TargetFit":
-        """The fit without any rows that it holds in memory, once it has finished with them."""
-        if not isinstance(self.training.source, MemorySource):
-            return self
+        """The fit with its work on the rows done, and `source` for any later verb's pass."""
         return TargetFit(self.model, replace(self.training, source=source), self.completed)
 
     def of_groups(self, index: slice | Array) -> "TargetFit":
@@ -64,10 +63,14 @@ class TargetFit:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """The fits of all targets. The plan's layout now knows every level."""
+    """The fits of all targets. The plan's layout now knows every level.
+
+    `same_rows` remembers the rows of a scan.
+    """
 
     plan: Plan
     targets: tuple[TargetFit, ...]
+    same_rows: SameRows | None = None
 
     @classmethod
     def of(cls, model: Model, trainings: Sequence[Training]) -> "Fitted":

@@ -1,19 +1,19 @@
 """The verbs that read data, for fits of DataFrames and LazyFrames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, overload
 
 import polars as pl
 
 from polars_regr.arguments import Columns, as_columns, polars_frame, text
-from polars_regr.columns.inputs import Catalog, Input, Reader, describe_in, exact
+from polars_regr.columns.inputs import Catalog, Input, Reader, Schema, describe_in
 from polars_regr.columns.numbers import to_frame
 from polars_regr.columns.text import TextColumnError
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout, resolve_keys
-from polars_regr.engine.source import MemorySource, ScanSource, needed_columns
-from polars_regr.engine.streaming import Deferred, scan
+from polars_regr.engine.source import MemorySource, ScanSource
+from polars_regr.engine.streaming import Deferred, Frames, Producer, scan
 from polars_regr.models.base import floats
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.row_verbs import Misses, Residuals, RowVerb
@@ -101,61 +101,71 @@ class FrameVerbs(GroupVerbs[Output]):
     def score(self, data: pl.DataFrame | None = None, *, by: Columns | None = None) -> Output: ...
     def score(self, data: Data | None = None, *, by: Columns | None = None) -> Any:
         """Unweighted prediction errors for each group of the fit, or of `by`; `by=[]` pools."""
-        layout, verb = self._plan.layout, Score()
-        inputs = [*layout.predictors, *layout.targets]
+        layout, own = self._plan.layout, data is None
+        inputs, verb = layout.inputs if own else [*layout.predictors, *layout.targets], Score(own)
         # Rows in memory are grouped already, and those of a partitioned fit are with its workers.
-        own = data is None and by is None and not isinstance(self._data, pl.LazyFrame)
-        if own and self._fitted().targets[0].training.source is not None:
+        at_hand = own and not isinstance(self._data, pl.LazyFrame)
+        if at_hand and by is None and self._fitted().targets[0].training.source is not None:
             return verb.frame(self._fitted())
         frame = self._checked(data, inputs)
         layout, keys = scoring_keys(layout, frame, by)
         schema = verb.schema(self._plan, keys)
-        if isinstance(frame, pl.DataFrame):
-            batch = Batch(layout.attach(frame, [*inputs, *keys]), keys)
-            return verb.on(self._fitted(), MemorySource(batch), keys)[0]
-        needed = needed_columns(frame, layout, [*inputs, *keys])
+        rows = layout.select(frame, [*inputs, *keys], new=not own)  # type: ignore[type-var]
+        if isinstance(rows, pl.DataFrame):
+            if own:  # a random expression would give other values a second time
+                fitted_rows = self._fitted().targets[0].training.whole().batch.frame
+                rows = rows.with_columns(**{s.column: fitted_rows[s.column] for s in inputs})
+            return verb.on(self._fitted(), MemorySource(Batch(rows, keys)), keys)[0]
 
-        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
-            yield verb.on(self._fitted(), ScanSource(needed, keys), keys)[0][:n_rows]
+        def produce(columns: list[str] | None) -> Frames:
+            fitted = self._fitted()
+            source = ScanSource(rows, keys, fitted.same_rows if own else None)
+            yield verb.on(fitted, source, keys)[0]
 
-        return self._delivered(scan(produce, schema, self._deferred, frame), data)
+        return self._delivered(produce, schema, frame, own)
 
     def _per_row(self, verb: RowVerb, data: Data | None) -> Data:
-        layout, inputs = self._plan.layout, verb.inputs(self._plan)
+        layout, own = self._plan.layout, data is None
+        inputs = layout.inputs if own else verb.inputs(self._plan)
         frame = self._checked(data, inputs)
         names = verb.names(self._plan, schema := frame.collect_schema())
+
+        def evaluate(fitted: Fitted, batch: Batch, misses: Misses) -> list[pl.Series]:
+            if not own:
+                misses.count_in_new(batch, layout, inputs)
+            return verb.evaluate(fitted, batch, misses)
+
         if isinstance(frame, pl.DataFrame):
             fitted, misses = self._fitted(), Misses()
-            source = fitted.targets[0].training.source
-            if data is None and source is not None:
-                batch = source.whole()
+            if own:
+                batch = fitted.targets[0].training.rows_source().whole()
             else:
-                batch = Batch(layout.attach(frame, inputs), layout.by)
-            result = frame.hstack(verb.evaluate(fitted, batch, misses))
+                batch = Batch(layout.attach(frame, inputs, new=True), layout.by)
+            result = frame.hstack(evaluate(fitted, batch, misses))
             misses.warn()
             return result
 
-        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
+        def produce(columns: list[str] | None) -> Frames:
             fitted, misses = self._fitted(), Misses()
             kept = [name for name in schema if columns is None or name in columns]
-            read = list(dict.fromkeys([*kept, *(source.column for source in inputs)]))
-            rows = layout.attach(frame, inputs).select(map(exact, read or list(schema)[:1]))
-            rows = rows if n_rows is None else rows.head(n_rows)
+            rows = layout.select(frame, inputs, kept or list(schema)[: not inputs], new=not own)
 
             def extend(batch: Batch) -> pl.DataFrame:
-                own = [batch.frame.get_column(name) for name in kept]
-                return to_frame([*own, *verb.evaluate(fitted, batch, misses)])
+                given = map(batch.frame.get_column, kept)
+                return to_frame([*given, *evaluate(fitted, batch, misses)])
 
-            source = ScanSource(rows, layout.by)
-            yield from source.stream(extend, max(len(read), 1), fitted.keys.height)
+            source = ScanSource(rows, layout.by, fitted.same_rows if own else None)
+            yield from source.stream(extend, max(len(kept), len(inputs), 1), fitted.keys.height)
             misses.warn()
 
-        extended = scan(produce, {**schema, **floats(*names)}, self._deferred, frame)
-        return self._delivered(extended, data)
+        return self._delivered(produce, {**schema, **floats(*names)}, frame, own)
 
-    def _delivered(self, result: pl.LazyFrame, data: Data | None) -> Data:
+    def _delivered(self, produce: Producer, schema: Schema, frame: Data, own: bool) -> Data:
         """A collected lazy fit gives DataFrames of its own rows, as any `Fit` does."""
-        return result.collect() if data is None and self._deferred is None else result
+        if self._deferred is not None:
+            return scan(produce, schema, [frame, self._data], self._deferred)
+        result = scan(produce, schema, [frame])
+        return result.collect() if own else result
 
     def _checked(self, data: Data | None, inputs: Sequence[Input]) -> Data:
         """The data to use, lazy if the fit is."""

@@ -114,9 +114,12 @@ class Diagnose(Augment):
         leverage[~np.isfinite(working)] = np.nan
         room = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
         standardised = working * np.sqrt(weight / (uncertainty.noise[owner] * room))
-        cooks = standardised**2 * leverage / (room * fit.solution.dof[view.groups][owner])
-        residuals = target - predictions
-        return [predictions, residuals, leverage, standardised, cooks, residuals / room]
+        residuals, scaled = target - predictions, working * np.sqrt(weight)
+        share = np.nan_to_num(model.pull(fit.solution, scaled, view.groups[owner]) / scaled, nan=1)
+        cooks = (share * standardised) ** 2 * leverage
+        cooks /= room * fit.solution.dof[view.groups][owner]
+        left_out = residuals * (1 + share * leverage / room)
+        return [predictions, residuals, leverage, standardised, cooks, left_out]
 
 
 def _linear(fit: TargetFit) -> tuple[Inferential, LinearSolution]:

@@ -1,7 +1,7 @@
 """Fits of more rows, made from earlier fits without their rows."""
 
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def merged(fits: Sequence[Fitted]) -> Fitted:
     # The first layout is kept, so it should be one that has its expressions.
     fits = sorted(fits, key=lambda fitted: _count_absent(fitted.plan.layout))
     with np.errstate(all="ignore"):
-        parts = [[fit.training for fit in fitted.targets] for fitted in fits]
+        parts = [[replace(fit.training, made_nan={}) for fit in each.targets] for each in fits]
         return Fitted.of(fits[0].plan.model, pooling.merged(parts))
 
 
@@ -68,7 +68,7 @@ def _require_alike(first: Fitted, other: Fitted, position: int) -> None:
         found = [
             "an expression" if field == "computed" else f"`{names.get(field, field)}`"
             for part in ((ours.model, theirs.model), (ours.layout, theirs.layout))
-            for field in (each.name for each in fields(part[0]))
+            for field in (each.name for each in fields(part[0]) if each.compare)
             if not _alike(getattr(part[0], field), getattr(part[1], field))
         ]
     if found:

@@ -1,6 +1,6 @@
 """Verbs that add columns to the data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +14,8 @@ from polars_regr.core.arrays import Array
 from polars_regr.core.partition import Partition
 from polars_regr.core.status import failed
 from polars_regr.engine.batch import Batch, View
+from polars_regr.engine.flags import HOPELESS, count_made_nan, flag
+from polars_regr.engine.layout import Layout
 from polars_regr.errors import warn
 from polars_regr.models.base import Model
 from polars_regr.results.fitted import Fitted, Plan, TargetFit
@@ -22,11 +24,18 @@ from polars_regr.results.group_verbs import require_verb
 
 @dataclass
 class Misses:
-    """Counts the rows that have all their features, yet no prediction."""
+    """Counts the rows that have all their columns, yet no prediction."""
 
     unseen: int = 0
     uncovered: int = 0
+    hopeless: int = 0  # rows of groups in which every row lacks the earlier ones
+    undefined: int = 0  # rows that an expression made NaN
     example: str = ""  # the key of an unseen group
+
+    def count_in_new(self, batch: Batch, layout: Layout, inputs: Sequence[Input]) -> None:
+        if computed := layout.computed_among(inputs):
+            self.undefined += max(count_made_nan(batch.read, computed).values(), default=0)
+            self.hopeless += 0 if (rows := flag(batch.frame, HOPELESS)) is None else int(rows.sum())
 
     def quote_unseen(self, known: pl.DataFrame, keys: pl.DataFrame) -> None:
         self.example = key_text(keys.row(int(look_up(known, keys).argmin())))
@@ -37,6 +46,8 @@ class Misses:
         causes = {
             f"in a group that the fit has not seen{example}": self.unseen,
             uncovered: self.uncovered,
+            "whose features read rows that `data` lacks (pass the earlier rows too)": self.hopeless,
+            "that an expression made NaN": self.undefined,
         }
         found = [f"{n:,} {'rows' if n > 1 else 'row'} {cause}" for cause, n in causes.items() if n]
         if found:

@@ -16,6 +16,7 @@ from polars_regr.core.rows import Rows
 from polars_regr.core.stacks import Stack
 from polars_regr.core.statistics.goodness import total_squares
 from polars_regr.engine.batch import Batch
+from polars_regr.engine.layout import Layout
 from polars_regr.engine.source import Source
 from polars_regr.models.base import floats
 from polars_regr.results.fitted import Fitted, Plan
@@ -59,8 +60,12 @@ class Errors(Stack):
         return Table([counts.used, counts.rows - counts.used, *figures])
 
 
+@dataclass(frozen=True)
 class Score(GroupVerb):
+    """Of the fit's `own` rows, those that it left out are left out."""
+
     name = "score"
+    own: bool = True
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         return list(SCORE_SCHEMA.items())
@@ -72,7 +77,7 @@ class Score(GroupVerb):
         self, fitted: Fitted, source: Source, by: Sequence[Input]
     ) -> tuple[pl.DataFrame, Array | None]:
         """Score a source that is grouped by `by`."""
-        task = partial(_errors, _without_rows(fitted))
+        task = partial(_errors, _without_rows(fitted), self.own)
         keys, (errors, missed) = source.reduce(task, len(fitted.plan.layout.inputs))
         misses = Misses(*missed.sum(axis=0).tolist())
         scored_by, fitted_by = ([key.column for key in own] for own in (by, fitted.plan.layout.by))
@@ -84,22 +89,32 @@ class Score(GroupVerb):
         return assemble(fitted.plan, keys, self.schema(fitted.plan, by), tables)
 
 
+def fitted_target(batch: Batch, layout: Layout, target: Input) -> Array:
+    """The target, with NaN in the rows that only a weight or a label keeps out of the fit."""
+    values = batch.floats(target)
+    if layout.weights is None and not layout.labels:
+        return values
+    dropped = batch.rows(layout, target, Partition.whole(len(values))).screen().dropped
+    return values if dropped is None else np.where(dropped, np.nan, values)
+
+
 def _without_rows(fitted: Fitted) -> Fitted:
     targets = (replace(t, training=replace(t.training, source=None)) for t in fitted.targets)
     return replace(fitted, targets=tuple(targets))
 
 
-def _errors(fitted: Fitted, batch: Batch) -> tuple[tuple[Errors, ...], Array]:
+def _errors(fitted: Fitted, own: bool, batch: Batch) -> tuple[tuple[Errors, ...], Array]:
     """The errors for each target, and the batch's misses, which are booked to its first group."""
-    by, misses = fitted.plan.layout.by, Misses()
+    layout, misses = fitted.plan.layout, Misses()
+    by = layout.by
+    if not own:
+        misses.count_in_new(batch, layout, [*layout.predictors, *layout.targets])
     located = (batch if batch.by == by else Batch(batch.frame, by)).locate(fitted.keys)
     errors = []
     for fit in fitted.targets:
-        found, target = (
-            predict(fit, batch, *located, misses),
-            batch.floats(fit.training.lens.target),
-        )
+        found, source = predict(fit, batch, *located, misses), fit.training.lens.target
+        target = fitted_target(batch, layout, source) if own else batch.floats(source)
         errors.append(Errors.of(batch.grouping[1], target, found[1] if found else target * np.nan))
-    missed = np.zeros((batch.grouping[1].n_groups, 2), np.int64)
-    missed[:1] = misses.unseen, misses.uncovered
+    missed = np.zeros((batch.grouping[1].n_groups, 4), np.int64)
+    missed[:1] = misses.unseen, misses.uncovered, misses.hopeless, misses.undefined
     return tuple(errors), missed

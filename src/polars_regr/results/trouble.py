@@ -12,6 +12,7 @@ from polars_regr.core.arrays import Array
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.status import Status, failed
 from polars_regr.engine.batch import Batch
+from polars_regr.engine.flags import nan_in_words
 from polars_regr.errors import FitError, warn
 from polars_regr.results.fitted import Fitted, TargetFit
 from polars_regr.results.printing import counted
@@ -55,6 +56,9 @@ def _findings(fit: TargetFit) -> list[str]:
             state = f"{'are' if count > 1 else 'is'} {reason.label}{_first_keys(fit, chosen)}"
             why = _deficiency(fit, chosen) if reason == Status.RANK_DEFICIENT else None
             found.append(f"{who} {state} ({why or f'{cause}; null results'})")
+    layout, target = fit.training.lens.layout, fit.training.lens.target
+    own = {s: n for s, n in fit.training.made_nan.items() if s == target or s.argument != "target"}
+    found += [f"{words}; those were left out" for words in nan_in_words(own, layout.computed)]
     if outside.any():
         found.append(
             f"{outside.sum():,} rows outside a basis's range or `levels` were left out "

@@ -69,7 +69,8 @@ def fit_glm(
     newton = Newton(family, sweep, axes.idle, information, penalty)
 
     null = np.zeros(axes.idle.shape)
-    null[:, 0], null_loss = _null_fit(system, family, mean, sweep if has_offset else None, groups)
+    null_fit = partial(_null_fit, factor, family, mean, sweep if has_offset else None)
+    null[:, 0], null_loss = null_fit(groups, free=system.intercept)
     start, far = null.copy(), groups
     if system.intercept and not has_offset and not alpha:
         explained = system.y[:, : axes.idle.shape[1] - 1] * ~axes.idle[:, 1:]
@@ -87,6 +88,8 @@ def fit_glm(
     totals = sweep(partial(_totals, family), (point, newton.turn), groups)
     totals = stacks.scatter(totals, groups, system.n_groups)
     solution = _solution(system, axes, point, status, totals.products, penalty, newton.turn)
+    if not system.intercept and (constant := system.spans_constant())[groups].any():
+        null_loss = np.where(constant, null_fit(groups, free=True)[1], null_loss)
     dispersion, best = np.ones(system.n_groups), totals.best_likelihood
     if family.has_dispersion:
         dispersion = totals.pearson / residual_dof(factor, solution.dof)
@@ -137,13 +140,13 @@ def _axes(system: System, strength: Array, curvature: Array) -> tuple[Axes, Arra
 
 
 def _null_fit(
-    system: System, family: Family, mean: Array, sweep: Sweep | None, groups: Array
+    factor: Factor, family: Family, mean: Array, sweep: Sweep | None, groups: Array, *, free: bool
 ) -> tuple[Array, Array]:
-    """The best intercept without the terms, and its loss. Only an offset needs a `sweep`."""
-    level, factor = family.link(mean) * system.intercept, system.factor
+    """The best intercept, if `free`, without the terms, and its loss. An offset needs `sweep`."""
+    level = family.link(mean) * free
     if sweep is None:  # the loss is linear in the target
         return level, factor.weight * family.derivatives(factor.mean[:, -1], level)[0]
-    method = Constant(family, sweep, np.full(system.n_groups, np.nan), free=system.intercept)
+    method = Constant(family, sweep, np.full(factor.n_groups, np.nan), free=free)
     found, _, status = reweight(method, np.zeros((len(level), 1)), level[:, None], groups)
     lost = failed(status)
     return np.where(lost, level, found[:, 0]), np.where(lost, np.nan, method.loss)

@@ -9,13 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regr.core import threads
-from polars_regr.core.arrays import Array, dot
+from polars_regr.core.arrays import Array, dot, times
 from polars_regr.core.linalg import cholesky, diagonal, solve_upper
 from polars_regr.core.rows import Rows, rows_per_block
 from polars_regr.core.solution import LinearSolution
 from polars_regr.core.stacks import Stack
 from polars_regr.core.statistics.goodness import residual_dof, total_squares
 from polars_regr.core.system import System
+
+# The share of a variance, under equal noise, that may lie in blind directions.
+_MOST_UNSEEN = 0.01
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -75,36 +79,64 @@ class Uncertainty(Stack):
 
     `meat` `(G, r, r)` is None where it is `noise` times the identity. `noise` is the variance of
     a row of unit weight, and `dof` belongs to the t distribution (infinite for the normal).
+    A `robust` meat comes from the residuals, and has the `blind` directions of its `Sandwich`.
     """
 
     whitening: Whitening
     noise: Array
     dof: Array
     meat: Array | None = None
+    blind: Array | None = None
+    robust: bool = False
 
     def covariance(self, system: System) -> Array:
         points = self.whitening.of_coefficients(system)
-        return self._weighted(points) @ points.mT
+        matrix: Array = self._weighted(points) @ points.mT
+        unknown = np.isnan(self._of_points(diagonal(matrix), points))
+        matrix[unknown[:, :, None] | unknown[:, None]] = np.nan
+        return matrix
 
     def std_errors(self, system: System) -> Array:
         points = self.whitening.of_coefficients(system)
-        errors: Array = np.sqrt(np.einsum("gqr,gqr->gq", self._weighted(points), points))
+        variances = np.einsum("gqr,gqr->gq", self._weighted(points), points)
+        errors: Array = np.sqrt(self._of_points(variances, points))
         return errors
 
     def variance_of_rows(self, whitened: Array, owner: Array) -> Array:
         """The variance of each row's fitted value, given its group."""
+        squares: Array = np.einsum("rn,rn->n", whitened, whitened)
         if self.meat is None:
-            return np.einsum("rn,rn->n", whitened, whitened) * self.noise[owner]  # type: ignore[no-any-return]
-        if len(self.meat) == 1:
-            return np.einsum("rn,rn->n", self.meat[0] @ whitened, whitened)  # type: ignore[no-any-return]
-        total = np.zeros(whitened.shape[1])
-        for i, row in enumerate(whitened):
-            for j in range(i + 1):
-                total += row * whitened[j] * ((2 - (i == j)) * self.meat[:, i, j])[owner]
-        return total
+            return squares * self.noise[owner]
+        unseen = 0.0 if self.blind is None else _quadratic(self.blind, whitened, owner)
+        variances = _quadratic(self.meat, whitened, owner)
+        return self._shown(variances, squares, unseen, self.noise[owner])
 
     def _weighted(self, points: Array) -> Array:
         return points * self.noise[:, None, None] if self.meat is None else points @ self.meat
+
+    def _of_points(self, variances: Array, points: Array) -> Array:
+        if not self.robust:
+            return variances
+        unseen = 0.0 if self.blind is None else np.vecdot(points @ self.blind, points)
+        return self._shown(variances, np.vecdot(points, points), unseen, self.noise[:, None])
+
+    def _shown(
+        self, variances: Array, squares: Array, unseen: Array | float, noise: Array
+    ) -> Array:
+        """NaN for a robust variance that misses a part, or is rounding beside the classical one."""
+        lost = (unseen > _MOST_UNSEEN * squares) | (variances < _ROUNDING * noise * squares)
+        return np.where(lost & self.robust, np.nan, variances)
+
+
+def _quadratic(matrices: Array, rows: Array, owner: Array) -> Array:
+    """`rowᵀ · matrix · row` for rows `(r, n)`, each with the symmetric matrix of its group."""
+    if len(matrices) == 1:
+        return np.einsum("rn,rn->n", matrices[0] @ rows, rows)  # type: ignore[no-any-return]
+    total = np.zeros(rows.shape[1])
+    for i, row in enumerate(rows):
+        for j in range(i + 1):
+            total += row * rows[j] * ((2 - (i == j)) * matrices[:, i, j])[owner]
+    return total
 
 
 def f_test(statistic: Array, count: Array, dof: Array) -> dict[str, Array]:
@@ -116,19 +148,30 @@ def f_test(statistic: Array, count: Array, dof: Array) -> dict[str, Array]:
 
 
 def classical_f_test(solution: LinearSolution) -> dict[str, Array]:
-    """The F test that all slopes are zero, from the sums of squares."""
-    left = residual_dof(solution.factor, solution.dof)
-    explained = total_squares(solution.factor, centred=solution.intercept) - solution.rss
+    """The F test that only the constant matters, if there is one, from the sums of squares."""
+    left, constant = residual_dof(solution.factor, solution.dof), solution.has_constant()
+    explained = total_squares(solution.factor, centred=constant) - solution.rss
     wald = np.maximum(explained, 0) / solution.rss * left
-    return f_test(wald, solution.dof - solution.intercept, left)
+    return f_test(wald, solution.dof - constant, left)
 
 
-def wald_of_slopes(system: System, slopes: Array, meat: Array) -> Array:
-    """The Wald statistic that all slopes are zero; NaN where `meat` is singular in them."""
-    meat = meat[:, system.intercept :, system.intercept :].copy()
-    size = meat.shape[1]
-    diagonal(meat)[np.arange(size) >= system.rank[:, None]] = 1
-    root = cholesky(meat)
-    scaled = solve_upper(root, system.x[:, :size] @ slopes[:, :, None], transposed=True)[:, :, 0]
-    regular = (diagonal(root) ** 2 > 1e-10 * diagonal(meat)).all(axis=1)
-    return np.where(regular, dot(scaled, scaled), np.nan)
+def robust_f_test(system: System, slopes: Array, uncertainty: Uncertainty) -> dict[str, Array]:
+    """The same as Wald's test; NaN where the covariance is singular or blind in what it tests."""
+    assert uncertainty.meat is not None
+    lead, count = int(system.intercept), system.rank
+    size = uncertainty.meat.shape[1] - lead
+    tested = np.eye(size) * (np.arange(size) < count[:, None])[:, None]
+    if not system.intercept:  # leave out the direction of a constant that the terms span
+        constant = system.spans_constant()
+        mean = system.factor.mean[:, :-1] * np.sqrt(system.factor.weight * constant)[:, None]
+        direction = times(uncertainty.whitening.root.mT, mean)
+        tested, count = tested - direction[:, :, None] * direction[:, None], count - constant
+    meat, noise = uncertainty.meat[:, lead:, lead:], uncertainty.noise[:, None, None]
+    meat = tested @ meat @ tested + (np.eye(size) - tested) * noise
+    root, point = cholesky(meat), tested @ (system.x[:, :size] @ slopes[:, :, None])
+    scaled = solve_upper(root, point, transposed=True)[:, :, 0]
+    least = np.maximum(1e-10 * diagonal(meat), _ROUNDING * noise[:, 0])
+    regular = (diagonal(root) ** 2 > least).all(axis=1)
+    if (blind := uncertainty.blind) is not None:
+        regular &= np.einsum("gij,gij->g", blind[:, lead:, lead:], tested) <= _MOST_UNSEEN
+    return f_test(np.where(regular, dot(scaled, scaled), np.nan), count, uncertainty.dof)

@@ -7,9 +7,13 @@ import numpy as np
 from polars_regr.core import threads
 from polars_regr.core.accumulate import accumulate
 from polars_regr.core.arrays import Array
+from polars_regr.core.linalg import cholesky, diagonal
 from polars_regr.core.partition import Partition
 from polars_regr.core.ragged import places_within
 from polars_regr.core.rows import Rows, rows_per_block
+
+# A share of a variance that counts as none.
+_NONE = 1e-7
 
 
 def products(partition: Partition, columns: Sequence[Array] | Array) -> Array:
@@ -34,3 +38,36 @@ def newey_west(partition: Partition, scores: Array, lags: int) -> Array:
     size = len(scores)
     both = products(partition, [*scores, *earlier])
     return both[:, :size, :size] + both[:, :size, size:] + both[:, size:, :size]  # type: ignore[no-any-return]
+
+
+def may_be_singular(meat: Array, rank: Array, noise: Array) -> Array:
+    """The groups in which some direction among the first `rank` has next to no variance."""
+    scale = _scale(meat, noise)
+    meat = meat / scale[:, None, None]
+    diagonal(meat)[np.arange(meat.shape[1]) >= rank[:, None]] = 1
+    return ~(diagonal(cholesky(meat)) ** 2 > _NONE).all(axis=1) & np.isfinite(scale)
+
+
+def mark_moments(partition: Partition, rows: Array, hashes: Array) -> tuple[Array, Array]:
+    """`Σ c zzᵀ` and `Σ c² zzᵀ` of weighted whitened rows, with a mark `c` for each cluster."""
+    marks = 1 + hashes / 2**64
+    return products(partition, rows * np.sqrt(marks)), products(partition, rows * marks)
+
+
+def blind_directions(moments: tuple[Array, Array], meat: Array, noise: Array) -> Array:
+    """The projection `(G, r, r)` on the directions that only one cluster's rows have.
+
+    The fit leaves that cluster's residuals no part along such a direction. It is an eigenvector
+    of the first of the `moments`, under which the marks do not vary. That finds them all without
+    a matrix for each cluster.
+    """
+    first, second = map(np.nan_to_num, moments)
+    marks, axes = np.linalg.eigh(first)
+    spread = np.einsum("gij,gij->gj", second @ axes, axes) - marks**2
+    unseen = np.einsum("gij,gij->gj", meat @ axes, axes) <= _NONE * _scale(meat, noise)[:, None]
+    axes = axes * (unseen & (marks > 0.5) & (spread < _NONE))[:, None]
+    return axes @ axes.mT  # type: ignore[no-any-return]
+
+
+def _scale(meat: Array, noise: Array) -> Array:
+    return np.maximum(diagonal(meat).max(axis=1, initial=0), noise)  # type: ignore[no-any-return]

@@ -65,6 +65,8 @@ def solve_products(problem: Problem, products: Products, lost: Array) -> tuple[E
     offset = sums[0, -1] / weight * fresh.intercept
     spread = sums[-1, -1] - offset * sums[0, -1]
     safe = (sizes.floors[-1] ** 2 <= spread) & (spread < np.inf)
+    if wanted.goodness and not fresh.intercept:
+        safe &= _lacks_constant(sums, sizes.flat)
     system, clear = _factored(problem, products, sizes, safe & ~lost)
     safe &= clear
 
@@ -91,7 +93,8 @@ def solve_products(problem: Problem, products: Products, lost: Array) -> tuple[E
             dof = len(solution) - fresh.alpha * shrunk.sum(axis=0)
             rss = rss - fresh.alpha * np.einsum("im,im->m", slopes, slopes)
             safe &= sizes.floors[-1] ** 2 <= rss
-        goodness = Goodness(rss, rank, dof, weight, shift[-1] + offset, spread)
+        constant = np.full(len(weight), fresh.intercept)
+        goodness = Goodness(rss, rank, dof, weight, shift[-1] + offset, spread, constant)
     if fresh.intercept:
         products.report(solution)
         solution[0] += shift[-1]
@@ -102,6 +105,15 @@ def solve_products(problem: Problem, products: Products, lost: Array) -> tuple[E
     if sizes.flat is not None and not fresh.alpha:
         _blank_flat(estimates, sizes.flat, _SLACK * sizes.noise, shift[:-1], points)
     return estimates, safe
+
+
+def _lacks_constant(sums: Array, flat: Array | None) -> Array:
+    """Where the terms are far from adding up to a constant. Elsewhere the rank must decide."""
+    last = np.empty_like(sums[:-1, :-1])  # the constant goes last
+    last[:-1, :-1], last[:-1, -1], last[-1, -1] = sums[1:-1, 1:-1], sums[0, 1:-1], sums[0, 0]
+    if flat is not None:
+        diagonal_of(last)[:-1] += flat
+    return np.asarray(eliminate(last)[-1, -1] > sums[0, 0] / MAX_CONDITION**2)
 
 
 def _factored(

@@ -69,7 +69,9 @@ def solve_factors(problem: Problem, pieces: Pieces, chosen: Array) -> Estimates:
     if wanted.goodness:
         squares = dot(factor.r[:, :, -1], factor.r[:, :, -1])
         figures = solution.rss, solution.rank, solution.dof
-        goodness = Goodness(*figures, factor.weight, factor.mean[:, -1], squares)
+        goodness = Goodness(
+            *figures, factor.weight, factor.mean[:, -1], squares, solution.has_constant()
+        )
     if wanted.variances:
         system = solution.system()
         scaled = system.functionals() @ system.inverse_root()

@@ -145,6 +145,7 @@ class Goodness(Stack):
     weight: Array
     mean: Array
     squares: Array  # of the target about `mean`
+    has_constant: Array
 
 
 @dataclass(frozen=True)

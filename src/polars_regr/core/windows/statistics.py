@@ -48,14 +48,14 @@ class Evidence:
     def at(self, index: Index) -> "Evidence":
         return Evidence(self.count[index], self.log_weight[index], self.scale[index])
 
-    def measures(self, fit: Goodness, *, intercept: bool) -> dict[str, Array]:
+    def measures(self, fit: Goodness) -> dict[str, Array]:
         """R² and the like, as for any other fit."""
         counts = Counts(self.count, self.count, self.count, self.count)
         r = np.sqrt(fit.squares * self.scale)[:, None, None]
         target = Factor(
             counts, fit.weight * self.scale, self.log_weight, fit.mean[:, None], np.zeros(1), r
         )
-        return goodness(target, fit.rss * self.scale, fit.dof, intercept=intercept)
+        return goodness(target, fit.rss * self.scale, fit.dof, centred=fit.has_constant)
 
     def residual_dof(self, fit: Goodness) -> Array:
         return np.where((left := self.count - fit.dof) > 1e-9, left, np.nan)

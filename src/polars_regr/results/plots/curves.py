@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.expressions import is_rowwise
-from polars_regr.columns.inputs import Input
+from polars_regr.columns.inputs import Input, is_rowwise
 from polars_regr.columns.numbers import scale_of
 from polars_regr.core.arrays import Array
 from polars_regr.engine.batch import Batch

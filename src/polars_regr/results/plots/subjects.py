@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.expressions import is_rowwise
-from polars_regr.columns.inputs import Input, Reader, Schema, exact
+from polars_regr.columns.inputs import Input, Reader, Schema, exact, is_rowwise
 from polars_regr.columns.keys import key_table, look_up
 from polars_regr.core.arrays import Array
 from polars_regr.core.status import failed
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.layout import Layout
-from polars_regr.engine.source import ScanSource, needed_columns
+from polars_regr.engine.source import ScanSource
 from polars_regr.models.inference import Inferential
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.frame_verbs import Data
@@ -108,7 +107,7 @@ class FitSubject(Subject):
         self.straight = layout.design.plain and "coefficients" in model.verbs
         self.inputs = self._predict.inputs(self.plan)
         self._read = [*self.inputs, *layout.targets]
-        self._data = check(data, self._read)
+        self._data, self._own = check(data, self._read), data is None
         self.schema = self._data.collect_schema()
         # Other data needs no weights, but observed rates would be off without those it has.
         if layout.weights and (data is None or (self.binomial and self._holds(layout.weights))):
@@ -136,7 +135,7 @@ class FitSubject(Subject):
     def _groups_of_data(self) -> Array | None:
         if not (layout := self.plan.layout).by:
             return None
-        read = Reader(needed_columns(self._data.lazy(), layout, layout.by).unique().collect())
+        read = Reader(layout.select(self._data.lazy(), layout.by).unique().collect())
         found = np.unique(look_up(self.keys, key_table([read(key) for key in layout.by])))
         return found[np.count_nonzero(found < 0) :]
 
@@ -148,11 +147,12 @@ class FitSubject(Subject):
 
     def _frames(self, more: Sequence[str]) -> Iterator[pl.DataFrame]:
         layout = self.plan.layout
-        names = dict.fromkeys([*(source.column for source in self._read), *more])
-        rows = layout.attach(self._data, self._read).select(map(exact, names))  # type: ignore[type-var]
+        inputs = layout.inputs if self._own else self._read
+        rows = layout.select(self._data, inputs, more, new=not self._own)  # type: ignore[type-var]
         if isinstance(rows, pl.DataFrame):
             return iter([rows])
-        return ScanSource(rows, ()).map(lambda batch: batch.frame, len(names))
+        source = ScanSource(rows, (), self._fitted.same_rows if self._own else None)
+        return source.map(lambda batch: batch.frame, len(inputs) + len(more))
 
 
 class WindowSubject(Subject):

@@ -24,11 +24,13 @@ from polars_regr.results.saving import expressions
 Classes = dict[tuple[str, frozenset[str]], type]
 
 _PACKAGE = __name__.partition(".")[0]
+# Fields that earlier files lack, and that have a default.
+ADDED = {"Sandwich": {"blind"}}
 _COLLECTIONS = {"list": list, "frozenset": frozenset}
 
 
 def field_names(cls: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(cls) if field.init]
+    return [field.name for field in dataclasses.fields(cls) if field.init and field.compare]
 
 
 def own_classes() -> Classes:
@@ -143,7 +145,7 @@ class Decoder:
         return _COLLECTIONS[kind](self.decode(body))
 
     def _class(self, name: str, fields: frozenset[str]) -> Any:
-        if (name, fields) not in self._classes:
+        if (name, fields := fields | ADDED.get(name, set())) not in self._classes:
             raise LookupError(f"this version has no {name} with the fields {sorted(fields)}")
         return self._classes[name, fields]
 

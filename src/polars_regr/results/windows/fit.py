@@ -1,16 +1,15 @@
 """The window fits of DataFrames and LazyFrames."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 import polars as pl
 
 from polars_regr.arguments import Columns, text
-from polars_regr.columns.inputs import Input, Reader, exact
+from polars_regr.columns.inputs import Input, Reader
 from polars_regr.columns.numbers import to_frame
 from polars_regr.engine.batch import Batch
-from polars_regr.engine.source import needed_columns
-from polars_regr.engine.streaming import scan
+from polars_regr.engine.source import ScanSource
+from polars_regr.engine.streaming import Frames, scan
 from polars_regr.errors import warn
 from polars_regr.results.fitted import Plan
 from polars_regr.results.frame_verbs import Data, checked_data, scoring_keys
@@ -100,8 +99,8 @@ class FrameWindowVerbs(WindowVerbs[Output]):
         inputs = self._checked(verb, data)
         frame = self._data if data is None else data
         layout, keys = scoring_keys(self._plan.layout, frame, by)
-        schema, frame = Score().schema(self._plan, keys), layout.attach(frame, [*inputs, *keys])  # type: ignore[type-var]
-        frame = frame.select(map(exact, _columns([*inputs, *keys])))
+        schema = Score().schema(self._plan, keys)
+        frame = layout.select(frame, [*inputs, *keys], new=data is not None)  # type: ignore[type-var]
 
         def compute(rows: pl.DataFrame) -> pl.DataFrame:
             run, outlook = self._look(rows, verb.horizon, own=data is None)
@@ -115,10 +114,10 @@ class FrameWindowVerbs(WindowVerbs[Output]):
             return compute(frame)
         needed = frame.lazy()
 
-        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
-            yield compute(needed.collect())[:n_rows]
+        def produce(columns: list[str] | None) -> Frames:
+            yield compute(ScanSource(needed, ()).whole().frame)
 
-        return scan(produce, schema, None, needed)
+        return scan(produce, schema, [data, self._data])
 
     def _summary(self, verb: Summary) -> Any:
         return self._per_row(verb, None)
@@ -135,17 +134,18 @@ class FrameWindowVerbs(WindowVerbs[Output]):
             return columns
 
         if isinstance(frame, pl.DataFrame) and isinstance(self._data, pl.DataFrame):
-            return frame.hstack(compute(frame if data is None else layout.attach(frame, inputs)))
+            rows = frame if data is None else layout.attach(frame, inputs, new=True)
+            return frame.hstack(compute(rows))
         source = frame.lazy()
 
         # One reading gives both the kept and the fitted columns: a second might order rows anew.
-        def produce(columns: list[str] | None, n_rows: int | None) -> Iterator[pl.DataFrame]:
+        def produce(columns: list[str] | None) -> Frames:
             kept = [name for name in schema if columns is None or name in columns]
-            read = dict.fromkeys([*kept, *_columns(inputs)])
-            rows = layout.attach(source, inputs).select(map(exact, read)).collect()
-            yield to_frame([*map(rows.get_column, kept), *compute(rows)])[:n_rows]
+            needed = layout.select(source, inputs, kept, new=data is not None)
+            rows = ScanSource(needed, ()).whole().frame
+            yield to_frame([*map(rows.get_column, kept), *compute(rows)])
 
-        return scan(produce, {**schema, **added}, None, source)
+        return scan(produce, {**schema, **added}, [data, self._data])
 
     def _run(self, rows: pl.DataFrame | None) -> WindowRun:
         """The fitted rows in order. `rows` are those rows, if they have just been read."""
@@ -237,12 +237,8 @@ class LazyWindowFit(FrameWindowVerbs[pl.LazyFrame]):
     def _run(self, rows: pl.DataFrame | None) -> WindowRun:
         layout = self._plan.layout
         if rows is None:
-            rows = needed_columns(self._data, layout, layout.inputs).collect()
+            rows = ScanSource(layout.select(self._data, layout.inputs), ()).whole().frame
         return WindowRun(self._plan, Batch(rows, layout.by))
 
     def __repr__(self) -> str:
         return f"LazyWindowFit: {describe(self._plan)}; a verb's `.collect()` fits it"
-
-
-def _columns(inputs: Sequence[Input]) -> list[str]:
-    return list(dict.fromkeys(source.column for source in inputs))

@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.expressions import follows_row_order
 from polars_regr.columns.inputs import Input
 from polars_regr.columns.times import Duration, ticks_of
 from polars_regr.core.arrays import Array
@@ -16,6 +15,7 @@ from polars_regr.core.rows import Rows
 from polars_regr.engine.batch import Batch
 from polars_regr.engine.timeline import Timeline
 from polars_regr.features.design import Learned
+from polars_regr.models.look_ahead import refuse_early_targets, refuse_later_rows
 from polars_regr.models.windows import WindowModel
 from polars_regr.results.fitted import Plan
 from polars_regr.results.row_verbs import Misses
@@ -43,13 +43,16 @@ class Outlook:
 class WindowRun:
     """The rows that a window model is fitted to, put in order once for all verbs.
 
-    An expression cannot know that its batch `has_all_groups`.
+    An expression cannot know that its batch `has_all_groups`. `new` rows are only forecast.
     """
 
-    def __init__(self, plan: Plan, batch: Batch, *, has_all_groups: bool = True) -> None:
+    def __init__(
+        self, plan: Plan, batch: Batch, *, has_all_groups: bool = True, new: bool = False
+    ) -> None:
         assert isinstance(plan.model, WindowModel)
         self.plan, self.model, self.layout, self.batch = plan, plan.model, plan.layout, batch
         self.has_all_groups = has_all_groups
+        self._inputs = self.layout.predictors if new else self.layout.inputs
 
     @cached
     def timeline(self) -> Timeline:
@@ -57,12 +60,8 @@ class WindowRun:
         timeline = Timeline.of(
             self.batch.grouping[1], None if order is None else self.batch.read(order)
         )
-        for expression in self.layout.computed.values() if timeline.resorted else ():
-            if follows_row_order(expression):
-                raise ValueError(
-                    f"{expression} follows the order of the rows, which are not sorted by "
-                    "`order_by`, so it would look ahead; sort the frame first"
-                )
+        self.batch.require_sorted(self.layout)
+        refuse_later_rows(self.layout, self._inputs, self.batch, timeline)
         if isinstance(self.model.extent, Duration):
             timeline.require_lengths(self.model.extent)
         return timeline
@@ -76,6 +75,11 @@ class WindowRun:
     def outlook(self, horizon: Horizon = 0) -> Outlook:
         """What each fitted row sees of the window that ended `horizon` before it."""
         timeline = self.timeline
+        return self._outlook(self.batch, timeline, self._stops(horizon), timeline.group_starts)
+
+    def _stops(self, horizon: Horizon) -> Array:
+        """Where each row's window ends. Nothing about a later target may reach its forecast."""
+        timeline = self.timeline
         if isinstance(horizon, Duration):
             stops = timeline.stops_before(horizon, timeline)
         else:
@@ -83,7 +87,10 @@ class WindowRun:
             stops += 1 - min(horizon, len(stops))
         if horizon and timeline.ties is not None:
             np.minimum(stops, timeline.ties[0], out=stops)
-        return self._outlook(self.batch, timeline, stops, timeline.group_starts)
+        if horizon:
+            shown = horizon.text if isinstance(horizon, Duration) else horizon
+            refuse_early_targets(self.layout, self.batch, timeline, stops, shown)
+        return stops
 
     def last_windows(self, n_groups: int) -> Outlook:
         """The last window of each of the first groups, for one row each."""
@@ -95,6 +102,9 @@ class WindowRun:
 
     def outlook_of(self, batch: Batch, horizon: Horizon) -> tuple[Outlook, Misses]:
         """The same for other rows, placed by their times, and those of unseen groups."""
+        if self.layout.computed:  # the features must be as safe in both sets of rows
+            self._stops(horizon)
+            WindowRun(self.plan, batch, new=True)._stops(horizon)
         ours, (partition, groups) = self.timeline, batch.locate(self.batch.grouping[0])
         codes = groups[partition.codes]
         times = batch.read(self.layout.labels["order_by"])
@@ -113,6 +123,7 @@ class WindowRun:
         floors[: ours.n_groups] = ours.partition.starts[: ours.n_groups]
         outlook = self._outlook(batch, theirs, stops, floors.repeat(theirs.partition.sizes))
         misses = Misses(unseen=int(np.count_nonzero(codes < 0)))
+        misses.count_in_new(batch, self.layout, self.layout.predictors)
         if misses.unseen:
             misses.quote_unseen(self.batch.grouping[0], batch.grouping[0])
         return outlook, misses

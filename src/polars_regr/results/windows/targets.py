@@ -11,6 +11,7 @@ from polars_regr.core.arrays import Array, Index
 from polars_regr.core.status import Status, failed, marked
 from polars_regr.core.windows.problem import Estimates, Track, Wanted, Windows
 from polars_regr.core.windows.solve import solve_windows
+from polars_regr.engine.flags import count_made_nan, nan_in_words
 from polars_regr.models.windows import OrdinaryFit
 from polars_regr.results.windows.run import Outlook, WindowRun
 
@@ -127,6 +128,12 @@ class TargetWindows:
                 found.append(f"{count:,} of {total:,} windows {verb} {reason.label} ({what})")
         if (never := self._never_full()) is not None:
             found.append(never)
+        layout = self.run.layout
+        own = [s for s in layout.inputs if s == self.target or s.argument != "target"]
+        made_nan = count_made_nan(self.run.batch.read, layout.computed_among(own))
+        found += [
+            f"{text}; those were left out" for text in nan_in_words(made_nan, layout.computed)
+        ]
         if self.n_outside:
             found.append(
                 f"{self.n_outside:,} rows outside the given `knots` or `levels` were left out"

@@ -24,7 +24,7 @@ from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import STATUS_LABELS, Table, assemble, require_verb
 from polars_regr.results.inference import TEST_COLUMNS
 from polars_regr.results.row_verbs import added_names
-from polars_regr.results.score import Errors, Score
+from polars_regr.results.score import Errors, Score, fitted_target
 from polars_regr.results.verbs import Output
 from polars_regr.results.windows.run import Horizon, Outlook, WindowRun
 from polars_regr.results.windows.targets import TargetWindows, for_each_target
@@ -99,7 +99,7 @@ class Metrics(Summary):
             fit = estimates.goodness
             assert fit is not None
             own = evidence.at(span)
-            figures = own.measures(fit, intercept=run.layout.design.intercept)
+            figures = own.measures(fit)
             figures |= {"rank": fit.rank + 0.0, "n_effective": own.count + 0.0}
             return [figures[name] for name in names]
 
@@ -213,6 +213,8 @@ def scores(
 
     def table(windows: TargetWindows) -> Table:
         target = outlook.batch.floats(windows.target)
+        if outlook.batch is run.batch:
+            target = fitted_target(run.batch, run.layout, windows.target)
         return Errors.of(partition, target, windows.predictions()).table()
 
     tables, trouble = for_each_target(run, outlook, table)

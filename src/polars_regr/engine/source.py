@@ -116,8 +116,9 @@ class ScanSource(Source):
         self._begun: Frames | None = None
 
     @classmethod
-    def of(cls, frame: pl.LazyFrame, layout: Layout) -> "ScanSource":
-        return cls(layout.select(frame, layout.inputs), layout.by, same_rows_of(layout))
+    def of(cls, frame: pl.LazyFrame, layout: Layout, *, checked: bool = True) -> "ScanSource":
+        same_rows = same_rows_of(layout) if checked else None
+        return cls(layout.select(frame, layout.inputs), layout.by, same_rows)
 
     @property
     def room(self) -> int:

@@ -18,6 +18,7 @@ _METHODS = pl.Series([*(method.name.lower() for method in Method), None])
 
 class ErrorDecomposition(GroupVerb):
     name = "error_decomposition"
+    reads_rows = True
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         return [*floats("mse", "irreducible", "reducible").items(), ("method", pl.String())]

@@ -39,8 +39,8 @@ def fit_and_report(plan: Plan, source: Source) -> Fitted:
     return fitted
 
 
-def _fit_scan(plan: Plan, data: pl.LazyFrame) -> Fitted:
-    source = ScanSource.of(data, plan.layout)
+def _fit_scan(plan: Plan, data: pl.LazyFrame, checked: bool) -> Fitted:
+    source = ScanSource.of(data, plan.layout, checked=checked)
     return replace(fit_and_report(plan, source), same_rows=source.same_rows)
 
 
@@ -114,7 +114,9 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
 
     def __init__(self, plan: Plan, data: pl.LazyFrame) -> None:
         self._plan, self._data = plan, data
-        self._deferred = Deferred(partial(_fit_scan, plan, data), data)
+        self._deferred = Deferred(partial(_fit_scan, plan, data, True), data)
+        # A checksum adds a sixth to a pass, and a single pass has nothing to compare it with.
+        self._of_one_pass = Deferred(partial(_fit_scan, plan, data, False), data)
 
     def collect(self) -> Fit:
         """Fit now. The rows are not kept: verbs that need them read the frame again."""
@@ -130,11 +132,14 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
         return self._deferred.get()
 
     def _per_group(self, verb: GroupVerb) -> pl.LazyFrame:
-        def produce(columns: list[str] | None) -> Frames:
-            yield verb.frame(self._fitted())
+        plan = self._plan
+        rereads = verb.reads_rows or plan.layout.design.learns or not plan.model.needs_only_factor
+        fit = self._deferred if rereads else self._of_one_pass
 
-        schema = verb.schema(self._plan, self._plan.layout.by)
-        return scan(produce, schema, [self._data], self._deferred)
+        def produce(columns: list[str] | None) -> Frames:
+            yield verb.frame(fit.get())
+
+        return scan(produce, verb.schema(plan, plan.layout.by), [self._data], fit)
 
     def __repr__(self) -> str:
         return f"LazyFit: {headline(self._plan)}; `.collect()` fits it"

@@ -35,6 +35,7 @@ class GroupVerb:
     name: ClassVar[str]
     several_rows: ClassVar[bool] = False
     has_term_columns: ClassVar[bool] = False
+    reads_rows: ClassVar[bool] = False
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         raise NotImplementedError

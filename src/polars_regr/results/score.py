@@ -65,6 +65,7 @@ class Score(GroupVerb):
     """Of the fit's `own` rows, those that it left out are left out."""
 
     name = "score"
+    reads_rows = True
     own: bool = True
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:

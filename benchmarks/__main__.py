@@ -9,11 +9,11 @@ import warnings
 from importlib.metadata import version
 
 import polars as pl
+from threadpoolctl import threadpool_info
 
 import polars_regr as regr
 from benchmarks import suites
 from benchmarks.harness import Report
-from polars_regr.core.threads import blas_kernel
 
 NAMES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 PACKAGES = ["polars", "numpy", "polars-ds", "polars-ols", "scikit-learn", "statsmodels"]
@@ -29,7 +29,7 @@ def main():
 
     warnings.simplefilter("ignore", regr.FitWarning)
     print(f"{platform.machine()}, {os.cpu_count()} cores, {pl.thread_pool_size()} threads")
-    print(f"BLAS kernel: {blas_kernel()}")
+    print(f"BLAS kernel: {threadpool_info()[0].get('architecture')}")
     print(", ".join(f"{name} {version(name)}" for name in PACKAGES))
     for name in options.suites or NAMES:
         print(f"\n## {name}\n")

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from polars_regr.engine import source
+from polars_regr.passes import source
 from tests.support import INTERFACES
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)

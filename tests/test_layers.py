@@ -7,7 +7,19 @@ from pathlib import Path
 
 import polars_regr as regr
 
-LAYERS = ["core", "columns", "features", "engine", "models", "results", "namespace"]
+LAYERS = [
+    "linalg",
+    "inference",
+    "solvers",
+    "frame",
+    "design",
+    "passes",
+    "models",
+    "results",
+    "report",
+    "saving",
+    "api",
+]
 PACKAGE = Path(regr.__file__).parent
 
 
@@ -17,7 +29,7 @@ def test_each_layer_imports_only_earlier_ones():
             text = path.read_text("utf-8")
             imported = set(re.findall(r"from polars_regr\.(\w+)", text))
             assert imported.isdisjoint(LAYERS[position + 1 :]), path
-            assert layer != "core" or not re.search(r"(import|from) polars\b", text), path
+            assert position > 2 or not re.search(r"(import|from) polars\b", text), path
 
 
 def test_a_plain_fit_loads_no_optional_library():

@@ -5,19 +5,22 @@ import polars as pl
 import pytest
 
 import polars_regr as regr
-from tests.cases import CASES
+from tests.cases import CASES, WITH_WINDOWS
+from tests.cases.windows import series
 from tests.support import assert_same, sample
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+windows_too = pytest.mark.parametrize("case", WITH_WINDOWS.values(), ids=WITH_WINDOWS)
+DAYS = series(400)["day"]
 DATA = sample().with_columns(
-    a=pl.when(pl.col("t") % 37 != 0).then("a"), y=pl.when(pl.col("t") % 41 != 0).then("y")
+    day=DAYS, a=pl.when(pl.col("t") % 37 != 0).then("a"), y=pl.when(pl.col("t") % 41 != 0).then("y")
 )
 
 
-@every_case
+@windows_too
 @pytest.mark.parametrize("by", [None, "g"])
 @pytest.mark.parametrize("interface", ["lazy", "expression"])
-@pytest.mark.filterwarnings("ignore:predictions are null")
+@pytest.mark.filterwarnings("ignore:predictions are null", "ignore:.*_ols of")
 def test_interfaces_agree(case, interface, by):
     for verb in case.verbs:
         expected = case.run("eager", DATA, verb, by)
@@ -70,9 +73,10 @@ def test_trouble_stays_in_its_group(case, interface):
     assert not any(series.is_nan().any() for series in metrics.select(pl.col(pl.Float64)))
 
 
-@every_case
+@windows_too
+@pytest.mark.filterwarnings("ignore:.*_ols of")
 def test_empty_frame_has_no_groups(case, interface):
     for verb in case.verbs:
         result = case.run(interface, DATA.clear(), verb, "g")
         assert result.is_empty()
-        assert result.schema == case.run("eager", sample(), verb, "g").schema
+        assert result.schema == case.run("eager", sample().with_columns(day=DAYS), verb, "g").schema

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-_PUBLIC = "polars_regr.namespace.public"
+_PUBLIC = "polars_regr.api.public"
 
 if TYPE_CHECKING:
-    from polars_regr.namespace.public import *  # noqa: F403
+    from polars_regr.api.public import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> Any:

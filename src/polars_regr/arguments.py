@@ -1,15 +1,17 @@
-"""Checks of plain arguments. Each returns the value, or raises an error that names it."""
+"""Checks of arguments. Each returns the value, or raises an error that names it."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, Field, field
 from datetime import timedelta
 from numbers import Integral, Real
-from typing import TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import polars as pl
 
+Data: TypeAlias = pl.DataFrame | pl.LazyFrame
 Columns: TypeAlias = str | pl.Expr | Sequence[str | pl.Expr]
 
 _DAY = 86_400 * 10**9
@@ -17,6 +19,57 @@ _YEAR = _DAY * 3_652_425 // 10_000
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": _DAY // 24}
 _NANOSECONDS |= {"d": _DAY, "w": 7 * _DAY, "mo": _YEAR // 12, "q": _YEAR // 4, "y": _YEAR}
 _DURATION_PART = r"(\d+)(ns|us|ms|mo|s|m|h|d|w|q|y)"
+
+
+class Options:
+    """Base of frozen dataclasses whose fields made by `option` are public arguments.
+
+    A saved fit knows the class by its `name`, and holds those fields. They are checked in the
+    same way whether they come from a call or from a file.
+    """
+
+    name: ClassVar[str]
+    by_name: ClassVar[dict[str, type["Options"]]] = {}
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            Options.by_name[cls.name] = cls
+
+    def __post_init__(self) -> None:
+        own = vars(self)
+        for name, declared in self.__dataclass_fields__.items():
+            if declared.metadata:
+                own[name] = declared.metadata["check"](name, own[name])
+
+    def options(self) -> dict[str, Any]:
+        return {n: vars(self)[n] for n, own in self.__dataclass_fields__.items() if own.metadata}
+
+    @classmethod
+    def checked(cls, **options: Any) -> dict[str, Any]:
+        known = cls.__dataclass_fields__
+        return {name: known[name].metadata["check"](name, value) for name, value in options.items()}
+
+
+def option(check: Callable[..., Any], *limits: Any, default: Any = MISSING, **more: Any) -> Any:
+    """A field that holds `check(name, value, *limits)`. A default of None may also be given."""
+
+    def checked(name: str, value: object) -> Any:
+        return None if value is None and default is None else check(name, value, *limits, **more)
+
+    return field(default=default, metadata={"check": checked})
+
+
+def instance(name: str, value: object, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"`{name}` must be {kind}, not {type(value)}")
+    return value
+
+
+def each(name: str, values: object, check: Callable[..., Any], *limits: Any) -> tuple[Any, ...]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"`{name}` must be a list, not {values!r}")
+    return tuple(check(name, value, *limits) for value in values)
 
 
 def as_column(name: str, value: object) -> str | pl.Expr:
@@ -64,11 +117,13 @@ def choice(name: str, value: object, options: Sequence[str]) -> str:
     return value
 
 
-def whole(name: str, value: object, least: int = 1) -> int:
+def whole(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"`{name}` must be a whole number, not {value!r}")
     if int(value) < least:
         raise ValueError(f"`{name}` must be at least {least}, not {value}")
+    if int(value) > most:
+        raise ValueError(f"`{name}` must be at most {most:,}, not {value}")
     return int(value)
 
 
@@ -88,6 +143,10 @@ def number(
 
 def positive_number(name: str, value: object) -> float:
     return number(name, value, 0, open_=True)
+
+
+def share(name: str, value: object) -> float:
+    return number(name, value, 0, 1, open_=True)
 
 
 def duration(name: str, value: str | timedelta, *, zero: bool = False) -> int:

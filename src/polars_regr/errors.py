@@ -35,3 +35,7 @@ class WarnOnce:
     def __call__(self, message: str | None) -> None:
         if message and next(self._calls) == 0:
             warn(message)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,5 +1,6 @@
 """The table of models that every interface, and every general rule, is tested with."""
 
-from tests.cases import costs, linear, local, selection
+from tests.cases import costs, linear, local, selection, windows
 
 CASES = linear.CASES | selection.CASES | costs.CASES | local.CASES
+WITH_WINDOWS = CASES | {f"window: {name}": case for name, case in windows.CASES.items()}

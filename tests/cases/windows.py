@@ -1,11 +1,12 @@
 """The table of window models, and their windows spelt out row by row for an ordinary fit."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 import polars_regr as regr
+from tests.cases.case import LINEAR, Case
 from tests.support import run, sample
 
 STRUCT_VERBS = ("coefficients", "metrics", "inference")
@@ -37,21 +38,14 @@ def flat(frame, verb):
 
 
 @dataclass(frozen=True)
-class WindowCase:
+class WindowCase(Case):
     """A window model of the columns of `series`."""
 
-    model: str
-    options: dict = field(default_factory=dict)
     features: tuple = ("a", "b")
-    target: object = "y"
 
-    @property
-    def verbs(self):
+    def __post_init__(self):
         tests = () if self.options.get("alpha") else ("inference",)
-        return ("coefficients", "metrics", *tests, "predict", "residuals", "augment", "score")
-
-    def fit(self, frame, **more):
-        return getattr(frame.regr, self.model)(self.target, self.features, **self.options, **more)
+        vars(self)["verbs"] = (*LINEAR, *tests)
 
     def run(self, interface, frame, verb, by=None, **verb_options):
         features, options = list(self.features), self.options

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import polars_regr as regr
-from polars_regr.engine.source import ScanSource
+from polars_regr.passes.source import ScanSource
 from tests.support import assert_same, numbers, run, sample
 
 FEATURES = ["a", "b", "c"]

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor
 
 import polars_regr as regr
-from polars_regr.engine import source
+from polars_regr.passes import source
 from tests.support import assert_same, numbers, run, sample
 
 FEATURES = ["a", "b", "c"]

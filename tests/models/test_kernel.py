@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from statsmodels.nonparametric.kernel_regression import KernelReg
 
 import polars_regr as regr
-from polars_regr.core.solvers.kernel import bandwidth, direct, smooth
-from polars_regr.core.solvers.kernel.mesh import Binning
+from polars_regr.solvers.kernel import bandwidth, direct, smooth
+from polars_regr.solvers.kernel.grid import Binning
 from tests.support import assert_same, sample
 
 HEIGHTS = {
@@ -265,7 +265,7 @@ def test_a_temporal_feature_takes_a_duration():
         ("a", {"bandwidth": 0}, ValueError, "`bandwidth` must be finite and above 0"),
         ("a", {"bandwidth": [1, 2]}, ValueError, "`bandwidth` has 2 values"),
         ("a", {"bandwidth": "1d"}, TypeError, "'a' is not temporal"),
-        ("a", {"degree": 3}, ValueError, "`degree` must be 0, 1 or 2"),
+        ("a", {"degree": 3}, ValueError, "`degree` must be at most 2"),
         ("a", {"kernel": "box"}, ValueError, "`kernel` must be one of"),
     ],
 )

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
 import polars_regr as regr
-from polars_regr.core.iterative import narrowing
-from polars_regr.core.iterative import quantile as solver
+from polars_regr.solvers.iterative import pinball as narrowing
+from polars_regr.solvers.iterative import pinball as solver
 from tests.support import assert_same, numbers, run, sample
 
 NOISE = {

@@ -11,8 +11,9 @@ import pytest
 from scipy import stats
 
 import polars_regr as regr
-from polars_regr.results.plots.panels import Panels
-from polars_regr.results.plots.sampling import Sampler
+from polars_regr.report.plots.facets import Facets
+from polars_regr.report.plots.sampling import Sampler
+from polars_regr.results.verb import Verb
 from tests.cases import CASES
 from tests.support import sample
 
@@ -53,7 +54,7 @@ def test_every_model_has_the_charts_of_its_verbs(case):
     close(rows(fit.plot.fit(x="t", groups=3), part="fit")["y"], known["prediction"], atol=1e-7)
     assert rows(fit.plot.qq(groups=3)).height == known.height
     for verb in ("coefficients", "path", "history"):
-        if verb in fit._plan.model.verbs:
+        if any(each.name == verb and each.applies(fit._plan.model) for each in Verb.table):
             assert rows(getattr(fit.plot, verb)(groups=[3, 1]))["y"].count() > 1
         else:
             with pytest.raises(TypeError, match=f"`{verb}\\(\\)` does not apply"):
@@ -258,7 +259,7 @@ def test_a_sample_is_unbiased_on_data_made_with_the_same_seed():
 def test_a_sample_does_not_depend_on_the_batches():
     frame, found = sample(1000), []
     for size in (1000, 37):
-        sampler = Sampler(Panels(np.arange(5), [0, 1], [], [], [], 1, 1500), extremes=2)
+        sampler = Sampler(Facets(np.arange(5), [0, 1], [], [], [], 1, 1500), extremes=2)
         for part in frame.sort("g").iter_slices(size):
             for i, target in enumerate("yw"):
                 sampler.offer(i, part, part["g"].to_numpy(), part[target].to_numpy())

@@ -2,12 +2,11 @@
 
 After adding a case or raising `FORMAT_VERSION`, add the missing files with
 
-    python -m tests.saving.formats VERSION
+    python -m tests.saving.formats
 """
 
 import json
 import re
-import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 import polars as pl
 
 import polars_regr as regr
+from polars_regr.saving.file import FORMAT_VERSION
 from tests.cases import CASES
 from tests.cases.case import Case
 from tests.saving.helpers import expressions_of
@@ -69,7 +69,9 @@ def results(fit, rows):
     found = {}
     for verb, call in calls.items():
         with suppress(TypeError, ValueError):
-            table = call().drop(rows.columns, strict=False) if verb in (*OF_ROWS, "update") else call()
+            table = (
+                call().drop(rows.columns, strict=False) if verb in (*OF_ROWS, "update") else call()
+            )
             table = table.gather_every(max(table.height // 8, 1)).drop("day", strict=False)
             found[verb] = {c.name: [_short(value) for value in c] for c in table}
     return found
@@ -104,4 +106,4 @@ def write(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", regr.FitWarning)
-    write(FOLDER / f"v{sys.argv[1]}")
+    write(FOLDER / f"v{FORMAT_VERSION}")

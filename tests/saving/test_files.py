@@ -1,17 +1,24 @@
 import json
 import subprocess
 import sys
-import zlib
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import reduce
+from operator import getitem
+from random import Random
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import polars_regr as regr
-from polars_regr.results.saving import file
+from polars_regr.saving import file
 from tests.cases import CASES
+from tests.saving.formats import FOLDER
 from tests.saving.helpers import DATA, assert_same_fit, expressions_of
 from tests.support import assert_same, sample
 
@@ -124,12 +131,59 @@ def test_another_expression_is_refused(path):
     assert_same(vouched.predict(DATA), fit.predict())
 
 
-def test_python_functions_are_matched_by_text(path):
-    def doubled():
-        return pl.col("b").map_batches(lambda s: s * 2, pl.Float64, is_elementwise=True)
+def scaled(factor):
+    return pl.col("w").map_batches(lambda s: s * factor, pl.Float64, is_elementwise=True)
 
-    fit = DATA.regr.ols("y", doubled())
-    assert_same(reloaded(fit, path, expressions=doubled()).predict(DATA), fit.predict())
+
+def member(letters):
+    return pl.col("label").str.head(1).is_in(list(letters))
+
+
+@pytest.mark.parametrize(
+    ("make", "own", "other"),
+    [
+        (lambda function: function(pl.col("w")), np.log, np.exp),
+        (scaled, 2, 3),
+        (
+            lambda text: pl.col("w").map_batches(eval(text), pl.Float64, is_elementwise=True),
+            "lambda s: s * s",
+            "lambda s: s + s",
+        ),
+        (member, "abcdn", "abfgn"),
+    ],
+)
+def test_functions_and_values_are_told_apart(make, own, other, path, monkeypatch):
+    fit, wrong = (DATA.regr.ols("y", make(each)) for each in (own, other))
+    fit.save(path)
+    monkeypatch.setattr(pl, "__version__", "9.9")
+    with pl.Config(fmt_table_cell_list_len=1, fmt_str_lengths=2):
+        assert_same(regr.load(path, expressions=make(own)).predict(DATA), fit.predict())
+    with pytest.raises(ValueError, match="in `expressions`"):
+        regr.load(path, expressions=make(other))
+    with pytest.raises(ValueError, match=r"an expression|across rows"):
+        regr.merge([fit, wrong])
+
+
+def test_a_function_is_recognised_in_another_process(path):
+    script = f"""
+import numpy as np, polars as pl, polars_regr as regr, sys
+def bend(s): return np.sqrt(s) + len({{"a", "b", "c"}})
+rows = pl.DataFrame({{"x": [1.0, 2, 4, 5], "z": [1.0, 3, 2, 7], "y": [1, 3, 4, 4]}})
+features = [pl.col("x").map_batches(bend, pl.Float64, is_elementwise=True), np.log(pl.col("z"))]
+if sys.argv[1] == "save": rows.regr.ols("y", features).save({str(path)!r})
+else: regr.load({str(path)!r}, expressions=features).predict(rows)
+"""
+    for step, lead in (("save", ""), ("load", "\n\n")):
+        subprocess.run([sys.executable, "-c", lead + script, step], check=True)
+
+
+def test_a_file_holds_no_label_of_a_cluster(path):
+    emails = pl.format("{}@example.com", "t").cast(
+        pl.Enum([f"{t}@example.com" for t in range(400)])
+    )
+    DATA.with_columns(email=emails).regr.ols("y", "a", cov=regr.cluster("email")).save(path)
+    text = pl.read_parquet_metadata(path.read_bytes())[file.FIT_KEY]
+    assert len(text) < 6000 and "example" not in text
 
 
 def rewrite(path, change_table=lambda table: table, **changes):
@@ -148,7 +202,10 @@ def test_bad_files(path):
     for spoil, message in [
         (lambda: DATA.write_csv(path), "not a Parquet file"),
         (lambda: DATA.write_parquet(path), "not a saved fit"),
-        (lambda: rewrite(path, **{file.VERSION_KEY: "99"}), "version 99.*upgrade"),
+        (
+            lambda: rewrite(path, **{file.VERSION_KEY: "99", file.CHECKSUM_KEY: ""}),
+            "version 99.*upgrade",
+        ),
         (lambda: rewrite(path, **{file.FIT_KEY: "{}"}), "damaged or altered"),
         (lambda: rewrite(path, pl.DataFrame.reverse), "damaged or altered"),
         (lambda: rewrite(path, lambda table: table[1:]), "damaged or altered"),
@@ -163,13 +220,62 @@ def test_bad_files(path):
         regr.load(path.with_name("absent"))
 
 
-def test_only_the_package_s_classes_are_built(path):
-    DATA.regr.ols("y", "a").save(path)
-    description = json.loads(pl.read_parquet_metadata(path.read_bytes())[file.FIT_KEY])
-    text = json.dumps(description | {"plan": {"object": ["Fraction", {"numerator": 1}]}})
-    rewrite(path, **{file.FIT_KEY: text, file.CHECKSUM_KEY: str(zlib.crc32(text.encode()))})
-    with pytest.raises(ValueError, match="has no Fraction"):
+def test_no_flipped_bit_is_accepted(path):
+    DATA.regr.ols("y", "a", by="g").save(path)
+    content = path.read_bytes()
+    for place in np.random.default_rng(0).choice(8 * len(content), 1500):
+        (spoilt := bytearray(content))[place // 8] ^= 1 << place % 8
+        path.write_bytes(spoilt)
+        with pytest.raises(ValueError, match=r"damaged|not a saved fit"):
+            regr.load(path)
+
+
+def test_the_keys_of_format_1_must_be_in_order(path):
+    path.write_bytes((FOLDER / "v1" / "ols.fit").read_bytes())
+    rewrite(path, lambda table: table.with_columns(pl.col("g").reverse()))
+    with pytest.raises(ValueError, match="keys are not in order"):
         regr.load(path)
+
+
+def places(node, at=()):
+    yield at
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield from places(node[key], (*at, key))
+
+
+ODD = [None, True, -1, 0, 1, 10**9, 1e300, "", "ols", "tree", "poly", "Int8", [], [1], {}, "delete"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=400, suppress_health_check=list(HealthCheck))
+@given(st.sampled_from(sorted((FOLDER / "v2").glob("*.fit"))), st.integers(0, 10**6).map(Random))
+def test_an_edited_description_loads_or_is_refused(path, original, random):
+    found = json.loads(pl.read_parquet_metadata(original)[file.FIT_KEY])
+    section = random.choice(list(found))
+    *parents, last = random.choice(list(places(found[section], (section,))))
+    node = reduce(getitem, parents, found)
+    node[last] = random.choice(ODD)
+    if node[last] == "delete":
+        del node[last]
+    path.write_bytes(file.sealed(pl.read_parquet(original), found))
+    with suppress(ValueError):
+        repr(regr.load(path))
+
+
+def test_a_cycle_in_a_tree_is_refused(path):
+    fit = DATA.regr.tree("y", "a")
+    fit._fitted().targets[0].solution.nodes.left[1] = 0
+    fit.save(path)
+    with pytest.raises(ValueError, match="do not suit"):
+        regr.load(path)
+
+
+def test_an_option_that_a_file_lacks_has_its_default(path):
+    found = json.loads(pl.read_parquet_metadata(old := FOLDER / "v2" / "ols.fit")[file.FIT_KEY])
+    assert found["model"] == {"kind": "ols", "min_samples": 1, "cov": None, "positive": False}
+    path.write_bytes(file.sealed(pl.read_parquet(old), found | {"model": {"kind": "ols"}}))
+    assert_same(regr.load(path).inference(), regr.load(old).inference())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")

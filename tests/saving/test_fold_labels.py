@@ -76,23 +76,12 @@ def test_random_folds_outlive_polars_hashes(monkeypatch):
     assert_same(path(), before)
 
 
-@pytest.mark.skipif(not pl.__version__.startswith("2.2."), reason="needs the hashes of Polars 2.2")
-def test_an_update_frees_an_old_file_of_polars_hashes(monkeypatch):
-    assert_pools(saved("polars_hashes_label"), LATE, DATA, "label")
-    freed = saved("polars_hashes_label").update(LATE.head(40))
-    change_hashes(monkeypatch)
-    assert_pools(freed, LATE.tail(20), DATA, "label")
-
-
-def test_an_old_file_opens_but_is_not_mismatched_under_other_hashes(monkeypatch):
-    change_hashes(monkeypatch)
-    old = saved("polars_hashes_label")
-    assert_same(old.path(), fit(EARLY, "label").path())
-    with pytest.raises(ValueError, match=r"hashes in Polars 2\.2"):
-        old.update(LATE)
-
-
-def test_an_old_file_is_not_mismatched_with_another_dtype():
-    late = fit(LATE.cast({"fold": pl.Float32}).rename({"fold": "number"}), "number")
-    with pytest.raises(ValueError, match="fitted dtype"):
-        regr.merge([saved("polars_hashes_number"), late])
+@pytest.mark.parametrize("folds", ["label", "number"])
+def test_a_file_with_hashed_labels_opens_but_takes_in_no_rows(folds, tmp_path):
+    saved(f"polars_hashes_{folds}").save(tmp_path / "again")
+    early = EARLY.with_columns(number=pl.col("fold").cast(pl.Float64))
+    for old in (saved(f"polars_hashes_{folds}"), regr.load(tmp_path / "again")):
+        assert_same(old.path(), fit(early, folds).path())
+        for pool in (old.update, lambda rows, old=old: regr.merge([old, fit(rows, folds)])):
+            with pytest.raises(ValueError, match="only as hashes"):
+                pool(early)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import polars_regr as regr
-from polars_regr.features.levels import leaves
+from polars_regr.design.levels import leaves
 from tests.cases import CASES
 from tests.saving.helpers import DATA, assert_same_fit, expressions_of
 from tests.support import assert_same, sample
@@ -40,7 +40,7 @@ def test_every_model_equals_a_full_fit_or_refuses(how, name, tmp_path):
         return regr.load(tmp_path / "fit", expressions=expressions_of(case))
 
     full = case.fit(DATA, by="g")
-    if not getattr(full._plan.model, "needs_only_factor", False):
+    if not full._plan.model.needs_only_summary:
         with pytest.raises(TypeError, match=f"does not apply to this {case.model} fit"):
             full.update(DATA) if how == "update" else regr.merge([full, full])
         return

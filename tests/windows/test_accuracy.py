@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 from statsmodels.regression.rolling import RollingOLS, RollingWLS
 
 import polars_regr as regr
-from polars_regr.core import threads
-from polars_regr.core.partition import Partition
-from polars_regr.core.rows import Rows
-from polars_regr.core.windows import solve
-from polars_regr.core.windows.problem import Track
+from polars_regr.linalg import threads
+from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.rows import Rows
+from polars_regr.solvers.rolling import solve
+from polars_regr.solvers.rolling.problem import Track
 from tests.cases.windows import ewm, expanding, flat, rolling
 from tests.support import sample
 
@@ -133,7 +133,7 @@ def test_long_series_does_not_drift():
     "case", [rolling(1500), expanding(min_samples=50), ewm(40, min_samples=50)]
 )
 def test_ill_conditioned_windows_keep_their_digits_without_factors(case, monkeypatch):
-    monkeypatch.delattr(solve, "solve_factors")
+    monkeypatch.delattr(solve, "solve_summaries")
     rng = np.random.default_rng(0)
     a = 1000 + rng.normal(size=3000).cumsum()
     b = 2 * a + rng.normal(size=3000) / 1000
@@ -149,7 +149,7 @@ def test_ill_conditioned_windows_keep_their_digits_without_factors(case, monkeyp
 
 
 def test_trends_and_dummies_need_no_factors(monkeypatch):
-    monkeypatch.delattr(solve, "solve_factors")
+    monkeypatch.delattr(solve, "solve_summaries")
     frame = (
         sample(400).with_columns(t=pl.int_range(400) + 1000).with_columns(late=pl.col("t") > 1300)
     )
@@ -191,7 +191,7 @@ def test_endless_half_life_is_an_expanding_window():
 @pytest.mark.parametrize("case", [rolling(100), rolling(20_000), ewm(50)])
 def test_memory_is_not_rows_times_features_squared(case, monkeypatch):
     monkeypatch.setattr(solve, "_CELLS_PER_BLOCK", 1)
-    monkeypatch.setattr(threads, "_count", lambda: 1)
+    monkeypatch.setattr(threads, "thread_count", lambda: 1)
     rows, width = 40_000, 16
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(rows, width + 1)))
     fit = getattr(frame.regr, case.model)("column_0", pl.all(), **case.options)

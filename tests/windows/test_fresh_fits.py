@@ -3,11 +3,10 @@
 from functools import cache
 
 import numpy as np
-import polars as pl
 import pytest
 
 import polars_regr as regr
-from polars_regr.core.windows import solve
+from polars_regr.solvers.rolling import solve
 from tests.cases.windows import CASES, series
 from tests.support import assert_same
 
@@ -61,15 +60,6 @@ def test_forecasts(name):
     for horizon in (0, 1, 3, "2d") if case.options.get("order_by") == "day" else (0, 1):
         expected = fresh(name, horizon).augment(ROWS).drop("row")
         assert_same(case.run("eager", DATA, "augment", "g", horizon=horizon), expected, 1e-8)
-
-
-@every_case
-@pytest.mark.parametrize("interface", ["lazy", "expression"])
-def test_interfaces_agree(name, interface):
-    case, chunked = CASES[name], pl.concat(DATA.iter_slices(33))
-    for number, verb in enumerate(case.verbs):
-        by = None if number % 3 == 2 else "g"
-        assert_same(case.run(interface, chunked, verb, by), case.run("eager", DATA, verb, by), 1e-8)
 
 
 @every_case

@@ -1,34 +1,35 @@
 """The choices of `cov`: robust estimates of the coefficients' covariance, each a further pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Column, Input
-from polars_regr.columns.keys import group_rows, key_table
-from polars_regr.core.arrays import Array, ratio
-from polars_regr.core.hashing import mixed
-from polars_regr.core.linalg import diagonal
-from polars_regr.core.partition import Partition
-from polars_regr.core.ragged import runs_of
-from polars_regr.core.rows import Rows
-from polars_regr.core.solution import LinearSolution, Sandwich
-from polars_regr.core.statistics.goodness import residual_dof
-from polars_regr.core.statistics.sandwich import (
+from polars_regr.arguments import Options, as_column, each, option, whole
+from polars_regr.design.layout import Role
+from polars_regr.frame.inputs import Column, Input
+from polars_regr.frame.keys import group_rows, key_table
+from polars_regr.frame.timeline import Timeline
+from polars_regr.inference.sandwich import (
     blind_directions,
     mark_moments,
     may_be_singular,
     newey_west,
     products,
 )
-from polars_regr.engine.batch import Batch, Lens, View
-from polars_regr.engine.timeline import Timeline
-from polars_regr.engine.totals import absorb
-from polars_regr.engine.training import Training
+from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.hashing import mixed
+from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.ragged import runs_of
+from polars_regr.linalg.rows import Rows
+from polars_regr.linalg.solution import LinearSolution, Sandwich
+from polars_regr.linalg.triangles import diagonal
+from polars_regr.passes.batch import Batch, Encoding, View
+from polars_regr.passes.totals import absorb
+from polars_regr.passes.training import Training
 
 # One less a leverage that counts as one.
 _NO_ROOM = 1e-10
@@ -46,8 +47,8 @@ class Scores:
     residuals: Array
     fitted: Array
 
-    def values(self, factor: Array | float = 1.0) -> Array:
-        self.rows[:] *= self.residuals * factor
+    def values(self, inflation: Array | float = 1.0) -> Array:
+        self.rows[:] *= self.residuals * inflation
         return self.rows
 
     def weighted_rows(self) -> Array:
@@ -62,11 +63,17 @@ Scorer: TypeAlias = Callable[[Rows, Array], Scores]
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance:
+class Covariance(Options):
     """A robust estimator. `regr.cluster` and `regr.hac` make them."""
 
-    def labels(self) -> Mapping[str, Column]:
-        return {}
+    metrics: ClassVar[tuple[str, ...]] = ()
+
+    def roles(self) -> list[Role[Column]]:
+        return []
+
+    def test_dof(self, models: Array, own: Array) -> Array:
+        """The tests' degrees of freedom, from the model's and the `Sandwich`'s."""
+        return np.where(np.isnan(own), np.nan, models)
 
     def estimate(
         self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
@@ -79,7 +86,8 @@ class Covariance:
 class Heteroskedastic(Covariance):
     """White's estimator, with the small-sample correction HC0 to HC3."""
 
-    variant: int
+    name = "hc"
+    variant: int = option(whole, 0, 3)
 
     def __str__(self) -> str:
         return f"hc{self.variant}"
@@ -88,7 +96,7 @@ class Heteroskedastic(Covariance):
         self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
         meat, blind = training.reduce(partial(self._products, scorer)), None
-        count, left = solution.counts.used, residual_dof(solution.factor, solution.dof)
+        count, left = solution.counts.used, solution.residual_dof
         if may_be_singular(meat, solution.rank, noise).any():
             blind = training.reduce(partial(_lone_rows, scorer))
             count = count - np.rint(diagonal(blind).sum(axis=1))
@@ -115,22 +123,35 @@ def _lone_rows(scorer: Scorer, view: View) -> Array:
 class Cluster(Covariance):
     """CR1. With two columns: the first, plus the second, less their intersection."""
 
-    columns: tuple[Column, ...]
+    name = "cluster"
+    metrics = ("n_clusters",)
+    columns: tuple[Column, ...] = option(each, as_column)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.columns) not in (1, 2):
+            raise ValueError(
+                f"regr.cluster takes one or two `columns`, not {len(self.columns)}; to cluster on "
+                "a combination, pass `pl.struct(...)`"
+            )
 
     def __str__(self) -> str:
         return "clustered"
 
-    def labels(self) -> Mapping[str, Column]:
-        return dict(zip(("cov", "cov (second column)"), self.columns, strict=False))
+    def roles(self) -> list[Role[Column]]:
+        return [Role("cov", self.columns)]
+
+    def test_dof(self, models: Array, own: Array) -> Array:
+        return own
 
     def estimate(
         self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
-        task = partial(self._sums, training.lens, scorer)
+        task = partial(self._sums, training.encoding, scorer)
         batches = training.rows_source().map(task, solution.coefficients.shape[1] + 2)
         totals = reduce(lambda total, more: list(map(_absorbed, total, more)), batches)
         n_groups, n = len(solution.status), solution.counts.used
-        correction = (n - 1) / residual_dof(solution.factor, solution.dof)
+        correction = (n - 1) / solution.residual_dof
         meats, counts = [], []
         for keys, sums in totals:
             owner = keys[:, 0].to_numpy() if n_groups > 1 else np.zeros(keys.height, np.intp)
@@ -141,25 +162,25 @@ class Cluster(Covariance):
             counts.append(count)
         meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
         blind = np.zeros_like(meat) if may_be_singular(meat, solution.rank, noise).any() else None
-        for role, own in zip(self.labels(), meats, strict=False):
+        for label, own in zip(training.layout.inputs_of("cov"), meats, strict=False):
             if may_be_singular(own, solution.rank, noise).any():
-                moments = training.reduce(
-                    partial(_mark_moments, training.lens.layout.labels[role], scorer)
-                )
+                moments = training.reduce(partial(_mark_moments, label, scorer))
                 blind = blind_directions(moments, own, noise) + (0 if blind is None else blind)
         fewest = np.min(counts, axis=0)
         dof = np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan)
         return Sandwich(meat, dof, fewest, blind)
 
-    def _sums(self, lens: Lens, scorer: Scorer, batch: Batch) -> list[tuple[pl.DataFrame, Array]]:
+    def _sums(
+        self, encoding: Encoding, scorer: Scorer, batch: Batch
+    ) -> list[tuple[pl.DataFrame, Array]]:
         """For each way of clustering: the clusters, and their counts and summed scores."""
-        view = lens.training_view(batch)
+        view = encoding.training_view(batch)
         partition, order = view.rows.usable_order()
         scores = scorer(view.rows.taken(partition, order), view.groups)
         columns = [scores.fitted, *scores.values()]
-        labels = [batch.read(lens.layout.labels[role]) for role in self.labels()]
+        labels = list(map(batch.read, encoding.layout.inputs_of("cov")))
         labels = labels if order is None else [label.gather(order) for label in labels]
-        owner = [pl.Series(view.groups.repeat(partition.sizes))] if lens.keys.height > 1 else []
+        owner = [pl.Series(view.groups.repeat(partition.sizes))] if encoding.keys.height > 1 else []
         found = []
         for way in [[label] for label in labels] + [labels] * (len(labels) > 1):
             keys, clusters = group_rows(key_table([*owner, *way]))
@@ -189,14 +210,18 @@ class Hac(Covariance):
     Rows with one time are one period, and their scores are summed, after Driscoll and Kraay.
     """
 
-    lags: int
-    order_by: Column | None
+    name = "hac"
+    lags: int = option(whole, 0)
+    order_by: Column | None = option(as_column, default=None)
 
     def __str__(self) -> str:
         return f"hac, {self.lags} lags"
 
-    def labels(self) -> Mapping[str, Column]:
-        return {} if self.order_by is None else {"order_by": self.order_by}
+    def roles(self) -> list[Role[Column]]:
+        return [] if self.order_by is None else [Role("order_by", (self.order_by,))]
+
+    def test_dof(self, models: Array, own: Array) -> Array:
+        return np.minimum(models, own)  # only periods of several rows limit it
 
     def estimate(
         self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
@@ -205,7 +230,7 @@ class Hac(Covariance):
         groups, order = view.rows.usable_order()
         periods, firsts = groups, None
         if self.order_by is not None:
-            times = view.batch.read(training.lens.layout.labels["order_by"])
+            times = view.batch.read(training.layout.inputs_of("order_by")[0])
             timeline = Timeline.of(groups, times if order is None else times.gather(order))
             if (turn := timeline.partition.order) is not None:
                 order = turn if order is None else order[turn]
@@ -222,5 +247,20 @@ class Hac(Covariance):
             moments = mark_moments(groups, weighted, mixed(places.astype(np.uint64)))
             blind = blind_directions(moments, meat, noise)
         dof = np.where(periods.sizes < groups.sizes, periods.sizes - 1.0, np.inf)
-        left = residual_dof(solution.factor, solution.dof)
+        left = solution.residual_dof
         return Sandwich(meat, np.where((dof > 0) & (left > 0), dof, np.nan), blind=blind)
+
+
+def as_cov(name: str, cov: object) -> Covariance | None:
+    """The estimator that `cov` names; None for the classical one."""
+    if isinstance(cov, Covariance):
+        return cov
+    text = cov.lower() if isinstance(cov, str) else ""
+    if text in ("hc0", "hc1", "hc2", "hc3"):
+        return Heteroskedastic(int(text[-1]))
+    if text != "classical":
+        raise ValueError(
+            f"`{name}` must be 'classical', 'hc0' to 'hc3', regr.cluster(...) or regr.hac(...), "
+            f"not {cov!r}"
+        )
+    return None

@@ -1,24 +1,37 @@
 """Least squares by gradient descent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.solvers.gradient_descent import Schedule, descend, history
-from polars_regr.core.solvers.mini_batches import MiniBatches
-from polars_regr.core.status import Status, failed, marked
-from polars_regr.core.system import System
-from polars_regr.engine.layout import Layout
-from polars_regr.engine.training import Training
-from polars_regr.models.linear import LeastSquares
+from polars_regr.arguments import (
+    each,
+    number,
+    option,
+    positive_number,
+    whole,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.frame.inputs import Schema
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.solution import LinearSolution, Solution
+from polars_regr.linalg.status import Status, failed, marked
+from polars_regr.linalg.system import System
+from polars_regr.models.least_squares import LeastSquares
+from polars_regr.models.model import State
+from polars_regr.passes.training import Training
+from polars_regr.solvers.descent import MiniBatches, Schedule, descend, history
 
 T = TypeVar("T")
+
+
+def _initial(name: str, initial: object) -> tuple[float, ...] | dict[str, float]:
+    if isinstance(initial, Mapping):
+        return {term: number(name, value) for term, value in initial.items()}
+    return each(name, initial, number)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,16 +40,20 @@ class GradientDescent(LeastSquares):
 
     name = "gradient_descent"
 
-    schedule: Schedule
-    initial: tuple[float, ...] | dict[str, float] | None
+    step_size: float | None = option(positive_number, default=None)
+    tol: float | None = option(number, 0, default=None)
+    max_iter: int = option(whole)
+    initial: tuple[float, ...] | dict[str, float] | None = option(_initial, default=None)
+    batch_size: int | None = option(whole, default=None)
+    seed: int = option(whole, 0, default=0)
 
     @property
-    def verbs(self) -> frozenset[str]:
-        return super().verbs | {"history"}
+    def schedule(self) -> Schedule:
+        return Schedule(self.step_size, self.tol, self.max_iter, self.batch_size, self.seed)
 
     @property
-    def needs_only_factor(self) -> bool:
-        return self.schedule.batch_size is None
+    def needs_only_summary(self) -> bool:
+        return self.batch_size is None
 
     def check(self, layout: Layout) -> None:
         if not layout.design.open_labels():
@@ -54,23 +71,26 @@ class GradientDescent(LeastSquares):
         return sizes, columns
 
     def advice(self, reason: Status) -> str:
-        if self.schedule.tol is None:
+        if self.tol is None:
             return "The steps overflowed; lower `step_size`, or `max_iter` to watch them diverge"
-        step = "" if self.schedule.step_size is None else ", lower `step_size` or leave it out"
+        step = "" if self.step_size is None else ", lower `step_size` or leave it out"
         return f"Raise `max_iter`{step}; `tol=None` reports where the steps got to"
 
-    def metrics_schema(self) -> Schema:
-        return {**super().metrics_schema(), "n_iter": pl.Int64()}
+    def metrics_schema(self, layout: Layout) -> Schema:
+        return {**super().metrics_schema(layout), "n_iter": pl.Int64()}
+
+    def state(self, layout: Layout) -> State:
+        return State(("n_iter",))
 
     def _in_chunks(
         self,
         task: Callable[[System, Array, Array | None, MiniBatches | None], T],
         training: Training,
     ) -> T:
-        factor, intercept, batches = training.factor, training.intercept, None
-        if not self.needs_only_factor:
-            batches = MiniBatches.of(training.whole().rows, factor.mean, intercept)
-        start = self._start(training.lens.layout)
+        summary, intercept, batches = training.summary, training.intercept, None
+        if not self.needs_only_summary:
+            batches = MiniBatches.of(training.whole().rows, summary.mean, intercept)
+        start = self._start(training.layout)
         return training.solve(lambda system, status, own: task(system, status, start, own), batches)
 
     def _descend(

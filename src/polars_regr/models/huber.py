@@ -7,23 +7,27 @@ from math import erf, sqrt
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.iterative.huber import fit_huber
-from polars_regr.core.iterative.panels import Axes, solution_at, usable
-from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.statistics.goodness import residual_dof
-from polars_regr.core.status import Status, failed
-from polars_regr.engine.training import Training
-from polars_regr.models.base import floats
-from polars_regr.models.iterative import Reweighted, posed, squared_error_metrics
+from polars_regr.arguments import (
+    option,
+    positive_number,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.frame.inputs import Schema
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.solution import LinearSolution, Solution
+from polars_regr.linalg.status import Status, failed
+from polars_regr.models.model import State, TargetFit, floats
+from polars_regr.models.reweighted import Reweighted, posed, squared_error_metrics
+from polars_regr.passes.training import Training
+from polars_regr.solvers.iterative.m_estimator import fit_huber
+from polars_regr.solvers.iterative.tiles import Axes, solution_at, usable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Huber(Reweighted):
     name = "huber"
 
-    epsilon: float
+    epsilon: float = option(positive_number, default=1.345)
 
     @property
     def shift_invariant(self) -> bool:
@@ -31,15 +35,15 @@ class Huber(Reweighted):
 
     def fit(self, training: Training) -> Solution:
         system, status = posed(training)
-        rows, axes, factor = usable(training.whole().rows), Axes.of(system), system.factor
+        rows, axes, summary = usable(training.whole().rows), Axes.of(system), system.summary
         groups = np.flatnonzero(~failed(status))
         point, steps, outcome, spread = fit_huber(
-            rows, axes, groups, factor.weight, self.epsilon, intercept=system.intercept
+            rows, axes, groups, summary.weight, self.epsilon, intercept=system.intercept
         )
         # Huber's first covariance estimate, with his correction for small samples.
-        rank, share = system.rank + system.intercept, spread.inliers / factor.counts.used
-        correction = 1 + rank / factor.counts.used * (1 - share) / share
-        variance = (correction / share) ** 2 * spread.squares / residual_dof(factor, rank)
+        rank, share = system.rank + system.intercept, spread.inliers / summary.counts.used
+        correction = 1 + rank / summary.counts.used * (1 - share) / share
+        variance = (correction / share) ** 2 * spread.squares / summary.residual_dof(rank)
         dispersion = np.where(spread.scale > 0, variance, np.nan)
         metrics = {"scale": spread.scale, "dispersion": dispersion, "n_iter": steps}
         return solution_at(system, axes, point, np.maximum(status, outcome), metrics)
@@ -52,8 +56,11 @@ class Huber(Reweighted):
     def advice(self, reason: Status) -> str:
         return "Raise `epsilon`, or use `quantile`, which needs no scale"
 
-    def metrics_schema(self) -> Schema:
+    def metrics_schema(self, layout: Layout) -> Schema:
         return {"rank": pl.Int64(), **floats("r2", "rmse", "scale"), "n_iter": pl.Int64()}
 
-    def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
-        return squared_error_metrics(solution)
+    def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
+        return squared_error_metrics(fit.linear)
+
+    def state(self, layout: Layout) -> State:
+        return State(("scale", "dispersion", "n_iter"))

@@ -2,30 +2,41 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Annotated
 
 import numpy as np
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.rows import Rows
-from polars_regr.core.solution import Solution
-from polars_regr.core.solvers.kernel import smooth
-from polars_regr.core.solvers.kernel.bandwidth import choose_bandwidth
-from polars_regr.core.solvers.kernel.method import MAX_FEATURES, Method
-from polars_regr.core.solvers.kernel.sample import Sample
-from polars_regr.engine.layout import Layout
-from polars_regr.engine.training import Training
-from polars_regr.features.basis import Number
-from polars_regr.models.base import floats
-from polars_regr.models.local import LocalModel, fit_metrics, usable_rows
+from polars_regr.arguments import (
+    choice,
+    duration,
+    option,
+    positive_number,
+    whole,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.frame.inputs import Schema
+from polars_regr.frame.numbers import UNITS_PER_DAY
+from polars_regr.linalg.arrays import Array, Floats, Ints
+from polars_regr.linalg.rows import Rows
+from polars_regr.linalg.solution import Solution
+from polars_regr.models.flexible import LocalModel, fit_metrics, usable_rows
+from polars_regr.models.model import State, TargetFit, floats
+from polars_regr.passes.training import Training
+from polars_regr.solvers.kernel import smooth
+from polars_regr.solvers.kernel.bandwidth import choose_bandwidth
+from polars_regr.solvers.kernel.method import KERNELS, MAX_FEATURES, Method
+from polars_regr.solvers.kernel.sample import Sample
 
 
-@dataclass(frozen=True)
-class Bandwidth:
-    """A width in a feature's units. A duration counts in days."""
-
-    value: float
-    is_duration: bool
+def _widths(name: str, given: object) -> tuple[float | str, ...]:
+    """Numbers in the features' units, and durations as text."""
+    return tuple(
+        f"{duration(name, width)}ns"
+        if isinstance(width, str | timedelta)
+        else positive_number(name, width)
+        for width in (given if isinstance(given, list | tuple | np.ndarray) else [given])
+    )
 
 
 @dataclass(frozen=True)
@@ -37,10 +48,10 @@ class KernelSolution(Solution):
 
     method: Method
     sample: Sample
-    slot: Array
-    bandwidth: Array
-    mean: Array
-    scale: Array
+    slot: Annotated[Ints, "G"]
+    bandwidth: Annotated[Floats, "G d"]
+    mean: Annotated[Floats, "G"]
+    scale: Annotated[Floats, "G"]
 
     def predict(self, rows: Rows, groups: Array) -> Array:
         predictions = np.full(rows.partition.n_rows, np.nan)
@@ -59,6 +70,11 @@ class KernelSolution(Solution):
             predictions[slice(None) if order is None else order] = values
         return predictions
 
+    def is_sound(self) -> bool:
+        sizes = self.sample.sizes
+        whole = (sizes > 0).all() and sizes.sum() == len(self.sample.y)
+        return super().is_sound() and bool(whole and (self.slot < len(sizes)).all())
+
     def mean_squares(self) -> Array:
         """`(2, G)`: the weighted mean squares of the residuals and the leave-one-out errors."""
         squares, fitted = np.full((2, len(self.slot)), np.nan), np.flatnonzero(self.slot >= 0)
@@ -75,9 +91,9 @@ class KernelSolution(Solution):
 class Kernel(LocalModel):
     name = "kernel"
 
-    bandwidth: tuple[Bandwidth, ...] | None
-    degree: int
-    kernel: str
+    bandwidth: tuple[float | str, ...] | None = option(_widths, default=None)
+    degree: int = option(whole, 0, 2, default=1)
+    kernel: str = option(choice, KERNELS, default="gaussian")
 
     def check(self, layout: Layout) -> None:
         super().check(layout)
@@ -103,8 +119,8 @@ class Kernel(LocalModel):
         for term, part, width in zip(
             design.terms, parts, self.bandwidth * len(parts), strict=False
         ):
-            if width.is_duration and not (
-                isinstance(part, Number) and part.source.dtype.is_temporal()
+            if isinstance(width, str) and not (
+                part.is_input and part.inputs[0].dtype.is_temporal()
             ):
                 raise TypeError(
                     f"`bandwidth` is a duration, but {term!r} is not temporal; give a number"
@@ -119,30 +135,42 @@ class Kernel(LocalModel):
         sample, mean[fitted], scale[fitted] = Sample.of(x, rows.target, rows.weights, sizes)
         slot[fitted], bandwidth = np.arange(len(fitted)), np.ones((count, len(x)))
         if self.bandwidth:
-            bandwidth[:] = [width.value for width in self.bandwidth]
+            bandwidth[:] = [
+                duration("", width) / UNITS_PER_DAY["ns"] if isinstance(width, str) else width
+                for width in self.bandwidth
+            ]
         elif len(fitted) and rows.n_terms:
             bandwidth[fitted] = smooth.per_bundle(
                 sample, lambda part, _: choose_bandwidth(method, part)
             ).T
-        counts = training.factor.counts
+        counts = training.summary.counts
         return KernelSolution(status, counts, {}, method, sample, slot, bandwidth, mean, scale)
 
-    def metrics_schema(self) -> Schema:
-        return floats("r2", "rmse", "loo_rmse")
+    def metrics_schema(self, layout: Layout) -> Schema:
+        return floats("r2", "rmse", "loo_rmse", *_width_names(layout))
 
-    def term_metrics_schema(self, layout: Layout) -> Schema:
-        terms = layout.design.terms
-        return floats(*(["bandwidth"] if len(terms) == 1 else (f"bandwidth_{t}" for t in terms)))
-
-    def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
-        assert isinstance(solution, KernelSolution)
-        residual, left_out = solution.mean_squares()
-        names = self.term_metrics_schema(training.lens.layout)
+    def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
+        assert isinstance(fit.solution, KernelSolution)
+        residual, left_out = fit.solution.mean_squares()
         return {
-            **fit_metrics(training, residual * training.factor.weight),
+            **fit_metrics(fit, residual * fit.summary.weight),
             "loo_rmse": np.sqrt(left_out),
-            **dict(zip(names, solution.bandwidth.T, strict=False)),
+            **dict(zip(_width_names(fit.layout), fit.solution.bandwidth.T, strict=False)),
         }
+
+    def n_parameters(self, fit: TargetFit) -> Array:
+        # Leaving a row out divides its residual by one less its leverage.
+        metrics = self.metrics(fit)
+        return fit.solution.counts.used * (1 - metrics["rmse"] / metrics["loo_rmse"])
+
+    def state(self, layout: Layout) -> State:
+        method = Method(self.kernel, self.degree, count := max(len(layout.design.terms), 1))
+        return State((), KernelSolution, known={"method": method, "d": count})
+
+
+def _width_names(layout: Layout) -> list[str]:
+    terms = layout.design.terms
+    return ["bandwidth"] if len(terms) == 1 else [f"bandwidth_{term}" for term in terms]
 
 
 def _points(rows: Rows) -> Array:

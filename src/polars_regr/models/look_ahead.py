@@ -5,15 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Input, exact
-from polars_regr.columns.reach import Reach, Row, Times
-from polars_regr.core.arrays import Array
-from polars_regr.engine.batch import Batch
-from polars_regr.engine.layout import Layout
-from polars_regr.engine.timeline import Timeline
-from polars_regr.features.basis import Basis, Composite
-from polars_regr.features.categorical import Categorical
-from polars_regr.features.spline import Spline
+from polars_regr.design.layout import Layout
+from polars_regr.design.levels import leaves
+from polars_regr.design.terms import Design
+from polars_regr.frame.inputs import Input, exact
+from polars_regr.frame.reach import Reach, Row, Times
+from polars_regr.frame.timeline import Timeline
+from polars_regr.linalg.arrays import Array
+from polars_regr.passes.batch import Batch
 
 _WAY_OUT = (
     "use a lag, a rolling or cumulative form, or `.over` the time; if it is known in time after "
@@ -110,21 +109,11 @@ def _latest(
     return found if order is None else found[order]
 
 
-def _refuse_learning(basis: Basis, model: str) -> None:
-    if isinstance(basis, Composite):
-        for part in basis.parts:
-            _refuse_learning(part, model)
-    elif basis.learns:
-        source = basis.inputs[0]
-        if isinstance(basis, Categorical):
-            what = "levels"
-            way_out = "cast it to `pl.Enum`, or give `regr.categorical` its `levels=`"
-        elif isinstance(basis, Spline):
-            what, way_out = "knots", "give `regr.spline` its `knots=`"
-        else:
-            what = "range or scale"
-            way_out = "use the column as it is, `regr.poly`, or a spline with `knots=`"
-        raise ValueError(
-            f"the {what} of {source} would be learned from all rows, which lets {model} "
-            f"look ahead; {way_out}"
-        )
+def _refuse_learning(design: Design, model: str) -> None:
+    for basis, _ in leaves(design):
+        if basis.learns:
+            what, way_out = basis.lesson
+            raise ValueError(
+                f"the {what} of {basis.source} would be learned from all rows, which lets {model} "
+                f"look ahead; {way_out}"
+            )

@@ -5,17 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.solution import LinearSolution, Solution
-from polars_regr.core.solvers.active_set import active_set
-from polars_regr.core.statistics.inference import classical_f_test, robust_f_test
-from polars_regr.core.status import Status, marked
-from polars_regr.core.system import System
-from polars_regr.engine.training import Training
-from polars_regr.models.base import floats
-from polars_regr.models.inference import Inferential
-from polars_regr.models.linear import LeastSquares
+from polars_regr.arguments import (
+    flag,
+    option,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.frame.inputs import Schema
+from polars_regr.inference.estimate import classical_f_test, robust_f_test
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.solution import LinearSolution
+from polars_regr.linalg.status import Status, marked
+from polars_regr.linalg.system import System
+from polars_regr.models.covariance import Covariance, as_cov
+from polars_regr.models.inferential import Inferential
+from polars_regr.models.least_squares import LeastSquares
+from polars_regr.models.model import TargetFit, as_linear, floats
+from polars_regr.solvers.penalised.active_set import active_set
 
 DEFAULT_TOL = 1e-12
 DEFAULT_MAX_ITER = 10_000
@@ -25,7 +30,13 @@ DEFAULT_MAX_ITER = 10_000
 class Ols(Inferential, LeastSquares):
     name = "ols"
 
-    positive: bool = False
+    cov: Covariance | None = option(as_cov, default=None)
+    positive: bool = option(flag, default=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.positive and self.cov is not None:
+            raise ValueError("a fit with `positive=True` has no standard errors; leave out `cov`")
 
     @property
     def shift_invariant(self) -> bool:
@@ -36,22 +47,21 @@ class Ols(Inferential, LeastSquares):
         return not self.positive
 
     @property
-    def needs_only_factor(self) -> bool:
+    def needs_only_summary(self) -> bool:
         return self.cov is None
 
-    def metrics_schema(self) -> Schema:
+    def metrics_schema(self, layout: Layout) -> Schema:
         test = floats("f_statistic", "f_p_value") if self.has_inference else {}
-        return {**super().metrics_schema(), **test, **self.cluster_schema()}
+        return {**super().metrics_schema(layout), **test, **self.cov_schema()}
 
-    def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
-        assert isinstance(solution, LinearSolution)
-        figures = {**super().metrics(training, solution), **self.cluster_metrics(solution)}
+    def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
+        solution = as_linear(fit.completed)
+        figures = {**super().metrics(fit), **self.cov_metrics(fit)}
         if not self.has_inference:
             return figures
-        if solution.sandwich is None:
+        if self.cov is None:
             return figures | classical_f_test(solution)
-        uncertainty = self.uncertainty(solution, system := solution.system())
-        return figures | robust_f_test(system, solution.slopes, uncertainty)
+        return figures | robust_f_test(self.estimate(solution))
 
     def solve(self, system: System, status: Array) -> LinearSolution:
         if not self.positive:

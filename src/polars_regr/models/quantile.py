@@ -6,27 +6,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.iterative.panels import Axes, solution_at, usable
-from polars_regr.core.iterative.quantile import fit_quantile
-from polars_regr.core.solution import Solution
-from polars_regr.core.status import Status, failed, marked
-from polars_regr.engine.training import Training
-from polars_regr.models.base import ROW_VERBS, Model, floats
-from polars_regr.models.iterative import EXTREMES, posed, squared_error_metrics
+from polars_regr.arguments import (
+    flag,
+    option,
+    share,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.frame.inputs import Schema
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.solution import Solution
+from polars_regr.linalg.status import Status, failed, marked
+from polars_regr.models.model import Model, State, TargetFit, floats
+from polars_regr.models.reweighted import EXTREMES, posed, squared_error_metrics
+from polars_regr.passes.training import Training
+from polars_regr.solvers.iterative.pinball import fit_quantile
+from polars_regr.solvers.iterative.tiles import Axes, solution_at, usable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Quantile(Model):
     name = "quantile"
 
-    q: float
-    relative: bool
-
-    @property
-    def verbs(self) -> frozenset[str]:
-        return ROW_VERBS | {"coefficients"}
+    linear = True
+    shown = ("q",)
+    q: float = option(share, default=0.5)
+    relative: bool = option(flag, default=False)
 
     @property
     def shift_invariant(self) -> bool:
@@ -37,7 +41,7 @@ class Quantile(Model):
         if self.relative:
             if not rows.target.all():
                 raise ValueError(
-                    f"{training.lens.target} holds 0, whose percentage error is undefined; "
+                    f"{training.target} holds 0, whose percentage error is undefined; "
                     "filter those rows out, or leave out `relative=True`"
                 )
             weights = 1.0 if rows.weights is None else rows.weights
@@ -47,14 +51,17 @@ class Quantile(Model):
         groups = np.flatnonzero(~failed(status))
         optimum = fit_quantile(rows, axes, groups, self.q, intercept=system.intercept)
         status = marked(status, ~optimum.converged, Status.NOT_CONVERGED)
-        metrics = {"loss": optimum.loss / system.factor.weight, "n_iter": optimum.steps}
+        metrics = {"loss": optimum.loss / system.summary.weight, "n_iter": optimum.steps}
         return solution_at(system, axes, optimum.point, status, metrics)
 
     def advice(self, reason: Status) -> str:
         return EXTREMES
 
-    def metrics_schema(self) -> Schema:
+    def metrics_schema(self, layout: Layout) -> Schema:
         return {"rank": pl.Int64(), **floats("r2", "rmse", "loss"), "n_iter": pl.Int64()}
 
-    def metrics(self, training: Training, solution: Solution) -> Mapping[str, Array]:
-        return squared_error_metrics(solution)
+    def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
+        return squared_error_metrics(fit.linear)
+
+    def state(self, layout: Layout) -> State:
+        return State(("loss", "n_iter"))

@@ -4,35 +4,41 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core.arrays import Array
-from polars_regr.core.linalg import diagonal, invert_upper
-from polars_regr.core.solution import LinearSolution
-from polars_regr.core.solvers.evidence import Evidence
-from polars_regr.core.solvers.ridge import damped_triangle, ridge
-from polars_regr.core.statistics.inference import Uncertainty, Whitening
-from polars_regr.core.system import System
-from polars_regr.models.base import floats
-from polars_regr.models.inference import Inferential
-from polars_regr.models.linear import LeastSquares
+from polars_regr.arguments import (
+    option,
+    positive_number,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.frame.inputs import Schema
+from polars_regr.inference.estimate import Estimate, Whitening
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.solution import LinearSolution
+from polars_regr.linalg.system import System
+from polars_regr.linalg.triangles import diagonal, invert_upper
+from polars_regr.models.inferential import Inferential
+from polars_regr.models.least_squares import LeastSquares
+from polars_regr.models.model import State, floats
+from polars_regr.solvers.penalised.evidence import Evidence
+from polars_regr.solvers.penalised.ridge import damped_triangle, ridge
 
 _MOST_TERMS = 5_000
 
 
-def ridge_uncertainty(system: System, damping: Array, noise: Array, dof: Array) -> Uncertainty:
+def ridge_estimate(solution: LinearSolution, damping: Array, noise: Array, dof: Array) -> Estimate:
     """The sampling covariance `σ² A⁻¹ XᵀWX A⁻¹`, where `A` includes the penalty."""
+    system = solution.system
     whitening = Whitening.of(system, invert_upper(_damped_root(system, damping)))
     reach = system.x @ whitening.root
     meat = _with_intercept(system, reach.mT @ reach * noise[:, None, None], noise)
-    return Uncertainty(whitening, noise, dof, meat)
+    return Estimate(solution, whitening, noise, dof, meat)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BayesianRidge(Inferential, LeastSquares):
     name = "bayesian_ridge"
 
-    prior_scale: float | None
-    noise_scale: float | None
+    prior_scale: float | None = option(positive_number, default=None)
+    noise_scale: float | None = option(positive_number, default=None)
 
     @property
     def penalised(self) -> bool:
@@ -47,9 +53,10 @@ class BayesianRidge(Inferential, LeastSquares):
             "noise_scale": np.sqrt(variance),
             "log_evidence": evidence,
         }
-        return LinearSolution.of(system, slopes, status, dof=dof, metrics=metrics)
+        return LinearSolution.of(system, slopes, status, penalised_dof=dof, metrics=metrics)
 
-    def uncertainty(self, solution: LinearSolution, system: System) -> Uncertainty:
+    def estimate(self, solution: LinearSolution) -> Estimate:
+        system = solution.system
         alpha, noise = solution.metrics["alpha"], solution.metrics["noise_scale"] ** 2
         root = _damped_root(system, _damping(alpha, system))
         dof, meat = np.full(system.n_groups, np.inf), None
@@ -63,11 +70,13 @@ class BayesianRidge(Inferential, LeastSquares):
             errors = self._evidence(system).squared_error(alpha, root)
             errors[np.isnan(noise)] = np.nan
             meat = _with_intercept(system, errors, noise)
-        return Uncertainty(Whitening.of(system, invert_upper(root)), noise, dof, meat)
+        return Estimate(solution, Whitening.of(system, invert_upper(root)), noise, dof, meat)
 
-    def metrics_schema(self) -> Schema:
-        own = floats("alpha", "prior_scale", "noise_scale", "log_evidence")
-        return {**super().metrics_schema(), **own}
+    def metrics_schema(self, layout: Layout) -> Schema:
+        return {**super().metrics_schema(layout), **floats(*self.state(layout).metrics)}
+
+    def state(self, layout: Layout) -> State:
+        return State(("alpha", "prior_scale", "noise_scale", "log_evidence"))
 
     def _evidence(self, system: System) -> Evidence:
         return Evidence(system, self.prior_scale, self.noise_scale)

@@ -2,27 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Schema
-from polars_regr.core import threads
-from polars_regr.core.accumulate import accumulate
-from polars_regr.core.arrays import Array
-from polars_regr.core.factor import Factor
-from polars_regr.core.partition import Partition
-from polars_regr.core.rows import Rows, rows_per_block
-from polars_regr.core.solution import Solution
-from polars_regr.core.solvers.tree import Nodes, grow
-from polars_regr.engine.batch import View
-from polars_regr.engine.layout import Layout
-from polars_regr.engine.training import Summarise, Training
-from polars_regr.features.basis import Number
-from polars_regr.features.categorical import Categorical
-from polars_regr.features.design import Design
-from polars_regr.models.base import ROW_VERBS, floats
-from polars_regr.models.local import LocalModel, fit_metrics, usable_rows
+from polars_regr.arguments import (
+    option,
+    whole,
+)
+from polars_regr.design.layout import Layout
+from polars_regr.design.terms import Design
+from polars_regr.frame.inputs import Schema
+from polars_regr.linalg import threads
+from polars_regr.linalg.accumulate import accumulate
+from polars_regr.linalg.arrays import Array, Bools, Ints
+from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.rows import Rows, rows_per_block
+from polars_regr.linalg.solution import Solution
+from polars_regr.linalg.summary import Summary
+from polars_regr.models.flexible import LocalModel, fit_metrics, usable_rows
+from polars_regr.models.model import State, TargetFit, floats
+from polars_regr.passes.batch import View
+from polars_regr.passes.training import Summarise, Training
+from polars_regr.solvers.cart import Nodes, grow
 
 MAX_CELLS = 1 << 29
 
@@ -42,8 +45,8 @@ class Candidates:
     def of(cls, design: Design) -> "Candidates":
         found: list[tuple[int, bool, bool]] = []
         for part, inputs, terms in design.spans:
-            if isinstance(part, Number | Categorical):
-                found.append((inputs.start, False, isinstance(part, Categorical)))
+            if part.is_input:
+                found.append((inputs.start, False, bool(part.label_inputs())))
             else:
                 found += [(term, True, False) for term in range(terms.start, terms.stop)]
         source, is_expanded, is_label = np.array(found, np.int64).reshape(-1, 3).T
@@ -67,8 +70,22 @@ class TreeSolution(Solution):
 
     candidates: Candidates
     nodes: Nodes
-    root: Array
-    seen: tuple[Array, ...]
+    root: Annotated[Ints, "G"]
+    seen: tuple[Annotated[Bools, "G _"], ...]
+
+    def is_sound(self) -> bool:
+        """Children come after their parents, so no path can return."""
+        nodes, own = self.nodes, np.arange(len(self.nodes.left))
+        children, split = np.array([nodes.left, nodes.right]), ~nodes.is_leaf
+        checks = [
+            np.where(split, (children > own) & (children < len(own)), children == own),
+            (nodes.feature >= 0) & (nodes.feature < max(len(self.candidates.source), 1)),
+            (nodes.group >= 0) & (nodes.group < len(self.root)),
+            (nodes.depth >= 0) & (nodes.depth <= own),
+            self.root < len(own),
+        ]
+        has_levels = len(self.seen) == self.candidates.is_label.sum()
+        return super().is_sound() and has_levels and all(check.all() for check in checks)
 
     def predict(self, rows: Rows, groups: Array) -> Array:
         predictions, roots = np.full(rows.partition.n_rows, np.nan), self.root[groups]
@@ -94,19 +111,15 @@ class TreeSolution(Solution):
 class Tree(LocalModel):
     name = "tree"
 
-    max_depth: int | None
-    min_leaf: int
-
-    @property
-    def verbs(self) -> frozenset[str]:
-        return ROW_VERBS | {"rules", "importances"}
+    max_depth: int | None = option(whole, 0, default=None)
+    min_leaf: int = option(whole, default=5)
 
     def summariser(self, layout: Layout) -> Summarise:
-        return _factor_of_target
+        return _summary_of_target
 
     def fit(self, training: Training) -> Solution:
-        candidates = Candidates.of(training.lens.layout.design)
-        _check_size(int(training.factor.counts.used.sum()), len(candidates.source))
+        candidates = Candidates.of(training.design)
+        _check_size(int(training.summary.counts.used.sum()), len(candidates.source))
         status, rows = usable_rows(training)
         partition, fitted = rows.partition, np.flatnonzero(rows.partition.sizes)
         x, is_label = np.empty((len(candidates.source), partition.n_rows)), candidates.is_label
@@ -125,13 +138,24 @@ class Tree(LocalModel):
             "depth": depth,
             **fit_metrics(training, np.bincount(owner, nodes.squares[leaves], count)),
         }
-        return TreeSolution(status, training.factor.counts, metrics, candidates, nodes, root, seen)
+        return TreeSolution(status, training.summary.counts, metrics, candidates, nodes, root, seen)
 
-    def metrics_schema(self) -> Schema:
+    def metrics_schema(self, layout: Layout) -> Schema:
         return {**floats("r2", "rmse"), "n_leaves": pl.Int64(), "depth": pl.Int64()}
 
+    def n_parameters(self, fit: TargetFit) -> Array:
+        return 3 * fit.solution.metrics["n_leaves"]  # a split that was searched for costs three
 
-def _factor_of_target(view: View) -> Factor:
+    def nodes(self, fit: TargetFit) -> Nodes:
+        assert isinstance(fit.solution, TreeSolution)
+        return fit.solution.nodes
+
+    def state(self, layout: Layout) -> State:
+        known = {"candidates": Candidates.of(layout.design), "k": 1}
+        return State(tuple(self.metrics_schema(layout)), TreeSolution, known=known)
+
+
+def _summary_of_target(view: View) -> Summary:
     """A tree has no use for the terms' products, which would cost more than it does."""
     return accumulate(replace(view.rows.screen(), inputs=[], expand=None))
 

@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Catalog
-from polars_regr.columns.numbers import to_frame, to_series
-from polars_regr.core import threads
-from polars_regr.core.rows import rows_per_block
-from polars_regr.engine.batch import Batch
-from polars_regr.engine.expression import Operands, when_typed
-from polars_regr.engine.layout import Layout
-from polars_regr.features.design import Design, Learned
-from polars_regr.features.recipe import Recipe, Resolver, leaves
-from polars_regr.models.base import floats
+from polars_regr.design.layout import Layout
+from polars_regr.design.recipe import Recipe, Resolver, leaves
+from polars_regr.design.terms import Design, Learned
+from polars_regr.frame.inputs import Catalog
+from polars_regr.frame.numbers import to_frame, to_series
+from polars_regr.linalg import threads
+from polars_regr.linalg.rows import rows_per_block
+from polars_regr.models.model import floats
+from polars_regr.passes.batch import Batch
+from polars_regr.passes.expression import Operands, when_typed
 
 
 def basis_column(recipe: Recipe) -> pl.Expr:
@@ -41,7 +41,7 @@ def _plan(recipe: Recipe, catalog: Catalog) -> pl.Expr:
     bases = Resolver(catalog, hidden=(), intercept=True).build(recipe)
     design = Design(tuple(bases), intercept=False, centre=False)
     design.require_known_terms(f"regr.{recipe.kind} as an expression")
-    layout = Layout(design, (), False, (), None, {}, {}, catalog.computed)
+    layout = Layout(design, (), False, (), None, (), catalog.computed)
     operands = Operands.of({s.column: layout.expression(s.column) for s in design.inputs})
     apply = operands.per_row_of_group if design.learns else operands.per_row
     column = apply(partial(_terms, layout), pl.Struct(floats(*design.terms)))
@@ -53,9 +53,7 @@ def _terms(layout: Layout, batch: Batch) -> pl.Series:
     if design.learns:
         usable = rows.compact()
         with np.errstate(all="ignore"):
-            learned = Learned(
-                design.settle(design.summarise(usable.inputs, None, usable.partition))
-            )
+            learned = Learned(design.settle(design.observe(usable.inputs, None, usable.partition)))
     rows = replace(rows, expand=design.expander(learned), n_expanded=len(design.terms))
     out = np.empty((len(design.terms), batch.frame.height))
 

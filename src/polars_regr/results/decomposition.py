@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_regr.core.arrays import Array
-from polars_regr.core.rows import Rows
-from polars_regr.core.statistics.noise import Method, noise_variance
-from polars_regr.core.status import failed
-from polars_regr.models.base import floats
-from polars_regr.results.fitted import Plan, TargetFit
+from polars_regr.inference.noise import NoiseMethod, noise_variance
+from polars_regr.linalg.rows import Rows
+from polars_regr.linalg.status import failed
+from polars_regr.models.model import TargetFit, floats
+from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import GroupVerb, Table, finite
 
-_METHODS = pl.Series([*(method.name.lower() for method in Method), None])
+_METHODS = pl.Series([*(method.name.lower() for method in NoiseMethod), None])
 
 
 class ErrorDecomposition(GroupVerb):
@@ -24,7 +23,7 @@ class ErrorDecomposition(GroupVerb):
         return [*floats("mse", "irreducible", "reducible").items(), ("method", pl.String())]
 
     def compute(self, fit: TargetFit) -> Table:
-        rows, design = _residuals(fit), fit.training.lens.layout.design
+        rows, design = _residuals(fit), fit.design
         groups, residuals, fitted = rows.partition, rows.target, rows.partition.sizes > 0
         weights = np.ones(len(residuals)) if rows.weights is None else rows.weights
         inputs, categorical = (
@@ -34,35 +33,24 @@ class ErrorDecomposition(GroupVerb):
         labels = [column for source, column in inputs.items() if source in categorical]
         numbers = [column for source, column in inputs.items() if source not in categorical]
         numbers += [column.astype(np.float64, copy=False) for column in rows.extras.values()]
+        parameters = fit.model.n_parameters(fit)
         variance, dof, method = found = np.full((3, groups.n_groups), np.nan)
         found[:, fitted] = noise_variance(
-            groups.sizes[fitted], labels, numbers, residuals, weights, _parameters(fit)[fitted]
+            groups.sizes[fitted], labels, numbers, residuals, weights, parameters[fitted]
         )
         weight = groups.sum(weights)
         mse, noise = groups.sum(weights * residuals**2) / weight, variance * groups.sizes / weight
         # By chance the estimate often lies a little above the whole. Far above, it shows overfit.
         by_chance = noise <= mse * (1 + 3 * np.sqrt(1 / dof))
         noise = np.where(by_chance, np.minimum(noise, mse), noise)
-        names = _METHODS.gather(np.where(fitted, method, len(Method)).astype(np.intp))
+        names = _METHODS.gather(np.where(fitted, method, len(NoiseMethod)).astype(np.intp))
         return Table([*map(finite, (mse, noise, np.maximum(mse - noise, 0))), names])
 
 
 def _residuals(fit: TargetFit) -> Rows:
     """The fitted rows, group by group, with their residuals as the target."""
-    view = fit.training.whole()
+    view = fit.whole()
     residuals = view.rows.target - fit.solution.predict(view.rows, view.groups)
     if (lost := failed(fit.solution.status)).any():
         residuals[lost[view.rows.partition.codes]] = np.nan
     return replace(view.rows, target=residuals, screened=False).compact()
-
-
-def _parameters(fit: TargetFit) -> Array:
-    """About how many parameters were fitted."""
-    solution = fit.solution
-    if "n_leaves" in solution.metrics:  # a split that was searched for costs about three
-        return 3 * solution.metrics["n_leaves"]
-    if "loo_rmse" in fit.model.metrics_schema():
-        # Leaving a row out divides its residual by one less its leverage.
-        metrics = fit.model.metrics(fit.training, solution)
-        return solution.counts.used * (1 - metrics["rmse"] / metrics["loo_rmse"])
-    return getattr(solution, "dof", np.zeros(len(solution.status)))

@@ -1,20 +1,25 @@
 """A model with its columns, before and after fitting."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
 
-from polars_regr.core import stacks
-from polars_regr.core.arrays import Array
-from polars_regr.core.caching import cached
-from polars_regr.core.solution import Solution
-from polars_regr.engine.checksum import SameRows
-from polars_regr.engine.layout import Layout
-from polars_regr.engine.source import Source
-from polars_regr.engine.training import Training, train
-from polars_regr.models.base import Model
+from polars_regr.design.flags import HOPELESS, count_made_nan, flag
+from polars_regr.design.layout import Layout
+from polars_regr.errors import warn
+from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import key_table, key_text, look_up
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.status import failed
+from polars_regr.models.model import Model, TargetFit
+from polars_regr.passes.batch import Batch, View
+from polars_regr.passes.checksum import SameRows
+from polars_regr.passes.source import Source
+from polars_regr.passes.training import Training, train
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,37 +33,70 @@ class Plan:
         self.model.check(self.layout)
 
     def fit(self, source: Source) -> "Fitted":
-        model, layout, rereads = self.model, self.layout, not self.model.needs_only_factor
+        model, layout, rereads = self.model, self.layout, not self.model.needs_only_summary
         with np.errstate(all="ignore"):
             summarise = model.summariser(layout)
             trainings = train(layout, source, model.min_samples, summarise, rereads=rereads)
-        return Fitted.of(model, trainings)
+        return Fitted.of(self, trainings)
+
+
+@dataclass
+class Misses:
+    """Counts the rows, fitted or `new`, that have all their columns yet no prediction."""
+
+    new: bool = False
+    unseen: int = 0
+    uncovered: int = 0
+    hopeless: int = 0  # rows of groups in which every row lacks the earlier ones
+    undefined: int = 0  # rows that an expression made NaN
+    example: str = ""  # the key of an unseen group
+
+    def count_flags(self, batch: Batch, layout: Layout) -> None:
+        computed = [s for s in layout.computed_among(layout.inputs) if s.column in batch.frame]
+        if self.new and computed:
+            self.undefined += max(count_made_nan(batch.read, computed).values(), default=0)
+            self.hopeless += 0 if (rows := flag(batch.frame, HOPELESS)) is None else int(rows.sum())
+
+    def quote_unseen(self, known: pl.DataFrame, keys: pl.DataFrame) -> None:
+        self.example = key_text(keys.row(int(look_up(known, keys).argmin())))
+
+    def warn(self) -> None:
+        uncovered = "with a level or value that the fit does not cover (splines can `extrapolate=`)"
+        example = f" (such as {self.example})" if self.example else ""
+        causes = {
+            f"in a group that the fit has not seen{example}": self.unseen,
+            uncovered: self.uncovered,
+            "whose features read rows that `data` lacks (pass the earlier rows too)": self.hopeless,
+            "that an expression made NaN": self.undefined,
+        }
+        found = [f"{n:,} {'rows' if n > 1 else 'row'} {cause}" for cause, n in causes.items() if n]
+        if found:
+            warn(f"predictions are null for {', and '.join(found)}")
 
 
 @dataclass(frozen=True, eq=False)
-class TargetFit:
-    """The fit of one target in every group."""
+class Predicted:
+    """One target's predictions for a batch. `basis` is what made them, if any group was fitted."""
 
-    model: Model
-    training: Training
-    solution: Solution
+    target: Input
+    batch: Batch
+    values: Array
+    basis: tuple[TargetFit, View] | None = None
 
-    @cached
-    def completed(self) -> Solution:
-        """The solution with the work that only some verbs need, which may take another pass."""
-        with np.errstate(all="ignore"):
-            return self.model.completed(self.training, self.solution)
+    def residuals(self) -> Array:
+        return self.batch.floats(self.target) - self.values
 
-    def reading(self, source: Source) -> "TargetFit":
-        """The fit with its work on the rows done, and `source` for any later verb's pass."""
-        return TargetFit(self.model, replace(self.training, source=source), self.completed)
 
-    def of_groups(self, index: slice | Array) -> "TargetFit":
-        """The fit of some of the groups, without their rows."""
-        lens, summary = self.training.lens, stacks.take(self.training.summary, index)
-        lens = replace(lens, keys=lens.keys[index], learned=stacks.take(lens.learned, index))
-        training = replace(self.training, lens=lens, summary=summary, source=None)
-        return TargetFit(self.model, training, stacks.take(self.completed, index))
+class Predictor(Protocol):
+    """What the verbs of rows need: the fits of groups, or of moving windows."""
+
+    @property
+    def plan(self) -> Plan: ...
+    @property
+    def keys(self) -> pl.DataFrame: ...
+    def own_rows(self) -> Source: ...
+    def without_rows(self) -> Self: ...
+    def predictions(self, batch: Batch, misses: Misses) -> Iterator[Predicted]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,15 +111,63 @@ class Fitted:
     same_rows: SameRows | None = None
 
     @classmethod
-    def of(cls, model: Model, trainings: Sequence[Training]) -> "Fitted":
+    def of(cls, plan: Plan, trainings: Sequence[Training]) -> "Fitted":
         with np.errstate(all="ignore"):
-            targets = tuple(TargetFit(model, each, model.fit(each)) for each in trainings)
-        return cls(Plan(model, trainings[0].lens.layout), targets)
-
-    def reading(self, source: Source) -> "Fitted":
-        return replace(self, targets=tuple(fit.reading(source) for fit in self.targets))
+            targets = tuple(TargetFit.of(plan.model, each) for each in trainings)
+        layout = trainings[0].layout
+        return cls(plan if layout is plan.layout else Plan(plan.model, layout), targets)
 
     @property
     def keys(self) -> pl.DataFrame:
         """The sorted keys of the groups, in columns named by position."""
-        return self.targets[0].training.lens.keys
+        return self.targets[0].keys
+
+    def own_rows(self) -> Source:
+        return self.targets[0].rows_source()
+
+    def without_rows(self) -> "Fitted":
+        return replace(self, targets=tuple(replace(fit, source=None) for fit in self.targets))
+
+    def reading(self, source: Source | None) -> "Fitted":
+        """The fit with its work on the rows done, and `source` for any later verb's pass."""
+        done = (replace(fit, source=source, solution=fit.completed) for fit in self.targets)
+        return replace(self, targets=tuple(done))
+
+    def predictions(self, batch: Batch, misses: Misses) -> Iterator[Predicted]:
+        layout = self.plan.layout
+        keyed = batch if batch.by == layout.by else Batch(batch.frame, layout.by)
+        partition, groups = keyed.locate(self.keys)
+        misses.count_flags(batch, layout)
+        misses.unseen += int(partition.sizes[groups < 0].sum())
+        if misses.unseen and not misses.example:
+            misses.quote_unseen(self.keys, key_table([batch.read(key) for key in layout.by]))
+        return (_predict(fit, batch, partition, groups, misses) for fit in self.targets)
+
+
+def _predict(
+    fit: TargetFit, batch: Batch, partition: Partition, groups: Array, misses: Misses
+) -> Predicted:
+    if (unseen := groups < 0).all():
+        return Predicted(fit.target, batch, np.full(batch.frame.height, np.nan))
+    view = fit.predictor_view(batch, partition, np.maximum(groups, 0))
+    values = fit.solution.predict(view.rows, view.groups)
+    for mask in (view.rows.outside, view.rows.dropped):
+        if mask is not None:
+            values[mask] = np.nan
+    if unseen.any():
+        values[unseen[partition.codes]] = np.nan
+    if len(blank := np.flatnonzero(~np.isfinite(values))):
+        values[blank] = np.nan
+        misses.uncovered += _count_uncovered(fit, view, blank, unseen)
+    return Predicted(fit.target, batch, values, (fit, view))
+
+
+def _count_uncovered(fit: TargetFit, view: View, blank: Array, unseen: Array) -> int:
+    """How many of the `blank` rows have neither a missing feature nor a failed group."""
+    rows = view.rows
+    if rows.dropped is not None:
+        blank = blank[~rows.dropped[blank]]
+    for column in (*rows.inputs, *rows.extras.values()):
+        blank = blank[np.isfinite(column[blank])]
+    explained = unseen | failed(fit.solution.status[view.groups])
+    return int(np.count_nonzero(~explained[rows.partition.codes[blank]])) if len(blank) else 0

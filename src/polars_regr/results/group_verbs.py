@@ -3,20 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.inputs import Input, Schema
-from polars_regr.columns.numbers import to_table
-from polars_regr.core.arrays import Array
-from polars_regr.core.solution import LinearSolution
-from polars_regr.core.status import Status, failed
-from polars_regr.engine.layout import Layout
-from polars_regr.models.base import Model, floats
-from polars_regr.models.gradient_descent import GradientDescent
-from polars_regr.results.fitted import Fitted, Plan, TargetFit
+from polars_regr.frame.inputs import Input, Schema
+from polars_regr.frame.numbers import to_table
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.status import Status, failed
+from polars_regr.models.model import Model, TargetFit, floats
+from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.verb import Verb
+from polars_regr.solvers.penalised.validation import Validation
 
 STATUS_LABELS = pl.Series([status.label for status in Status])
 
@@ -29,13 +28,19 @@ class Table:
     sizes: Array | None = None
 
 
-class GroupVerb:
-    """An output schema and a computation."""
-
-    name: ClassVar[str]
+class GroupVerb(Verb):
     several_rows: ClassVar[bool] = False
     has_term_columns: ClassVar[bool] = False
     reads_rows: ClassVar[bool] = False
+
+    @classmethod
+    def applies(cls, model: Model) -> bool:
+        return not model.moving and cls.suits(model)
+
+    @classmethod
+    def suits(cls, model: Model) -> bool:
+        """Whether a model with a fit for each group can do what the verb needs."""
+        return True
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         raise NotImplementedError
@@ -45,7 +50,7 @@ class GroupVerb:
 
     def schema(self, plan: Plan, keys: Sequence[Input]) -> Schema:
         """The verb's columns, after the keys and the target's name."""
-        require_verb(plan.model, self.name)
+        self.check(plan.model)
         if self.has_term_columns:
             plan.layout.design.require_known_terms(f"`{self.name}()`")
         columns = [(key.name, key.dtype) for key in keys]
@@ -67,14 +72,6 @@ class GroupVerb:
         with np.errstate(all="ignore"):
             tables = [self.compute(fit) for fit in fitted.targets]
         return assemble(fitted.plan, fitted.keys, schema, tables)
-
-
-def require_verb(model: Model, name: str) -> None:
-    if name not in model.verbs:
-        raise TypeError(
-            f"`{name}()` does not apply to this {model.name} fit, which has "
-            f"{', '.join(sorted(model.verbs))}"
-        )
 
 
 def assemble(
@@ -101,6 +98,13 @@ def finite(column: Array) -> Array:
     return np.where(np.isfinite(column), column, np.nan)
 
 
+def labelled(names: Sequence[str], columns: Sequence[Array]) -> Table:
+    """A row for each group and name, from columns `(G, names)`."""
+    n_groups = len(columns[0])
+    labels = pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), n_groups))
+    return Table([labels, *(finite(c).ravel() for c in columns)], np.full(n_groups, len(names)))
+
+
 def coefficient_schema(plan: Plan) -> list[tuple[str, pl.DataType]]:
     return list(floats(*plan.layout.design.coefficient_names).items())
 
@@ -109,16 +113,15 @@ class Coefficients(GroupVerb):
     name = "coefficients"
     has_term_columns = True
 
+    @classmethod
+    def suits(cls, model: Model) -> bool:
+        return model.linear
+
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         return coefficient_schema(plan)
 
     def compute(self, fit: TargetFit) -> Table:
-        assert isinstance(fit.solution, LinearSolution)
-        return Table(list(np.ascontiguousarray(fit.solution.coefficients.T)))
-
-
-def _own_metrics(model: Model, layout: Layout) -> Schema:
-    return {**model.metrics_schema(), **model.term_metrics_schema(layout)}
+        return Table(list(np.ascontiguousarray(fit.linear.coefficients.T)))
 
 
 class Metrics(GroupVerb):
@@ -126,34 +129,76 @@ class Metrics(GroupVerb):
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         common = {"status": pl.String(), "n_obs": pl.Int64(), "n_dropped": pl.Int64()}
-        return list({**common, **_own_metrics(plan.model, plan.layout)}.items())
+        return list({**common, **plan.model.metrics_schema(plan.layout)}.items())
 
     def compute(self, fit: TargetFit) -> Table:
         status, counts = fit.solution.status, fit.solution.counts
-        figures, lost = fit.model.metrics(fit.training, fit.completed), failed(status)
+        figures, lost = fit.model.metrics(fit), failed(status)
         n_obs = counts.used + counts.infinite
         columns: list[Array | pl.Series] = [
             STATUS_LABELS.gather(status),
             n_obs,
             counts.rows - n_obs,
         ]
-        for name in _own_metrics(fit.model, fit.training.lens.layout):
+        for name in fit.model.metrics_schema(fit.layout):
             # The count of iterations helps to explain a failure, so it stays.
             blank = status > Status.SEPARATED if name == "n_iter" else lost
             columns.append(np.where(blank, np.nan, finite(figures[name])))
         return Table(columns)
 
 
+@runtime_checkable
+class HasHistory(Protocol):
+    def history(self, training: TargetFit) -> tuple[Array, list[Array]]: ...
+
+
+@runtime_checkable
+class HasPath(Protocol):
+    def path(self, training: TargetFit) -> tuple[Array, Array]: ...
+    def cv_errors(self, fit: TargetFit) -> Validation | None: ...
+
+
 class History(GroupVerb):
     name = "history"
-    several_rows = True
-    has_term_columns = True
+    several_rows = has_term_columns = True
+
+    @classmethod
+    def suits(cls, model: Model) -> bool:
+        return isinstance(model, HasHistory)
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         figures = floats("loss", "gradient_norm").items()
         return [("iteration", pl.Int64()), *figures, *coefficient_schema(plan)]
 
     def compute(self, fit: TargetFit) -> Table:
-        assert isinstance(fit.model, GradientDescent)
-        sizes, columns = fit.model.history(fit.training)
+        assert isinstance(fit.model, HasHistory)
+        sizes, columns = fit.model.history(fit)
         return Table(list(map(finite, columns)), sizes)
+
+
+class Path(GroupVerb):
+    name = "path"
+    several_rows = has_term_columns = True
+
+    @classmethod
+    def suits(cls, model: Model) -> bool:
+        return isinstance(model, HasPath)
+
+    def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
+        return [*floats("alpha", "cv_error", "cv_std_error").items(), *coefficient_schema(plan)]
+
+    def compute(self, fit: TargetFit) -> Table:
+        assert isinstance(fit.model, HasPath)
+        alphas, coefficients = fit.model.path(fit)
+        errors = list(np.full((2, *alphas.shape), np.nan))
+        if found := fit.model.cv_errors(fit):
+            errors = [finite(found.errors), finite(found.std_errors)]
+        columns = [alphas, *errors, *coefficients]
+        lost, sizes = failed(fit.solution.status), np.full(len(alphas), alphas.shape[1])
+        if not lost.any():
+            return Table([column.ravel() for column in columns], sizes)
+        sizes[lost] = 1  # a group without a fit keeps one row, of nulls
+        kept = np.arange(alphas.shape[1]) < sizes[:, None]
+        for column in columns:
+            column[lost] = np.nan
+        return Table([column[kept] for column in columns], sizes)

@@ -1,21 +1,21 @@
 """A tree's leaves and feature importances."""
 
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import polars as pl
 
-from polars_regr.columns.numbers import ticks_per_day
-from polars_regr.core.arrays import Array, ratio
-from polars_regr.core.ragged import starts_of
-from polars_regr.core.solvers.tree import Nodes
-from polars_regr.features.basis import Number
-from polars_regr.features.categorical import Categorical
-from polars_regr.features.design import Design
-from polars_regr.models.base import floats
-from polars_regr.models.tree import TreeSolution
-from polars_regr.results.fitted import Plan, TargetFit
-from polars_regr.results.group_verbs import GroupVerb, Table
+from polars_regr.design.categorical import Categorical
+from polars_regr.design.terms import Design
+from polars_regr.frame.numbers import ticks_per_day
+from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.ragged import starts_of
+from polars_regr.linalg.status import failed
+from polars_regr.models.model import Model, TargetFit, floats
+from polars_regr.results.fitted import Plan
+from polars_regr.results.group_verbs import GroupVerb, Table, labelled
+from polars_regr.solvers.cart import Nodes
 
 _DIGITS = 6
 _SQL_TYPES = {"Date": "date", "Datetime": "timestamp", "Time": "time"}
@@ -36,51 +36,64 @@ def _candidates(design: Design) -> list[_Candidate]:
         if isinstance(part, Categorical):
             found.append(_Candidate(part.source.name, part.source.dtype, part.levels))
         else:
-            dtype = part.source.dtype if isinstance(part, Number) else pl.Float64()
+            dtype = part.inputs[0].dtype if part.is_input else pl.Float64()
             found += [_Candidate(term, dtype) for term in part.terms]
     return found
 
 
-class Rules(GroupVerb):
-    name = "rules"
+@runtime_checkable
+class HasNodes(Protocol):
+    def nodes(self, fit: TargetFit) -> Nodes: ...
+
+
+class _OfTrees(GroupVerb):
     several_rows = True
+
+    @classmethod
+    def suits(cls, model: Model) -> bool:
+        return isinstance(model, HasNodes)
+
+
+def _nodes(fit: TargetFit) -> Nodes:
+    assert isinstance(fit.model, HasNodes)
+    return fit.model.nodes(fit)
+
+
+class Rules(_OfTrees):
+    name = "rules"
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         described = {"leaf": pl.Int64(), "rule": pl.String(), "n_obs": pl.Int64()}
         return [*described.items(), *floats("prediction", "rmse").items()]
 
     def compute(self, fit: TargetFit) -> Table:
-        assert isinstance(fit.solution, TreeSolution)
-        nodes, sizes = fit.solution.nodes, fit.solution.metrics["n_leaves"]
+        nodes, sizes = _nodes(fit), fit.solution.metrics["n_leaves"]
         parent, place = _family(nodes)
         leaves = np.flatnonzero(nodes.is_leaf)
         leaves[starts_of(sizes)[nodes.group[leaves]] + place[leaves]] = leaves.copy()
-        candidates = _candidates(fit.training.lens.layout.design)
+        candidates = _candidates(fit.design)
         rules = _rules(nodes, parent, leaves, candidates)
         rmse = np.sqrt(nodes.squares[leaves] / nodes.weight[leaves])
         return Table([place[leaves], rules, nodes.size[leaves], nodes.value[leaves], rmse], sizes)
 
 
-class Importances(GroupVerb):
+class Importances(_OfTrees):
     name = "importances"
-    several_rows = True
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         return [("term", pl.String()), ("importance", pl.Float64())]
 
     def compute(self, fit: TargetFit) -> Table:
-        assert isinstance(fit.solution, TreeSolution)
-        nodes, root, design = fit.solution.nodes, fit.solution.root, fit.training.lens.layout.design
+        nodes, lost, design = _nodes(fit), failed(fit.solution.status), fit.design
         names = [candidate.name for candidate in _candidates(design)]
         splits = np.flatnonzero(~nodes.is_leaf)
         left, right = nodes.left[splits], nodes.right[splits]
         gains = (nodes.value[left] - nodes.value[right]) ** 2 * nodes.weight[left]
         gains *= nodes.weight[right] / nodes.weight[splits]
         cells = nodes.group[splits] * len(names) + nodes.feature[splits]
-        totals = np.bincount(cells, gains, len(root) * len(names)).reshape(len(root), len(names))
-        shares = np.where(root[:, None] < 0, np.nan, ratio(totals, totals.sum(axis=1)[:, None]))
-        terms = pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), len(root)))
-        return Table([terms, shares.ravel()], np.full(len(root), len(names)))
+        totals = np.bincount(cells, gains, len(lost) * len(names)).reshape(len(lost), len(names))
+        shares = np.where(lost[:, None], np.nan, ratio(totals, totals.sum(axis=1)[:, None]))
+        return labelled(names, [shares])
 
 
 def _family(nodes: Nodes) -> tuple[Array, Array]:

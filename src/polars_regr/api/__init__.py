@@ -1,0 +1,1 @@
+"""The public signatures, and the fits of DataFrames, LazyFrames and expressions."""

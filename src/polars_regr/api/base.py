@@ -1,0 +1,88 @@
+"""The step that every model's method ends with."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from polars_regr.arguments import as_column, as_columns, flag
+from polars_regr.design.layout import Request
+from polars_regr.models.model import Model
+
+_FOREIGN = dict.fromkeys(["logit", "logistic", "logistic_reg"], 'glm(..., family="binomial")')
+_FOREIGN |= {"wls": "ols(..., weights=...)", "lm": "ols", "lin_reg": "ols", "rlm": "huber"}
+
+
+class Explained:
+    """Base of classes whose public methods are models."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, method in inspect.getmembers(cls, inspect.isfunction):
+            if name[0] != "_" and not hasattr(method, "__wrapped__"):
+                setattr(cls, name, _explained(method))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            own = ", ".join(each for each in dir(self) if each[0] != "_")
+            way_out = f"use `{_FOREIGN[name]}`" if name in _FOREIGN else f"it has {own}"
+            raise AttributeError(f"`.regr` has no {name!r}; {way_out}", name=name, obj=self)
+
+
+def _explained(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # the arguments did fit
+                raise
+            problem = str(error).removeprefix(f"{method.__qualname__}() ")
+        if any(isinstance(each, str) and "~" in each for each in args):
+            problem = "does not read formulas"
+        parameters = inspect.signature(method).parameters.values()
+        options = ", ".join(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
+        raise TypeError(
+            f"`{method.__name__}` {problem}. It takes a `target`, one list of `features`, and "
+            f"these options by name: {options}"
+        )
+
+    return call
+
+
+Result = TypeVar("Result", covariant=True)
+M = TypeVar("M", bound=Model)
+
+
+class Namespace(Explained, Generic[Result]):
+    """Somewhere a model can be fitted: a frame, a lazy frame or an expression."""
+
+    def _open(self, model: Model, request: Request) -> Result:
+        raise NotImplementedError
+
+    def _fit(self, kind: type[Model], arguments: dict[str, Any]) -> Result:
+        return self._open(*read_call(kind, arguments))
+
+
+def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
+    """The model and the columns that a method's arguments name."""
+    shared = "self", "target", "features", "by", "weights", "intercept"
+    model = kind(**{name: value for name, value in arguments.items() if name not in shared})
+    _, target, features, by, weights, intercept = map(arguments.get, shared)
+    request = Request(
+        targets=as_columns("target", target),
+        features=as_columns("features", features),
+        by=() if by is None else as_columns("by", by),
+        weights=None if weights is None else as_column("weights", weights),
+        intercept=flag("intercept", intercept),
+        centre=model.shift_invariant,
+        penalised=model.penalised,
+        several_targets=isinstance(target, list | tuple),
+        roles=model.roles(),
+    )
+    if not request.targets:
+        raise ValueError("`target` is empty; name the column to explain")
+    if not request.features and not intercept:
+        raise ValueError("`features` is empty and `intercept` is False, so there is nothing to fit")
+    return model, request

@@ -1,0 +1,23 @@
+"""The `cov` argument."""
+
+from typing import Literal, TypeAlias
+
+from polars_regr.arguments import as_columns
+from polars_regr.frame.inputs import Column
+from polars_regr.models.covariance import Cluster, Covariance, Hac
+
+Cov: TypeAlias = Literal["classical", "hc0", "hc1", "hc2", "hc3"] | Covariance
+
+
+def cluster(*columns: Column) -> Covariance:
+    """Standard errors that allow any correlation within the clusters of one or two columns."""
+    return Cluster(tuple(column for each in columns for column in as_columns("columns", each)))
+
+
+def hac(lags: int, order_by: Column | None = None) -> Covariance:
+    """Newey-West standard errors, for residuals correlated up to `lags` rows apart.
+
+    Args:
+        order_by: Orders the rows within each group. By default they keep the frame's order.
+    """
+    return Hac(lags, order_by)

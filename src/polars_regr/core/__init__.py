@@ -1,1 +1,0 @@
-"""Arrays in, arrays out. Nothing here imports Polars; per-group arrays put the group first."""

@@ -1,1 +1,0 @@
-"""Choosing a penalty: folds, grids and held-out errors."""

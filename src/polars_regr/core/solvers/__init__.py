@@ -1,1 +1,0 @@
-"""One solver a file. Each works on all groups at once."""

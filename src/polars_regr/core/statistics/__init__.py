@@ -1,1 +1,0 @@
-"""Figures about a fit: goodness, standard errors and noise."""

@@ -1,1 +1,0 @@
-"""Least squares in moving windows, in constant time per window and without ever subtracting."""

@@ -1,0 +1,1 @@
+"""Which columns a model reads, in which role, and the terms that bases make of them."""

@@ -1,0 +1,280 @@
+"""Which columns a model reads and in what role, checked against a schema."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+import polars as pl
+
+from polars_regr.compat import cached
+from polars_regr.design import flags
+from polars_regr.design.recipe import Resolver, leaves
+from polars_regr.design.terms import Design
+from polars_regr.frame.inputs import (
+    Catalog,
+    Column,
+    Input,
+    Schema,
+    describe_in,
+    exact,
+    reach_in,
+    require_columns,
+    selected_by,
+)
+from polars_regr.frame.keys import comparable_type
+from polars_regr.frame.numbers import require_numeric, scale_of
+from polars_regr.frame.reach import Each, Reach, Row
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+C = TypeVar("C", Column, Input)
+
+
+@dataclass(frozen=True, eq=False)
+class Role(Generic[C]):
+    """Columns that a model reads beside its features, named after their argument.
+
+    They are labels of any dtype, unless `numeric`; numbers reach a solver as `Rows.extras`. Only
+    fitting needs them, unless the role `predicts`. A null in one leaves its row out.
+    """
+
+    name: str
+    columns: tuple[C, ...]
+    numeric: bool = False
+    predicts: bool = False
+
+    def filled(self, inputs: Iterable[Input]) -> "Role[Input]":
+        found = map(require_numeric, inputs) if self.numeric else inputs
+        return Role(self.name, tuple(found), self.numeric, self.predicts)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The column arguments of a call, as given."""
+
+    targets: Sequence[Column]
+    features: Sequence[Column]
+    by: Sequence[Column] = ()
+    weights: Column | None = None
+    intercept: bool = True
+    centre: bool = False
+    penalised: bool = False
+    several_targets: bool = False
+    roles: Sequence[Role[Column]] = ()
+
+    def columns(self) -> list[Column]:
+        weights = [] if self.weights is None else [self.weights]
+        extras = [column for role in self.roles for column in role.columns]
+        return [*self.targets, *self.by, *weights, *extras, *leaves(self.features)]
+
+    def resolve(self, catalog: Catalog) -> "Layout":
+        by = resolve_keys(catalog, self.by)
+        weights = None
+        if self.weights is not None:
+            weights = require_numeric(catalog.resolve_one(self.weights, "weights"))
+
+        def resolved(role: Role[Column]) -> Role[Input]:
+            return role.filled(catalog.resolve_one(column, role.name) for column in role.columns)
+
+        roles = [resolved(role) for role in self.roles if role.numeric]
+        others = frozenset(catalog.mentioned)
+        targets = [
+            require_numeric(source)
+            for column in self.targets
+            for source in catalog.resolve(column, "target", others)
+        ]
+        if len({source.name for source in targets}) < len(targets):
+            raise ValueError("two columns of `target` have one name; rename one with `.alias(...)`")
+        roles += [resolved(role) for role in self.roles if not role.numeric]
+        hidden = frozenset(catalog.mentioned)
+        bases = Resolver(catalog, hidden, self.intercept, self.penalised).bases(self.features)
+        design = Design(tuple(bases), self.intercept, self.centre)
+        if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
+            raise ValueError(
+                f"the target {targets[0].name!r} is also in `features`, where it would explain "
+                "itself; leave it out, or use a selector, which skips it"
+            )
+        several = self.several_targets or len(targets) > 1
+        reaches = {slot: reach_in(e, catalog.describe) for slot, e in catalog.computed.items()}
+        return Layout(
+            design, tuple(targets), several, by, weights, tuple(roles), catalog.computed, reaches
+        )
+
+
+def _same(left: Input, right: Input) -> bool:
+    return (left.column, left.path) == (right.column, right.path)
+
+
+def resolve_keys(catalog: Catalog, columns: Sequence[Column]) -> tuple[Input, ...]:
+    keys = tuple(source for column in columns for source in catalog.resolve(column, "by"))
+    if len({key.name for key in keys}) < len(keys):
+        raise ValueError("two columns of `by` have one name; rename one with `.alias(...)`")
+    for key in keys:
+        if key.dtype == pl.Object:
+            raise TypeError(f"{key} holds Python objects; convert them to a Polars dtype")
+    return keys
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A request resolved. `computed` holds the expressions behind inputs that are not columns.
+
+    `reaches` tells which rows those read in the fitted data. A loaded layout does not know.
+    """
+
+    design: Design
+    targets: tuple[Input, ...]
+    several_targets: bool
+    by: tuple[Input, ...]
+    weights: Input | None
+    roles: tuple[Role[Input], ...]
+    computed: Mapping[str, pl.Expr]
+    reaches: Mapping[str, Reach] = field(default_factory=dict, compare=False)
+
+    @cached
+    def predictors(self) -> list[Input]:
+        """What a prediction needs."""
+        extras = (source for role in self.roles if role.predicts for source in role.columns)
+        return [*self.by, *self.design.inputs, *extras]
+
+    @cached
+    def inputs(self) -> list[Input]:
+        """What a fit needs."""
+        weights = [] if self.weights is None else [self.weights]
+        extras = (source for role in self.roles if not role.predicts for source in role.columns)
+        return [*self.predictors, *self.targets, *weights, *extras]
+
+    @property
+    def labels(self) -> list[Input]:
+        """The inputs whose values are only compared."""
+        extras = (source for role in self.roles if not role.numeric for source in role.columns)
+        return [*self.by, *extras, *self.design.label_inputs()]
+
+    @property
+    def order(self) -> Input | None:
+        return next(iter(self.inputs_of("order_by")), None)
+
+    def inputs_of(self, role: str) -> tuple[Input, ...]:
+        return next((own.columns for own in self.roles if own.name == role), ())
+
+    def with_levels(self, levels: Mapping[Input, pl.Series]) -> "Layout":
+        return replace(self, design=self.design.with_levels(levels))
+
+    def describe(self, source: Input) -> str:
+        expression = self.computed.get(source.column)
+        return f"{source} is {'used as it stands' if expression is None else expression}"
+
+    def reach(self, source: Input) -> Reach:
+        return self.reaches.get(source.column) or Row({source.column: source.dtype})
+
+    def computed_among(self, inputs: Sequence[Input]) -> list[Input]:
+        return [source for source in inputs if source.column in self.computed]
+
+    def columns(self, inputs: Sequence[Input]) -> dict[str, pl.Expr]:
+        """What a batch needs for `inputs`, by name, as expressions of one group's rows."""
+        order, time = self.order, None
+        columns = {s.column: self.expression(s.column) for s in inputs}
+        if order is not None and order in inputs:
+            time = columns[order.column]
+            time = time.rank("min") if order.dtype.is_nested() else time  # structs have no `<`
+        for slot in [slot for slot in columns if slot in self.computed]:
+            reach, is_time = self.reaches[slot], order is not None and slot == order.column
+            columns |= flags.flags_of(slot, reach, None if is_time else time)
+            if not isinstance(reach, Row):  # a moving window follows the reach through these
+                columns |= {name: exact(name) for name in reach.columns}
+        return columns
+
+    def attach(self, frame: Frame, inputs: Sequence[Input], *, new: bool = False) -> Frame:
+        """The frame with the computed columns of `inputs`, each evaluated within its group.
+
+        In `new` data, rows that lack the other rows which their predictors read are flagged.
+        """
+        return self._attached(frame, inputs, new)[0]
+
+    def select(
+        self, frame: Frame, inputs: Sequence[Input], more: Sequence[str] = (), *, new: bool = False
+    ) -> Frame:
+        """The same with only what `inputs` need, after `more` of the frame's own columns."""
+        found: tuple[Frame, list[str]] = self._attached(frame, inputs, new)
+        return found[0].select(map(exact, dict.fromkeys([*more, *found[1]])))
+
+    def _attached(
+        self, frame: Frame, inputs: Sequence[Input], new: bool
+    ) -> tuple[Frame, list[str]]:
+        if not (computed := self.computed_among(inputs)):
+            return frame, [source.column for source in inputs]
+        describe = describe_in(schema := frame.collect_schema())
+        reaches = {s.column: reach_in(self.computed[s.column], describe) for s in computed}
+        order = self.order  # new rows need none, but must follow any they have
+        timed: list[Input] = [order] if new and order and order.column in schema else []
+        columns = replace(self, reaches=reaches).columns([*inputs, *timed])
+        across = {slot: reach for slot, reach in reaches.items() if not isinstance(reach, Row)}
+        if new and (read := [across[s.column] for s in self.predictors if s.column in across]):
+            columns |= flags.completeness(Each(read))
+
+        key_slots = {source.column for source in computed if source.argument == "by"}
+        within = [self.expression(name) for name in dict.fromkeys(k.column for k in self.by)]
+        added = {
+            name: expression.over(within)
+            if within and name not in key_slots and (name in across or flags.is_across_rows(name))
+            else expression
+            for name, expression in columns.items()
+            if name not in schema or name in reaches
+        }
+        return frame.with_columns(**added), list(columns)
+
+    def expression(self, column: str) -> pl.Expr:
+        return self.computed[column] if column in self.computed else exact(column)
+
+    def check(self, schema: Schema, inputs: Sequence[Input]) -> None:
+        """Refuse new data in which `inputs` are missing or would mean something else."""
+        describe = describe_in(schema)
+        labels = set(self.labels)
+        for source in inputs:
+            if (expression := self.computed.get(source.column)) is None:
+                require_columns([source.column], schema, source.argument)
+                dtype = schema[source.column]
+            else:
+                _check_selection(source, selected_by(expression, describe, source.argument))
+                (dtype,) = describe(expression, source.argument).values()
+                if not reach_in(expression, describe).is_bounded:
+                    raise ValueError(
+                        f"{self.describe(source)}, whose value in new data would depend on which "
+                        "other rows come with it; compute the column first, on all the rows, or "
+                        "pass `regr.scale(...)` or another basis by itself, which remembers what "
+                        "it learns"
+                    )
+            _check_dtype(
+                replace(source, dtype=_field_dtype(source, dtype)), source, source in labels
+            )
+
+
+def _check_selection(source: Input, now: tuple[str, ...]) -> None:
+    if source.selected and now != source.selected:
+        raise ValueError(
+            f"the selector behind {source} matched {list(source.selected)} when fitted, but "
+            f"matches {list(now)} in this data; select the fitted columns, in their order"
+        )
+
+
+def _field_dtype(source: Input, dtype: pl.DataType) -> pl.DataType:
+    for step in source.path:
+        if isinstance(dtype, pl.Array) and isinstance(step, int) and step < dtype.size:
+            dtype = dtype.inner  # type: ignore[assignment]
+        elif isinstance(dtype, pl.Struct) and step in (fields := dtype.to_schema()):
+            dtype = fields[str(step)]  # type: ignore[assignment]
+        else:
+            raise pl.exceptions.ColumnNotFoundError(
+                f"{source} is not in the data: the column that held it is now {dtype}"
+            )
+    return dtype
+
+
+def _check_dtype(new: Input, fitted: Input, is_label: bool) -> None:
+    if is_label:
+        alike = comparable_type(fitted.dtype, new.dtype) is not None
+    else:
+        alike = new.dtype == pl.Null or scale_of(require_numeric(new).dtype) == scale_of(
+            fitted.dtype
+        )
+    if not alike:
+        raise TypeError(f"{new} is {new.dtype}, but was {fitted.dtype} when fitted; convert it")

@@ -1,0 +1,111 @@
+"""Features as users pass them, and how they become bases once the dtypes are known."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from polars_regr.compat import as_subclass
+from polars_regr.design.basis import Basis, Composite, Number
+from polars_regr.design.categorical import Categorical
+from polars_regr.frame.inputs import Catalog, Column, Input
+from polars_regr.frame.numbers import is_label, require_numeric
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A basis waiting for a schema. `stem` replaces its columns' names in the terms."""
+
+    kind: str
+    sources: tuple[Column, ...]
+    build: Callable[["Resolver", Sequence[Column]], list[Basis]]
+    stem: str | None = None
+    output: str | None = None  # the name of the struct column
+
+
+class BasisExpr(pl.Expr):
+    """An expression that gives a basis's terms as a struct, and serves as a feature."""
+
+    recipe: Recipe
+    _maker: Callable[[Recipe], pl.Expr]
+
+    @classmethod
+    def of(cls, maker: Callable[[Recipe], pl.Expr], recipe: Recipe) -> "BasisExpr":
+        return as_subclass(cls, maker(recipe), recipe=recipe, _maker=maker)
+
+    def alias(self, name: str) -> "BasisExpr":
+        """Name the struct column, and use the name as the stem of the terms."""
+        return BasisExpr.of(self._maker, replace(self.recipe, stem=name, output=name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Polars cannot copy an expression that calls Python without cloudpickle; the recipe can.
+        return BasisExpr.of, (self._maker, self.recipe)
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Builds bases from features. Selectors do not pick up the `hidden` columns.
+
+    With `exact`, narrow floats count as Float64. A penalised fit drops redundant directions
+    without a word, so it must not take real variation for their rounding.
+    """
+
+    catalog: Catalog
+    hidden: Collection[str]
+    intercept: bool
+    exact: bool = False
+    rename: Callable[[str], str] = str
+
+    def inputs(self, column: Column) -> list[Input]:
+        if isinstance(column, BasisExpr):
+            raise TypeError(
+                f"regr.{column.recipe.kind}(...) can be passed to regr.poly and regr.interact, "
+                "but other bases take a column or a plain expression"
+            )
+        found = self.catalog.resolve(column, "features", self.hidden)
+        fields = [field for source in found for field in source.fields()]
+        if self.exact:
+            fields = [
+                replace(f, dtype=pl.Float64())
+                if isinstance(f.dtype, pl.Float32 | pl.Float16)
+                else f
+                for f in fields
+            ]
+        if self.rename is str:
+            return fields
+        return [replace(field, name=self.rename(field.name)) for field in fields]
+
+    def bases(self, features: Sequence[Column]) -> list[Basis]:
+        return [basis for feature in features for basis in self._bases(feature)]
+
+    def one_basis(self, feature: Column) -> Basis:
+        bases = self._bases(feature)
+        return bases[0] if len(bases) == 1 else Composite(tuple(bases))
+
+    def _bases(self, feature: Column) -> list[Basis]:
+        if not isinstance(feature, BasisExpr):
+            return [
+                Categorical.of(source)
+                if is_label(source.dtype)
+                else Number(require_numeric(source))
+                for source in self.inputs(feature)
+            ]
+        return self.build(feature.recipe)
+
+    def build(self, recipe: Recipe) -> list[Basis]:
+        bases, stem = recipe.build(self, recipe.sources), recipe.stem
+        if stem is None:
+            return bases
+        several = sum(len(basis.inputs) for basis in bases) > 1
+        renamed = replace(self, rename=lambda name: f"{stem}_{name}" if several else stem)
+        return recipe.build(renamed, recipe.sources)
+
+
+def leaves(features: Sequence[Column]) -> Iterator[Column]:
+    """The names and plain expressions that the features are made from."""
+    for feature in features:
+        if isinstance(feature, BasisExpr):
+            yield from leaves(feature.recipe.sources)
+        else:
+            yield feature

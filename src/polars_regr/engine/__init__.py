@@ -1,1 +1,0 @@
-"""Getting rows to the core: batches, sources and the passes of a fit."""

@@ -1,1 +1,0 @@
-"""Bases, which turn input columns into terms, and the design that strings them together."""

@@ -1,0 +1,180 @@
+"""Arguments that name or compute columns, resolved against a schema."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_regr.frame.reach import Reach, Row
+from polars_regr.frame.reading import reach_of, selectors_in
+
+Column: TypeAlias = str | pl.Expr
+Schema: TypeAlias = Mapping[str, pl.DataType]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One column of values: `column` of the frame, then `path` into its structs and arrays.
+
+    `name` is what the user calls it, and `argument` is where they passed it. `selected` lists
+    the columns that selectors gave to its expression, where other columns would change its value.
+    """
+
+    name: str
+    dtype: pl.DataType
+    column: str
+    argument: str
+    path: tuple[str | int, ...] = ()
+    selected: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"column {self.name!r} in `{self.argument}`"
+
+    def fields(self) -> list["Input"]:
+        """This input, or the fields of a struct or array."""
+        dtype = self.dtype
+        children: list[tuple[str, str | int, object]]
+        if isinstance(dtype, pl.Struct):
+            children = [(field.name, field.name, field.dtype) for field in dtype.fields]
+        elif isinstance(dtype, pl.Array):
+            children = [(f"{self.name}_{i}", i, dtype.inner) for i in range(dtype.size)]
+        else:
+            return [self]
+        return [
+            leaf
+            for name, step, inner in children
+            for leaf in replace(self, name=name, dtype=inner, path=(*self.path, step)).fields()  # type: ignore[arg-type]
+        ]
+
+
+class Reader:
+    """Finds inputs in a frame, taking each struct or array apart only once."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+        self._parts: dict[tuple[str | int, ...], pl.DataFrame] = {}
+
+    def __call__(self, source: Input) -> pl.Series:
+        series = self.frame.get_column(source.column)
+        for depth, step in enumerate(source.path):
+            key = (source.column, *source.path[:depth])
+            if key not in self._parts:
+                if isinstance(series.dtype, pl.Array):
+                    series = series.arr.to_struct([str(i) for i in range(series.dtype.size)])
+                self._parts[key] = series.struct.unnest()
+            series = self._parts[key].get_column(str(step))
+        return series
+
+
+class Catalog:
+    """Turns arguments into inputs, and remembers the expressions that must be computed for them."""
+
+    def __init__(self, describe: Callable[[Column, str], Schema], prefix: str = "__regr_") -> None:
+        self.describe, self._prefix = describe, prefix
+        self.computed: dict[str, pl.Expr] = {}
+        self.mentioned: set[str] = set()
+        self._slots: dict[int, str] = {}
+
+    def resolve(self, column: Column, argument: str, hidden: Collection[str] = ()) -> list[Input]:
+        """The inputs of one name or expression. A selector does not pick up `hidden`."""
+        outputs = dict(self.describe(column, argument))
+        if isinstance(column, str):
+            self.mentioned.add(column)
+            return [Input(column, outputs[column], column, argument)]
+        selected = selected_by(column, self.describe, argument)
+        if selected == tuple(outputs) and (len(selected) > 1 or column.meta.is_column_selection()):
+            # Each output stands for its own column, and is found by that name in any frame.
+            outputs, selected = {name: outputs[name] for name in selected if name not in hidden}, ()
+        elif leaked := [name for name in selected if name in hidden]:
+            raise ValueError(
+                f"`{argument}`: {column} would also use {leaked[0]!r}, which has another role, "
+                "such as the target or a key; take it from the selector with "
+                f"`- cs.by_name({leaked[0]!r})`"
+            )
+        if not outputs:
+            raise ValueError(f"`{argument}`: {column} selects no column that can be used")
+        self.mentioned.update(column.meta.root_names())
+        if column.meta.is_column_selection():
+            self.mentioned.update(outputs)
+            return [Input(name, dtype, name, argument) for name, dtype in outputs.items()]
+        slot = self._slots.setdefault(id(column), f"{self._prefix}{len(self._slots)}")
+        several = column.meta.has_multiple_outputs()
+        self.computed[slot] = pl.struct(column) if several else column
+        return [
+            Input(name, dtype, slot, argument, (name,) * several, selected)
+            for name, dtype in outputs.items()
+        ]
+
+    def resolve_one(self, column: Column, argument: str) -> Input:
+        found = self.resolve(column, argument)
+        if len(found) != 1:
+            raise ValueError(f"`{argument}` must be one column, but {column} gives {len(found)}")
+        return found[0]
+
+
+def reach_in(expression: pl.Expr, describe: Callable[[Column, str], Schema]) -> Reach:
+    return reach_of(expression, lambda selection: describe(selection, "features"))
+
+
+def is_rowwise(expression: pl.Expr, schema: Schema) -> bool:
+    """Whether each row's value depends on that row alone."""
+    return isinstance(reach_in(expression, describe_in(schema)), Row)
+
+
+def selected_by(
+    expression: pl.Expr, describe: Callable[[Column, str], Schema], argument: str
+) -> tuple[str, ...]:
+    """The columns that the expression's selectors match."""
+    matched = (name for each in selectors_in(expression) for name in describe(each, argument))
+    return tuple(dict.fromkeys(matched))
+
+
+def exact(name: str) -> pl.Expr:
+    """The column of this very name; `pl.col` would read `*` and `^...$` as patterns."""
+    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+    return cs.by_name(name).as_expr() if is_pattern else pl.col(name)
+
+
+def describe_in(schema: Schema) -> Callable[[Column, str], Schema]:
+    """A function giving the names and dtypes that an argument has in a frame of this schema."""
+
+    def describe(column: Column, argument: str) -> Schema:
+        if isinstance(column, str):
+            require_columns([column], schema, argument)
+            return {column: schema[column]}
+        if column.meta.is_column():
+            return describe(column.meta.output_name(), argument)
+        try:
+            return pl.LazyFrame(schema=schema).select(column).collect_schema()
+        except pl.exceptions.ColumnNotFoundError:
+            require_columns(column.meta.root_names(), schema, argument)
+            raise
+
+    return describe
+
+
+def require_columns(names: Iterable[str], schema: Schema, argument: str) -> None:
+    for name in names:
+        if name not in schema:
+            from difflib import get_close_matches
+
+            folded = {known.strip().casefold(): known for known in schema}
+            close = get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.6)
+            shown = ", ".join(map(repr, list(schema)[:12])) + (", ..." if len(schema) > 12 else "")
+            hint = f"did you mean {folded[close[0]]!r}?" if close else f"the columns are {shown}"
+            if len(schema) == 1 and (
+                marks := [mark for mark in ";\t|" if mark in next(iter(schema))]
+            ):
+                hint = f"it has one column, {shown}: read the file with `separator={marks[0]!r}`"
+            parts = {part.strip() for part in re.split(r"[~+*:,()]", name)}
+            if " ~ " in name or " + " in name or (len(parts) > 1 and parts & schema.keys()):
+                hint = (
+                    "formulas are not read, so pass the target and a list of features: names, "
+                    "expressions, or bases such as `regr.categorical` and `regr.interact`"
+                )
+            raise pl.exceptions.ColumnNotFoundError(
+                f"column {name!r} in `{argument}` is not in the data; {hint}"
+            )

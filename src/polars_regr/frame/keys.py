@@ -1,0 +1,149 @@
+"""Grouping rows by key columns, and finding keys in a table of known ones.
+
+A key table has columns named by position, so that no user's name reaches a Polars query.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.partition import Partition, number_hashes, tally, translated
+
+NO_KEYS = pl.DataFrame(height=1)
+
+_LEAST_HASHED_ROWS = 1 << 15
+
+
+def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame([series.alias(str(i)) for i, series in enumerate(columns)])
+
+
+def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
+    """The distinct keys in sorted order, and their rows."""
+    return _by_value(table) or _by_hash(table) or _by_polars(table)
+
+
+def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+    if (direct := _small_integers(table)) is None:
+        return None
+    values, low, span = direct
+    sizes = tally(values, low, span)
+    present = np.flatnonzero(sizes)
+    codes = translated(values, low, (sizes > 0).cumsum() - 1)
+    series = table.to_series()
+    labels = pl.Series(series.name, present + low)
+    if series.has_nulls():
+        labels = labels.scatter(0, None)
+    if isinstance(series.dtype, pl.Enum):
+        labels = series.dtype.categories.gather(labels)
+    keys = key_table([labels.cast(series.dtype)])
+    return keys, Partition.from_codes(codes, len(present), sizes[present])
+
+
+def _by_hash(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+    """Numbering Polars' hashes is faster than its grouping. Gives up if two keys share a hash."""
+    if table.height < _LEAST_HASHED_ROWS or any(dtype.is_nested() for dtype in table.dtypes):
+        return None
+    hashes = table.to_series().hash() if table.width == 1 else table.hash_rows()
+    numbers, examples = number_hashes(hashes.to_numpy())
+    order = sorted_order(distinct := table[examples])
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order))
+    keys, codes = distinct[order], translated(numbers, 0, ranks)
+    alike = [pl.col(own.name).eq_missing(pl.lit(own).gather("code")).all() for own in keys]
+    if not all(
+        table.lazy().with_columns(code=codes.view(np.uint32)).select(alike).collect().row(0)
+    ):
+        return None
+    return keys, Partition.from_codes(codes, keys.height, tally(numbers, 0, keys.height)[order])
+
+
+def _by_polars(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
+    grouped = table.lazy().with_row_index("rows").group_by(table.columns).agg("rows")
+    lists = grouped.sort(table.columns).collect(engine="in-memory")
+    rows = lists.get_column("rows")
+    order = rows.explode(empty_as_null=False).to_numpy()
+    return lists.drop("rows"), Partition(rows.list.len().to_numpy().astype(np.int64), order)
+
+
+def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
+    """The row of `known` that has each row's key, or -1. Null matches null."""
+    if known is table or not known.width:
+        return np.arange(known.height)
+    blurred = False
+    if known.schema != table.schema:
+        shared = {
+            name: comparable_type(dtype, table.schema[name]) or dtype
+            for name, dtype in known.schema.items()
+        }
+        blurred = any(dtype.is_float() for dtype in shared.values())
+        known, table = known.cast(shared), table.cast(shared)  # type: ignore[arg-type]
+    if (ours := _small_integers(known, table.height)) and (theirs := _small_integers(table)):
+        positions = np.full(theirs[2], -1)
+        wanted = ours[0] - theirs[1]
+        inside = (wanted >= 0) & (wanted < theirs[2])
+        if not (known.to_series().has_nulls() or table.to_series().has_nulls()):
+            positions[wanted[inside]] = np.flatnonzero(inside)
+            return translated(theirs[0], theirs[1], positions)
+    numbered = known.lazy().with_columns(position=pl.int_range(pl.len(), dtype=pl.Int32))
+    if blurred:  # large integers that became one float match nothing
+        numbered = numbered.unique(known.columns, keep="none")
+    joined = table.lazy().join(
+        numbered, on=known.columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return joined.select(pl.col("position").fill_null(-1)).collect().to_series().to_numpy()
+
+
+def comparable_type(left: pl.DataType, right: pl.DataType) -> pl.DataType | None:
+    """A dtype in which keys of both dtypes can be matched, if there is one."""
+    pair = (left, right)
+    if left == right or right == pl.Null:
+        return left
+    if left == pl.Null:
+        return right
+    if all(isinstance(dtype, pl.String | pl.Categorical | pl.Enum) for dtype in pair):
+        return pl.String()
+    if all(dtype.is_integer() for dtype in pair):
+        wide = any(dtype in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in pair)
+        return pl.Int128() if wide else pl.Int64()
+    if all(dtype.is_numeric() for dtype in pair):
+        return pl.Float64()
+    if isinstance(left, pl.Datetime) and isinstance(right, pl.Datetime):
+        same_kind = (left.time_zone is None) == (right.time_zone is None)
+        unit = "ns" if "ns" in (left.time_unit, right.time_unit) else "us"
+        return pl.Datetime(unit, left.time_zone) if same_kind else None  # type: ignore[arg-type]
+    return pl.Duration("ns") if all(isinstance(dtype, pl.Duration) for dtype in pair) else None
+
+
+def key_text(row: tuple[object, ...]) -> str:
+    """A row of a key table as a message quotes it."""
+    parts = [repr(value[:60]) if isinstance(value, str) else str(value)[:60] for value in row]
+    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
+
+
+def sorted_order(table: pl.DataFrame) -> Array:
+    return table.select(pl.arg_sort_by(table.columns)).to_series().to_numpy()
+
+
+def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int] | None:
+    """A single key's values, the lowest of them and their span, if that is narrow.
+
+    Such keys need no hashing. Null, if present, becomes the lowest value.
+    """
+    if table.width != 1:
+        return None
+    series = table.to_series()
+    if not (series.dtype.is_integer() or isinstance(series.dtype, pl.Enum | pl.Date)):
+        return None
+    series = series.to_physical()
+    low, high = series.min(), series.max()
+    if not (isinstance(low, int) and isinstance(high, int)) or max(-low, high) > 2**62:
+        return None
+    low -= series.has_nulls()
+    if high - low > max(len(series), room) + 1024:
+        return None
+    codes = series.cast(pl.Int64)
+    codes = codes.fill_null(low) if codes.has_nulls() else codes
+    return codes.to_numpy(), low, high - low + 1

@@ -1,0 +1,1 @@
+"""Figures about a fit: goodness, standard errors, tests and noise."""

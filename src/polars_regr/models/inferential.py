@@ -1,0 +1,131 @@
+"""What models with standard errors have in common."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from polars_regr.design.layout import Role
+from polars_regr.errors import warn
+from polars_regr.frame.inputs import Column, Schema
+from polars_regr.inference.estimate import Estimate, Whitening
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.rows import Rows
+from polars_regr.linalg.solution import LinearSolution, Sandwich, Solution
+from polars_regr.models.covariance import Covariance, Scores
+from polars_regr.models.model import Model, TargetFit, as_linear
+from polars_regr.passes.training import Training
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inferential(Model):
+    """A model with a `LinearSolution` whose summary, inverted, is the bread of its covariance.
+
+    The defaults are those of least squares. `cov` is None for the classical covariance.
+    """
+
+    intervals: ClassVar[tuple[str, ...]] = ("confidence", "prediction")
+
+    linear = True
+
+    cov: Covariance | None = None
+
+    @property
+    def has_inference(self) -> bool:
+        return True
+
+    def roles(self) -> Sequence[Role[Column]]:
+        return [*super().roles(), *(() if self.cov is None else self.cov.roles())]
+
+    def dispersion(self, solution: LinearSolution) -> Array:
+        """The variance of a working residual of unit weight."""
+        return solution.rss / solution.residual_dof
+
+    def test_dof(self, solution: LinearSolution) -> Array:
+        """The degrees of freedom of the tests; infinite for z tests."""
+        return solution.residual_dof
+
+    def working(
+        self, target: Array, predictions: Array, weights: Array | None
+    ) -> tuple[Array | None, Array]:
+        """Each row's weight in the summary, and its residual on the linear predictor's scale."""
+        return weights, target - predictions
+
+    def pull(self, solution: LinearSolution, residuals: Array, owner: Array) -> Array:
+        """The part of each standardised working residual that moves the fit."""
+        return residuals
+
+    def widened(self, predictions: Array, margin: Array) -> tuple[Array, Array]:
+        """The predictions, with the linear predictor moved down and up by `margin`."""
+        return predictions - margin, predictions + margin
+
+    def estimate(self, solution: LinearSolution) -> Estimate:
+        """With the robust covariance, if the solution is `completed`."""
+        whitening, dof = Whitening.of(solution.system), self.test_dof(solution)
+        if (sandwich := solution.sandwich) is None or self.cov is None:
+            return Estimate(solution, whitening, self.dispersion(solution), dof)
+        dof = self.cov.test_dof(dof, sandwich.dof)
+        size = solution.intercept + whitening.root.shape[2]
+        meat = np.where(np.isnan(dof)[:, None, None], np.nan, sandwich.meat[:, :size, :size])
+        blind = None if sandwich.blind is None else sandwich.blind[:, :size, :size]
+        return Estimate(solution, whitening, self.dispersion(solution), dof, meat, blind, True)
+
+    def completed(self, fit: TargetFit) -> Solution:
+        if self.cov is None or fit.linear.sandwich is not None:
+            return fit.solution
+        solution = replace(fit.linear, sandwich=(sandwich := self.sandwich(fit, fit.linear)))
+        if sandwich.blind is not None:
+            self._warn_of_nulls(fit, solution)
+        return solution
+
+    def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
+        assert self.cov is not None
+        scorer = partial(self._scores, solution, Whitening.of(solution.system))
+        return self.cov.estimate(training, solution, scorer, self.dispersion(solution))
+
+    def _warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
+        null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)
+        null &= ~np.isnan(solution.residual_dof)[:, None]
+        if not len(terms := np.flatnonzero(null.any(axis=0))):
+            return
+        names = training.design.coefficient_names
+        which = ", ".join(repr(names[j]) for j in terms[:8])
+        which += f" and {len(terms) - 8:,} more" * (len(terms) > 8)
+        which += f" in {null.any(axis=1).sum():,} of {len(null):,} groups" * (len(null) > 1)
+        warn(
+            f"{self.name} of {training.target.name!r}: standard errors ({self.cov}) are null "
+            f"for {which}. One row, one period or one cluster cannot show its own variance, and "
+            "an estimate that is not above zero shows none; merge rare levels, or cluster on a "
+            "column that varies within each term and group"
+        )
+
+    def cov_schema(self) -> Schema:
+        """The metrics that `cov` adds."""
+        return {} if self.cov is None else dict.fromkeys(self.cov.metrics, pl.Int64())
+
+    def cov_metrics(self, fit: TargetFit) -> Mapping[str, Array]:
+        sandwich = as_linear(fit.completed).sandwich
+        count = None if sandwich is None else sandwich.n_clusters
+        return {} if count is None else {"n_clusters": count}
+
+    def _scores(
+        self, solution: LinearSolution, whitening: Whitening, rows: Rows, groups: Array
+    ) -> Scores:
+        weights, residuals = self.working(rows.target, solution.predict(rows, groups), rows.weights)
+        residuals = residuals if weights is None else residuals * weights
+        whitened, fitted = whitening.of_rows(rows, groups), np.isfinite(residuals)
+        if not fitted.all():
+            whitened[:, ~fitted] = residuals[~fitted] = 0
+            weights = np.where(fitted, 1.0 if weights is None else weights, 0)
+        return Scores(whitened, 1.0 if weights is None else weights, residuals, fitted)
+
+
+def with_inference(model: Model, what: str) -> Inferential:
+    if not (model.has_inference and isinstance(model, Inferential)):
+        raise TypeError(
+            f"{what} does not apply to this {model.name} fit: it has no standard errors"
+        )
+    return model

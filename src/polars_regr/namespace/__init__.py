@@ -1,1 +1,0 @@
-"""The public doors. Arguments are checked here, before any data is read."""

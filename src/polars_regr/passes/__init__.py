@@ -1,0 +1,1 @@
+"""Getting rows to the solvers: batches, sources and the passes of a fit."""

@@ -1,0 +1,154 @@
+"""Some rows of a frame, and their conversion to the core's arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from polars_regr.compat import cached
+from polars_regr.design.categorical import labels_of
+from polars_regr.design.flags import INCOMPLETE, flag, is_unsorted
+from polars_regr.design.layout import Layout
+from polars_regr.design.terms import Design, Learned
+from polars_regr.frame.inputs import Input, Reader
+from polars_regr.frame.keys import NO_KEYS, group_rows, key_table, look_up
+from polars_regr.frame.numbers import as_numbers, values_and_nulls
+from polars_regr.linalg import stacks
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.rows import Rows
+from polars_regr.passes.checksum import CHANGED
+
+
+class Batch:
+    """A frame that holds a layout's columns, grouped by `by` when first asked."""
+
+    def __init__(self, frame: pl.DataFrame, by: Sequence[Input]) -> None:
+        self.frame, self.by, self.read = frame, by, Reader(frame)
+
+    @classmethod
+    def of_runs(cls, frame: pl.DataFrame, sizes: Array) -> "Batch":
+        """A batch whose groups are consecutive runs of rows, and have no keys."""
+        batch = cls(frame, ())
+        batch.grouping = pl.DataFrame(height=len(sizes)), Partition(sizes)
+        return batch
+
+    @cached
+    def grouping(self) -> tuple[pl.DataFrame, Partition]:
+        """The sorted keys of this batch's groups, and their rows."""
+        if not self.by:
+            return NO_KEYS, Partition.whole(self.frame.height)
+        return group_rows(key_table([self.read(key) for key in self.by]))
+
+    def locate(self, keys: pl.DataFrame) -> tuple[Partition, Array]:
+        """This batch's groups, and the position of each in `keys`, or -1."""
+        if "grouping" in vars(self) or not self.by or self.frame.height < keys.height:
+            own, partition = self.grouping
+            return partition, look_up(keys, own)
+        codes = look_up(keys, key_table([self.read(key) for key in self.by]))
+        groups = np.arange(keys.height)
+        if codes.min(initial=0) < 0:
+            codes, groups = codes + 1, np.arange(-1, keys.height)
+        return Partition.from_codes(codes, len(groups)), groups
+
+    def rows(
+        self, layout: Layout, target: Input | None, partition: Partition | None = None
+    ) -> Rows:
+        """The inputs, before any expansion. Without a target, only what a prediction needs."""
+        self.require_sorted(layout)
+        roles = [role for role in layout.roles if role.predicts or target is not None]
+        named = [(role, i, source) for role in roles for i, source in enumerate(role.columns)]
+        numbers = {f"{r.name}_{i}" if i else r.name: source for r, i, source in named if r.numeric}
+        labels = [labels_of(self.read(source)) for role, _, source in named if not role.numeric]
+        columns = layout.design.encode(self.read)
+        n_inputs = len(columns)
+        columns += [as_numbers(self.read(source)) for source in numbers.values()]
+        n_predictors = len(columns)
+        if target is not None:
+            columns.append(as_numbers(self.read(target)))
+            columns += [] if layout.weights is None else [self.weights(layout.weights)]
+        found, dropped = values_and_nulls(columns, labels)
+        if layout.computed and (incomplete := flag(self.frame, INCOMPLETE)) is not None:
+            dropped = incomplete.to_numpy() | (False if dropped is None else dropped)
+        arrays, extras = found[:n_inputs], found[n_inputs:n_predictors]
+        goal, *weights = found[n_predictors:] or [np.broadcast_to(0.0, self.frame.height)]
+        outside = None if layout.design.plain else layout.design.outside(arrays)
+        if outside is not None and target is not None and outside.any():
+            outside = outside if dropped is None else outside & ~dropped
+            dropped = outside if dropped is None else outside | dropped
+        return Rows(
+            partition or self.grouping[1],
+            arrays,
+            goal,
+            weights[0] if weights else None,
+            dropped,
+            dict(zip(numbers, extras, strict=True)),
+            outside=outside,
+        )
+
+    def require_sorted(self, layout: Layout) -> None:
+        for source in layout.computed_among(layout.inputs) if layout.order else ():
+            if is_unsorted(self.frame, source.column):
+                raise ValueError(
+                    f"{layout.describe(source)}, which follows the order of the rows, but they "
+                    "are not sorted by `order_by`; sort the frame first, and in a panel add "
+                    "`.over(unit)`"
+                )
+
+    def floats(self, source: Input) -> Array:
+        """A numeric input as Float64, with NaN for null."""
+        series = as_numbers(self.read(source)).cast(pl.Float64)
+        return (series.fill_null(np.nan) if series.has_nulls() else series).to_numpy()
+
+    def weights(self, source: Input) -> pl.Series:
+        weights = as_numbers(self.read(source))
+        lowest = weights.min()
+        if isinstance(lowest, int | float) and lowest < 0:
+            raise ValueError(
+                f"{source} holds {lowest}, and weights cannot be negative; "
+                "use zero or null to leave a row out"
+            )
+        return weights
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A batch as one target's fit sees it. `groups` gives the fit's position of each group."""
+
+    batch: Batch
+    rows: Rows
+    groups: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """All that it takes to read any batch in one target's terms. `keys` are sorted."""
+
+    layout: Layout
+    target: Input
+    keys: pl.DataFrame
+    learned: Learned
+
+    @property
+    def design(self) -> Design:
+        return self.layout.design
+
+    def training_view(self, batch: Batch) -> View:
+        """The rows as they were fitted."""
+        own, _ = batch.grouping
+        groups = look_up(self.keys, own)
+        if groups.min(initial=0) < 0:
+            raise RuntimeError(CHANGED)
+        return View(batch, self.expanded(batch.rows(self.layout, self.target), groups), groups)
+
+    def predictor_view(self, batch: Batch, partition: Partition, groups: Array) -> View:
+        """The features alone, for groups at the given positions."""
+        return View(batch, self.expanded(batch.rows(self.layout, None, partition), groups), groups)
+
+    def expanded(self, rows: Rows, groups: Array) -> Rows:
+        design = self.layout.design
+        if design.plain:
+            return rows
+        expand = design.expander(stacks.take(self.learned, groups))
+        return replace(rows, expand=expand, n_expanded=len(design.terms))

@@ -1,0 +1,173 @@
+"""Charts of each group's coefficients: as fitted, along a path of penalties, and step by step."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.ragged import starts_of
+from polars_regr.models.model import TargetFit
+from polars_regr.report.plots.drawing import BLUE, Canvas, Chart, guide_line, once_a_panel
+from polars_regr.report.plots.facets import MOST_FACETS, Facets, Names, named
+from polars_regr.report.plots.labels import Axis, as_enum, distinct, shown
+from polars_regr.report.plots.sampling import fair_share, spaced
+from polars_regr.report.printing import headline
+from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.group_verbs import Coefficients, GroupVerb, History, Path
+from polars_regr.results.inference_verbs import Inference
+
+MOST_ROWS = 40
+_MOST_LINES, _LINE_POINTS = 10, 4800
+
+
+def coefficient_chart(fitted: Fitted, facets: Facets, terms: Names, level: float) -> Chart:
+    """A row for each term; with several groups, a panel for each term and a row for each group."""
+    plan, n_groups = fitted.plan, len(facets.groups)
+    tested = plan.model.has_inference
+    figures = []  # target, figure, group, term
+    for target in facets.targets:
+        if tested:
+            columns, _ = _computed(Inference(level), fitted.targets[target], facets)
+            figures.append([columns[i].reshape(n_groups, -1) for i in (1, 5, 6)])
+        else:
+            columns, _ = _computed(Coefficients(), fitted.targets[target], facets)
+            figures.append([np.stack(columns, axis=1)])
+    values: Array = np.array(figures)
+    most = MOST_FACETS if n_groups > 1 else MOST_ROWS
+    chosen, labels, notes = choose_terms(plan, terms, most, values[:, 0], intercept=n_groups > 1)
+    values = values[..., chosen]
+    targets, slots, places = (index.ravel() for index in np.indices(values[:, 0].shape))
+    term, group = as_enum(labels, places), as_enum(facets.group_labels, slots)
+    table = pl.DataFrame(
+        {
+            "panel": term if n_groups > 1 else group,
+            "y": group if n_groups > 1 else term,
+            "colour": as_enum(facets.target_labels, targets),
+            **dict(zip(("x", "low", "high"), map(np.ravel, values.swapaxes(0, 1)), strict=False)),
+        }
+    )
+    several = len(facets.targets) > 1
+    colour, nudged = (Axis("target", "label"), {"yOffset": "colour"}) if several else (None, {})
+    canvas = Canvas(once_a_panel(table), Axis("coefficient"), Axis("", "label"), colour)
+    canvas.add("rule", guide_line(), part="zero", x=0)
+    if tested:
+        canvas.add("rule", {"color": BLUE, "strokeWidth": 1.8}, x="low", x2="high", y="y", **nudged)
+    canvas.add("circle", {"color": BLUE, "size": 50, "opacity": 1}, x="x", y="y", **nudged)
+    key = "coefficients" + f" with {level * 100:g}% confidence intervals" * tested
+    if plan.layout.design.intercept and terms is None and 0 not in chosen:
+        key += ", without the intercept"
+    if blank := int(np.isnan(values[:, 0]).sum()):
+        notes.append(f"{blank:,} null")
+    rows = table.get_column("y").n_unique()
+    height = rows * ((26 if rows <= 10 else 16) + 6 * (len(facets.targets) - 1))
+    return canvas.finish(headline(plan), [key, *facets.notes, *notes], free="x", height=height)
+
+
+def path_chart(fitted: Fitted, facets: Facets, show: str, terms: Names) -> Chart:
+    figures, panel = _of_all_targets(Path(), fitted, facets)
+    alphas, error, spread, coefficients = figures[0], figures[1], figures[2], figures[3:]
+    steps = pl.DataFrame({"panel": panel, "x": np.where(alphas > 0, alphas, np.nan)})
+    if show == "coefficients":
+        table, colour, notes = _lines(fitted.plan, steps, coefficients, terms, intercept=False)
+        key, y = "coefficients along the path", Axis("coefficient")
+    else:
+        table = steps.with_columns(y=error, low=error - spread, high=error + spread)
+        key, y = "cross-validated error, ± one standard error", Axis("mean squared error")
+        colour, notes = None, []
+    marks = []
+    for i, target in enumerate(facets.targets):
+        solution = fitted.targets[target].solution
+        alpha = solution.metrics["alpha"][facets.groups]
+        slots = np.flatnonzero(alpha > 0)
+        panel = facets.labels(facets.places(i, slots))
+        marks.append(pl.DataFrame({"panel": panel, "x": alpha[slots]}))
+    parts = {"path": table.drop_nans("x"), "alpha": pl.concat(marks)}
+    parts = {name: part.with_columns(part=pl.lit(name)) for name, part in parts.items()}
+    canvas = Canvas(pl.concat(parts.values(), how="diagonal"), Axis("alpha", "log"), y, colour)
+    if show != "coefficients":
+        canvas.add("area", {"color": BLUE, "opacity": 0.2}, part="path", x="x", y="low", y2="high")
+    canvas.add("line", {"color": BLUE, "strokeWidth": 1.8}, part="path", x="x", y="y")
+    canvas.add("rule", guide_line(), part="alpha", x="x")
+    key += "; the dashed line is the fit's alpha" * (not parts["alpha"].is_empty())
+    return canvas.finish(headline(fitted.plan), [key, *facets.notes, *notes])
+
+
+def history_chart(fitted: Fitted, facets: Facets, show: str, terms: Names) -> Chart:
+    figures, panel = _of_all_targets(History(), fitted, facets)
+    steps = pl.DataFrame({"panel": panel, "x": figures[0]})
+    if show == "coefficients":
+        table, colour, notes = _lines(fitted.plan, steps, figures[3:], terms, intercept=True)
+        y = Axis("coefficient")
+    else:
+        values = figures[1 if show == "loss" else 2]
+        kept, notes = _thinned(steps, 1)
+        table, colour = steps.with_columns(y=np.where(values > 0, values, np.nan))[kept], None
+        y = Axis("loss (mean squared error)" if show == "loss" else "gradient norm", "log")
+    canvas = Canvas(table, Axis("iteration", "whole"), y, colour)
+    canvas.add("line", {"color": BLUE, "strokeWidth": 1.8}, x="x", y="y")
+    key = f"{show.replace('_', ' ')} at each step"
+    return canvas.finish(headline(fitted.plan), [key, *facets.notes, *notes])
+
+
+def choose_terms(
+    plan: Plan, wanted: Names, most: int, values: Array, *, intercept: bool
+) -> tuple[list[int], list[str], list[str]]:
+    """Positions, labels and notes. By default the `most` largest of `values` `(..., terms)`."""
+    design, notes = plan.layout.design, []
+    names = design.coefficient_names
+    if not (chosen := named("terms", wanted, names)):
+        # On a shared axis, the intercept would dwarf the slopes.
+        skipped = int(design.intercept and not intercept and len(names) > 1)
+        sizes = np.nan_to_num(np.abs(values)).reshape(-1, len(names)).max(axis=0, initial=0)
+        chosen = sorted(np.argsort(-sizes[skipped:], kind="stable")[:most] + skipped)
+        if len(chosen) < len(names) - skipped:
+            notes.append(f"the {most} largest of {len(names) - skipped:,} terms")
+    return chosen, distinct(shown(names[i]) for i in chosen), notes
+
+
+def _computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Array], Array]:
+    """The verb's own columns for the groups shown, and each row's slot."""
+    n_groups = len(fit.solution.status)
+    slots = facets.slots(n_groups)[:-1]
+    needs_rows = isinstance(verb, History) and not fit.model.needs_only_summary
+    if len(facets.groups) < n_groups and not needs_rows:
+        fit, slots = fit.of_groups(facets.groups), np.arange(len(facets.groups))
+    with np.errstate(all="ignore"):
+        table = verb.compute(fit)
+    slots = slots.repeat(1 if table.sizes is None else table.sizes)
+    order = np.argsort(slots, kind="stable")[np.count_nonzero(slots < 0) :]
+    return [np.asarray(column)[order] for column in table.columns], slots[order]
+
+
+def _of_all_targets(verb: GroupVerb, fitted: Fitted, facets: Facets) -> tuple[Array, pl.Series]:
+    """The columns `(columns, rows)` of a verb of numbers, and each row's panel."""
+    found = [_computed(verb, fitted.targets[target], facets) for target in facets.targets]
+    places = np.concatenate([facets.places(i, slots) for i, (_, slots) in enumerate(found)])
+    return np.hstack([np.array(columns) for columns, _ in found]), facets.labels(places)
+
+
+def _lines(
+    plan: Plan, steps: pl.DataFrame, coefficients: Array, terms: Names, *, intercept: bool
+) -> tuple[pl.DataFrame, Axis, Sequence[str]]:
+    """A coloured line for each term in each panel."""
+    chosen, labels, notes = choose_terms(
+        plan, terms, _MOST_LINES, coefficients.T, intercept=intercept
+    )
+    kept, thinning = _thinned(steps, len(chosen))
+    table = steps[np.tile(kept, len(chosen))].with_columns(
+        y=coefficients[chosen][:, kept].ravel(),
+        colour=as_enum(labels, np.arange(len(chosen)).repeat(len(kept))),
+    )
+    return table, Axis("term", "label"), notes + thinning
+
+
+def _thinned(steps: pl.DataFrame, n_lines: int) -> tuple[Array, list[str]]:
+    """The rows to draw. A long run keeps its first steps, where most happens."""
+    sizes = steps.get_column("panel").rle().struct.field("len").to_numpy().astype(np.int64)
+    most = min(max(fair_share(sizes, _LINE_POINTS // n_lines), 30), 1000)
+    if sizes.max(initial=0) <= most:
+        return np.arange(steps.height), []
+    early = starts_of(sizes)[:, None] + np.minimum(np.arange(most // 5), sizes[:, None] - 1)
+    kept = np.union1d(early, spaced(sizes, most - most // 5))
+    return kept, [f"lines drawn through {len(kept):,} of {steps.height:,} points"]

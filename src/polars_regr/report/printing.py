@@ -1,0 +1,174 @@
+"""A fit as text and as HTML, in a size that does not grow with the groups or the terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
+
+from polars_regr.errors import counted
+from polars_regr.frame.inputs import Input
+from polars_regr.frame.numbers import to_series
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.status import Status
+from polars_regr.models.inferential import with_inference
+from polars_regr.models.model import TargetFit
+from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.group_verbs import Metrics
+from polars_regr.results.inference_verbs import TEST_COLUMNS, Inference
+
+_MOST_TARGETS, _MOST_GROUPS, _MOST_TERMS, _MOST_COLUMNS = 8, 8, 30, 6
+_OF_EACH_GROUP = ("n_obs", "r2", "pseudo_r2", "status")
+
+
+@dataclass(frozen=True)
+class Section:
+    """Lines of prose, then a table of text cells whose first row is the header."""
+
+    lines: list[str]
+    table: list[list[str]]
+
+
+def headline(plan: Plan) -> str:
+    layout = plan.layout
+    options = ((name, vars(plan.model)[name]) for name in plan.model.shown)
+    shown = [f"{name}={_cell(v)}" for name, v in options if v and isinstance(v, str | float)]
+    text = plan.model.name + (f" ({', '.join(shown)})" if shown else "")
+    text += f" of {_names(layout.targets)}"
+    text += f" on {_names(layout.design.inputs)}" if layout.design.inputs else ""
+    text += f", by {_names(layout.by)}" if layout.by else ""
+    return text + (f", weighted by {layout.weights.name}" if layout.weights else "")
+
+
+def sections(fitted: Fitted) -> list[Section]:
+    """What there is to show of each target."""
+    layout, found = fitted.plan.layout, []
+    for fit in fitted.targets[:_MOST_TARGETS]:
+        with np.errstate(all="ignore"):
+            section = _of_groups(fit) if layout.by else _of_one_group(fit)
+        if layout.several_targets:
+            section.lines.insert(0, f"target {fit.target.name}")
+        found.append(section)
+    if more := len(fitted.targets) - len(found):
+        found.append(Section([f"... {counted(more, 'more target')}"], []))
+    return found
+
+
+def as_text(fitted: Fitted) -> str:
+    parts = ["\n".join([*part.lines, *_aligned(part.table)]) for part in sections(fitted)]
+    return headline(fitted.plan) + "\n" + "\n\n".join(parts)
+
+
+def _of_one_group(fit: TargetFit) -> Section:
+    figures = _metrics(fit)
+    shown = [
+        f"{name} {_cell(values[0])}"
+        for name, values in figures.items()
+        if name not in ("status", "n_obs", "n_dropped") and _cell(values[0]) != "null"
+    ]
+    lines = [_counts(fit), *("   ".join(shown[i : i + 4]) for i in range(0, len(shown), 4))]
+    if not fit.model.linear:
+        return Section(lines, [])
+    names = fit.design.coefficient_names
+    columns = [("term", names), ("estimate", fit.linear.coefficients[0])]
+    if fit.model.has_inference and len(names) <= 1000:
+        tests = Inference(0.95).compute(fit).columns[2:]
+        columns += zip(TEST_COLUMNS[1:], tests, strict=True)
+        cov = with_inference(fit.model, "").cov
+        lines.append(f"{cov or 'classical'} standard errors, 95% intervals")
+    return Section(lines, _table(columns, len(names), _MOST_TERMS, "term"))
+
+
+def _of_groups(fit: TargetFit) -> Section:
+    first = fit.of_groups(slice(_MOST_GROUPS))
+    keys: list[Sequence[object]] = [series.to_list() for series in fit.keys.head(_MOST_GROUPS)]
+    columns = list(zip([key.name for key in fit.layout.by], keys, strict=True))
+    if fit.model.linear:
+        names = fit.layout.design.coefficient_names
+        columns += list(zip(names, first.linear.coefficients.T, strict=True))[:_MOST_COLUMNS]
+        columns += [("...", ["..."] * _MOST_GROUPS)] * (len(names) > _MOST_COLUMNS)
+    figures = _metrics(first)
+    columns += [(name, figures[name]) for name in _OF_EACH_GROUP if name in figures]
+    return Section([_counts(fit)], _table(columns, fit.keys.height, _MOST_GROUPS, "group"))
+
+
+def _metrics(fit: TargetFit) -> dict[str, Sequence[object]]:
+    schema = Metrics().own_schema(Plan(fit.model, fit.layout))
+    columns = zip(schema, Metrics().compute(fit).columns, strict=True)
+    return {name: to_series(name, column, dtype).to_list() for (name, dtype), column in columns}
+
+
+def _counts(fit: TargetFit) -> str:
+    counts, status = fit.solution.counts, fit.solution.status
+    used = int((counts.used + counts.infinite).sum())
+    text = counted(used, "row")
+    if dropped := int(counts.rows.sum()) - used:
+        text += f" ({dropped:,} more left out)"
+    if not fit.layout.by:
+        return f"{text}, status {Status(status[0]).label}"
+    tally = [f"{n:,} {Status(code).label}" for code, n in enumerate(np.bincount(status)) if n]
+    return f"{text} in {counted(len(status), 'group')}" + (f": {', '.join(tally)}" if tally else "")
+
+
+def _table(
+    columns: Sequence[tuple[str, Sequence[object] | Array]], count: int, most: int, unit: str
+) -> list[list[str]]:
+    table = [[_cell(name) for name, _ in columns]]
+    table += [[_cell(values[i]) for _, values in columns] for i in range(min(count, most))]
+    return table + [[f"... {counted(count - most, f'more {unit}')}"]] * (count > most)
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    if not table:
+        return []
+    full = [row for row in table if len(row) == len(table[0])]
+    widths = [max(map(len, column)) for column in zip(*full, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table
+    ]
+    return ["", lines[0], "-" * len(lines[0]), *lines[1:]]
+
+
+def _cell(value: object) -> str:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return "null"
+    text = f"{value:.6g}" if isinstance(value, float) else " ".join(str(value).split())
+    return text if len(text) <= 40 else text[:37] + "..."
+
+
+def _names(inputs: Sequence[Input]) -> str:
+    names = list(dict.fromkeys(source.name for source in inputs))
+    more = f" and {len(names) - _MOST_COLUMNS:,} more" if len(names) > _MOST_COLUMNS else ""
+    return ", ".join(names[:_MOST_COLUMNS]) + more
+
+
+def as_html(fitted: Fitted) -> str:
+    return framed(headline(fitted.plan), "".join(map(_section, sections(fitted))))
+
+
+def framed(title: str, body: str) -> str:
+    """Some HTML under a title, which is plain text."""
+    # The classes stop Jupyter from reading the text between two dollar signs as a formula.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><strong>{escape(title)}</strong></p>{body}</div>"
+    )
+
+
+def _section(section: Section) -> str:
+    lines = "<br>".join(map(escape, section.lines))
+    prose = f'<p style="white-space: pre-wrap">{lines}</p>'
+    if not section.table:
+        return prose
+    header, *rows = section.table
+    head = _row("th", header, len(header))
+    body = "".join(_row("td", row, len(header)) for row in rows)
+    return f'{prose}<table class="dataframe"><thead>{head}</thead><tbody>{body}</tbody></table>'
+
+
+def _row(tag: str, cells: list[str], width: int) -> str:
+    """Names stand to the left, and numbers to the right. A short row's first cell spreads."""
+    first, *rest = map(escape, cells)
+    left = f'<{tag} colspan="{width - len(rest)}" style="text-align: left">{first}</{tag}>'
+    right = "".join(f'<{tag} style="text-align: right">{cell}</{tag}>' for cell in rest)
+    return f"<tr>{left}{right}</tr>"

@@ -1,1 +1,0 @@
-"""The fits and verbs of moving windows, which have a result for each row."""

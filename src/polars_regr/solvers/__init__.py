@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. Each solver works on all groups at once."""

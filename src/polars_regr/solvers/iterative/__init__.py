@@ -1,0 +1,1 @@
+"""Solvers that pass over the rows again and again."""

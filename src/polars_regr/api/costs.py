@@ -15,7 +15,7 @@ class CostModels(Namespace[Result]):
     def quantile(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         q: float = 0.5,
         relative: bool = False,
@@ -38,7 +38,7 @@ class CostModels(Namespace[Result]):
     def huber(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         epsilon: float = 1.345,
         by: Columns | None = None,
@@ -59,7 +59,7 @@ class CostModels(Namespace[Result]):
     def glm(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         family: Literal["binomial", "poisson", "gamma"],
         offset: Column | None = None,

@@ -15,7 +15,7 @@ class LinearModels(Namespace[Result]):
     def ols(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         by: Columns | None = None,
         weights: Column | None = None,
@@ -42,7 +42,7 @@ class LinearModels(Namespace[Result]):
     def bayesian_ridge(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         by: Columns | None = None,
         weights: Column | None = None,
@@ -64,7 +64,7 @@ class LinearModels(Namespace[Result]):
     def gradient_descent(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         by: Columns | None = None,
         weights: Column | None = None,

@@ -17,7 +17,7 @@ class LocalModels(Namespace[Result]):
     def kernel(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         by: Columns | None = None,
         weights: Column | None = None,
@@ -43,7 +43,7 @@ class LocalModels(Namespace[Result]):
     def tree(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         by: Columns | None = None,
         weights: Column | None = None,

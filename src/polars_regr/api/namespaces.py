@@ -14,6 +14,7 @@ from polars_regr.api.expr_fit import ExprFit
 from polars_regr.api.fit import Fit, LazyFit, fit_and_report
 from polars_regr.api.linear import LinearModels
 from polars_regr.api.local import LocalModels
+from polars_regr.api.mixed import MixedModels
 from polars_regr.api.penalised import PenalisedModels
 from polars_regr.api.window_fits import ExprWindowFit, LazyWindowFit, WindowFit
 from polars_regr.api.windows import WindowModels
@@ -31,7 +32,11 @@ T = TypeVar("T")
 
 
 class Models(
-    LinearModels[Result], PenalisedModels[Result], CostModels[Result], LocalModels[Result]
+    LinearModels[Result],
+    PenalisedModels[Result],
+    CostModels[Result],
+    LocalModels[Result],
+    MixedModels[Result],
 ):
     """Every model that gives one fit for each group."""
 

@@ -42,7 +42,7 @@ class PenalisedModels(Namespace[Result]):
     def ridge(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         alpha: Alpha,
         by: Columns | None = None,
@@ -64,7 +64,7 @@ class PenalisedModels(Namespace[Result]):
     def lasso(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         alpha: Alpha,
         by: Columns | None = None,
@@ -87,7 +87,7 @@ class PenalisedModels(Namespace[Result]):
     def elastic_net(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         alpha: Alpha,
         l1_ratio: float = 0.5,

@@ -4,11 +4,13 @@ from typing import Generic, TypeVar
 
 from polars_regr.arguments import share
 from polars_regr.results.decomposition import ErrorDecomposition
+from polars_regr.results.effects import Effects
 from polars_regr.results.group_verbs import Coefficients, GroupVerb, History, Metrics, Path
 from polars_regr.results.inference_verbs import (
     CovarianceMatrix,
     Inference,
 )
+from polars_regr.results.population import Population
 from polars_regr.results.tree_verbs import Importances, Rules
 
 Output = TypeVar("Output")
@@ -55,3 +57,11 @@ class GroupVerbs(Generic[Output]):
     def covariance(self) -> Output:
         """A row per group and term: the covariance matrix of the coefficients."""
         return self._per_group(CovarianceMatrix())
+
+    def effects(self) -> Output:
+        """A row per group, absorbed effect and level: its estimate."""
+        return self._per_group(Effects())
+
+    def population(self, level: float = 0.95) -> Output:
+        """Of `mixed`, a row per term: the groups' common mean, its tests, and their spread."""
+        return self._per_group(Population(share("level", level)))

@@ -17,7 +17,7 @@ class WindowModels(Generic[Result]):
     def rolling_ols(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         window_size: int | str | timedelta,
         order_by: Columns | None = None,
@@ -44,7 +44,7 @@ class WindowModels(Generic[Result]):
     def expanding_ols(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         order_by: Columns | None = None,
         by: Columns | None = None,
@@ -59,7 +59,7 @@ class WindowModels(Generic[Result]):
     def ewm_ols(
         self,
         target: Columns,
-        features: Columns,
+        features: Columns | None = None,
         *,
         half_life: float | str | timedelta,
         order_by: Columns | None = None,

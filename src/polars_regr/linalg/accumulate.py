@@ -59,7 +59,7 @@ def _accumulate(rows: Rows) -> Summary:
 
 def _of_one_block(rows: Rows) -> Summary | None:
     """A small batch of plain rows, without cutting it up. That takes a sixth off its fit."""
-    if not (rows.weights is rows.dropped is rows.expand is None):
+    if any(each is not None for each in (rows.weights, rows.dropped, rows.expand)):
         return None
     count = len(rows.target)
     data = np.empty((rows.n_terms + 2, count))

@@ -119,10 +119,10 @@ class ElasticNet(LeastSquares):
         cells = path_cells(training.summary, self._n_alphas)
         return in_path_chunks(trace, problems, self.penalty, cells), coefficients
 
-    def advice(self, reason: Status) -> str:
+    def advice(self, fit: TargetFit, reason: Status) -> str:
         if reason == Status.TOO_FEW_ROWS:
             return "Cross-validation needs two folds, or two values of `order_by` beyond the `gap`"
-        return super().advice(reason)
+        return super().advice(fit, reason)
 
     def metrics_schema(self, layout: Layout) -> Schema:
         chosen = {**floats("cv_error"), "n_folds": pl.Int64()} if self.cv else {}

@@ -65,6 +65,20 @@ class Glm(Reweighted):
     def shift_invariant(self) -> bool:
         return not self.alpha
 
+    @property
+    def link(self) -> str:
+        return "logit" if self.family == "binomial" else "log"
+
+    @property
+    def loss_name(self) -> str:
+        return "deviance"
+
+    def losses(self, fit: TargetFit, view: View, target: Array, predictions: Array) -> Array:
+        family = FAMILIES[self.family]
+        mean = family.inside(predictions)
+        loss = family.derivatives(target, family.link(mean))[0]
+        return np.where(family.covers(target), 2 * family.half_deviance(target, mean, loss), np.nan)
+
     def roles(self) -> Sequence[Role[Column]]:
         if self.offset is None:
             return super().roles()
@@ -81,7 +95,7 @@ class Glm(Reweighted):
         rounding = training.design.rounding(solution.summary, training.learned)
         return _keeping_rank(replace(solution, rounding=rounding))
 
-    def advice(self, reason: Status) -> str:
+    def advice(self, fit: TargetFit, reason: Status) -> str:
         if reason == Status.SEPARATED:
             return (
                 "Unless all outcomes are the same, set `alpha` above 0, or remove or merge the "

@@ -21,7 +21,7 @@ from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.system import System
 from polars_regr.models.least_squares import LeastSquares
-from polars_regr.models.model import State
+from polars_regr.models.model import State, TargetFit
 from polars_regr.passes.training import Training
 from polars_regr.solvers.descent import MiniBatches, Schedule, descend, history
 
@@ -70,7 +70,7 @@ class GradientDescent(LeastSquares):
         sizes, *columns = self._in_chunks(self._history, training)
         return sizes, columns
 
-    def advice(self, reason: Status) -> str:
+    def advice(self, fit: TargetFit, reason: Status) -> str:
         if self.tol is None:
             return "The steps overflowed; lower `step_size`, or `max_iter` to watch them diverge"
         step = "" if self.step_size is None else ", lower `step_size` or leave it out"

@@ -18,6 +18,7 @@ from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, failed
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.models.reweighted import Reweighted, posed, squared_error_metrics
+from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
 from polars_regr.solvers.iterative.m_estimator import fit_huber
 from polars_regr.solvers.iterative.tiles import Axes, solution_at, usable
@@ -53,7 +54,17 @@ class Huber(Reweighted):
         clipped: Array = residuals.clip(-limit, limit)
         return clipped / erf(self.epsilon / sqrt(2))  # the share of inliers
 
-    def advice(self, reason: Status) -> str:
+    @property
+    def loss_name(self) -> str:
+        return "loss"
+
+    def losses(self, fit: TargetFit, view: View, target: Array, predictions: Array) -> Array:
+        """Half the squared error up to `epsilon` fitted scales, and linear beyond."""
+        limit = self.epsilon * fit.solution.metrics["scale"][view.groups][view.rows.partition.codes]
+        near = np.minimum(errors := np.abs(target - predictions), limit)
+        return near * (errors - near / 2)  # type: ignore[no-any-return]
+
+    def advice(self, fit: TargetFit, reason: Status) -> str:
         return "Raise `epsilon`, or use `quantile`, which needs no scale"
 
     def metrics_schema(self, layout: Layout) -> Schema:

@@ -16,6 +16,7 @@ from polars_regr.linalg.arrays import Array, Index
 from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Summary
+from polars_regr.passes.batch import View
 from polars_regr.passes.training import Summarise, Training
 
 
@@ -57,6 +58,21 @@ class Model(Options):
         """Whether predictions are probabilities."""
         return False
 
+    @property
+    def link(self) -> str:
+        """The name of the function that takes a prediction to the linear predictor."""
+        return "identity"
+
+    @property
+    def absorbed(self) -> Sequence[str]:
+        """The names of the fixed effects, which take the intercept's place."""
+        return ()
+
+    @property
+    def loss_name(self) -> str | None:
+        """The column of `score()` for its own loss, if that is not the squared error."""
+        return None
+
     def roles(self) -> Sequence[Role[Column]]:
         return ()
 
@@ -74,7 +90,23 @@ class Model(Options):
         """The solution with anything that `fit` put off, and that needs the rows."""
         return fit.solution
 
-    def advice(self, reason: Status) -> str:
+    def predict(self, fit: "TargetFit", view: View) -> Array:
+        """A prediction for every row of the view, NaN where there is none."""
+        return fit.solution.predict(view.rows, view.groups)
+
+    def losses(self, fit: "TargetFit", view: View, target: Array, predictions: Array) -> Array:
+        """Each row's loss, at unit weight."""
+        return np.square(target - predictions)  # type: ignore[no-any-return]
+
+    def checks(self, fit: "TargetFit") -> Sequence[tuple[str, str | None, Array, Array]]:
+        """Its own rows of `diagnose()`: a check, any term, and statistics and p-values `(G,)`."""
+        return ()
+
+    def warnings(self, fit: "TargetFit") -> Sequence[str]:
+        """What the user should know of a fit that has a result, each in a clause."""
+        return ()
+
+    def advice(self, fit: "TargetFit", reason: Status) -> str:
         """What to try when the solver gave no result."""
         return "Raise `max_iter` or `tol`"
 

@@ -18,6 +18,7 @@ from polars_regr.linalg.solution import Solution
 from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.models.model import Model, State, TargetFit, floats
 from polars_regr.models.reweighted import EXTREMES, posed, squared_error_metrics
+from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
 from polars_regr.solvers.iterative.pinball import fit_quantile
 from polars_regr.solvers.iterative.tiles import Axes, solution_at, usable
@@ -54,7 +55,15 @@ class Quantile(Model):
         metrics = {"loss": optimum.loss / system.summary.weight, "n_iter": optimum.steps}
         return solution_at(system, axes, optimum.point, status, metrics)
 
-    def advice(self, reason: Status) -> str:
+    @property
+    def loss_name(self) -> str:
+        return "loss"
+
+    def losses(self, fit: TargetFit, view: View, target: Array, predictions: Array) -> Array:
+        errors: Array = (target - predictions) / (np.abs(target) if self.relative else 1)
+        return errors * np.where(errors < 0, self.q - 1, self.q)  # type: ignore[no-any-return]
+
+    def advice(self, fit: TargetFit, reason: Status) -> str:
         return EXTREMES
 
     def metrics_schema(self, layout: Layout) -> Schema:

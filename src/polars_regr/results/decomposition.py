@@ -50,7 +50,7 @@ class ErrorDecomposition(GroupVerb):
 def _residuals(fit: TargetFit) -> Rows:
     """The fitted rows, group by group, with their residuals as the target."""
     view = fit.whole()
-    residuals = view.rows.target - fit.solution.predict(view.rows, view.groups)
+    residuals = view.rows.target - fit.model.predict(fit, view)
     if (lost := failed(fit.solution.status)).any():
         residuals[lost[view.rows.partition.codes]] = np.nan
     return replace(view.rows, target=residuals, screened=False).compact()

@@ -150,7 +150,7 @@ def _predict(
     if (unseen := groups < 0).all():
         return Predicted(fit.target, batch, np.full(batch.frame.height, np.nan))
     view = fit.predictor_view(batch, partition, np.maximum(groups, 0))
-    values = fit.solution.predict(view.rows, view.groups)
+    values = fit.model.predict(fit, view)
     for mask in (view.rows.outside, view.rows.dropped):
         if mask is not None:
             values[mask] = np.nan

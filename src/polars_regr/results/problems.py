@@ -58,6 +58,7 @@ def _findings(fit: TargetFit) -> list[str]:
     layout, target = fit.layout, fit.target
     own = {s: n for s, n in fit.made_nan.items() if s == target or s.argument != "target"}
     found += [f"{words}; those were left out" for words in nan_in_words(own, layout.computed)]
+    found += fit.model.warnings(fit)
     if outside.any():
         found.append(
             f"{outside.sum():,} rows outside a basis's range or `levels` were left out "
@@ -85,13 +86,13 @@ def _failure(fit: TargetFit) -> str:
     if reason == Status.TOO_FEW_ROWS:
         lead += f"{counts.used[0]:,} of {counts.rows[0]:,} rows are usable"
         if counts.used[0] >= fit.model.min_samples:  # the model itself found them too few
-            return f"{lead}. {fit.model.advice(reason)}"
+            return f"{lead}. {fit.model.advice(fit, reason)}"
         if fit.model.min_samples > 1:
             lead += f", and `min_samples` is {fit.model.min_samples}"
         if counts.outside[0]:
             lead += f"; {counts.outside[0]:,} are outside the given `knots` or `levels`"
         return f"{lead}; {columns}" if (columns := _blame(fit, infinite=False)) else lead
-    return f"{lead}{_CAUSES[reason]}. {fit.model.advice(reason)}"
+    return f"{lead}{_CAUSES[reason]}. {fit.model.advice(fit, reason)}"
 
 
 def _blame(fit: TargetFit, *, infinite: bool) -> str:

@@ -61,7 +61,7 @@ class Quantile(Model):
 
     def losses(self, fit: TargetFit, view: View, target: Array, predictions: Array) -> Array:
         errors: Array = (target - predictions) / (np.abs(target) if self.relative else 1)
-        return errors * np.where(errors < 0, self.q - 1, self.q)  # type: ignore[no-any-return]
+        return errors * np.where(errors < 0, self.q - 1, self.q)
 
     def advice(self, fit: TargetFit, reason: Status) -> str:
         return EXTREMES

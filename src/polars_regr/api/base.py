@@ -70,12 +70,13 @@ def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
     shared = "self", "target", "features", "by", "weights", "intercept"
     model = kind(**{name: value for name, value in arguments.items() if name not in shared})
     _, target, features, by, weights, intercept = map(arguments.get, shared)
+    leading = as_columns("endogenous", arguments["endogenous"]) if "endogenous" in arguments else []
     request = Request(
         targets=as_columns("target", target),
-        features=as_columns("features", features),
+        features=[*leading, *as_columns("features", features)],
         by=() if by is None else as_columns("by", by),
         weights=None if weights is None else as_column("weights", weights),
-        intercept=flag("intercept", intercept),
+        intercept=flag("intercept", intercept) and not model.absorbed,
         centre=model.shift_invariant,
         penalised=model.penalised,
         several_targets=isinstance(target, list | tuple),

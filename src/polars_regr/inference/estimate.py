@@ -4,17 +4,19 @@ Everything is worked out on *whitened* rows, whose weighted cross-product is the
 keeps the accuracy of the summary, which forming `(XᵀX)⁻¹` would square away.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polars_regr.compat import cached
 from polars_regr.inference.goodness import total_squares
 from polars_regr.linalg import threads
-from polars_regr.linalg.arrays import Array, dot, times
+from polars_regr.linalg.arrays import Array, dot, norms, times
+from polars_regr.linalg.rank import MARGIN
 from polars_regr.linalg.rows import Rows, rows_per_block
 from polars_regr.linalg.solution import LinearSolution
 from polars_regr.linalg.stacks import Stack
+from polars_regr.linalg.status import Status, failed
 from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import cholesky, diagonal, solve_upper
 
@@ -106,10 +108,64 @@ class Estimate:
         return matrix
 
     def std_errors(self) -> Array:
-        points = self.points
-        variances = np.einsum("gqr,gqr->gq", self._weighted(points), points)
-        errors = np.sqrt(self._of_points(variances, points))
-        return np.where(np.isnan(self.solution.coefficients), np.nan, errors)
+        return np.where(np.isnan(self.solution.coefficients), np.nan, self._errors(self.points))
+
+    def std_errors_of(
+        self, weights: Array, *, as_read: bool = False, rounding: Array | float = 0.0
+    ) -> Array:
+        """The standard errors `(G, m)` of combinations `(G, m, q)` of the coefficients.
+
+        They are NaN where a combination is not identified, or the covariance is blind to it.
+        See `about_mean` for `as_read`, and `identifies` for `rounding`.
+        """
+        combinations = self.about_mean(weights, as_read=as_read)
+        errors = self._errors(self.whitened(combinations))
+        return np.where(self.identifies(combinations, rounding), errors, np.nan)
+
+    def about_mean(self, weights: Array, *, as_read: bool = False) -> Array:
+        """The same combinations, of the fit at the terms' mean and of the solution's slopes.
+
+        Weights `as_read` are sums of rows `[1, terms]`, with polynomials about their centres.
+        """
+        system = self.solution.system
+        if not system.intercept:
+            return weights
+        constant, terms = weights[:, :, :1], weights[:, :, 1:]
+        if as_read or system.summary.centres is None:
+            terms = terms - constant * self.whitening.shift[:, None]
+            terms -= constant * self.whitening.offset[:, None]
+        else:
+            terms = weights @ system.functionals()
+        return np.concatenate([constant, terms], axis=2)
+
+    def whitened(self, combinations: Array) -> Array:
+        """The whitened points `(G, m, r)` of combinations `about_mean`."""
+        root, constant = self.whitening.root, self.whitening.constant
+        if constant is None:
+            return combinations @ root
+        parts = combinations[:, :, :1] * constant[:, None, None], combinations[:, :, 1:] @ root
+        return np.concatenate(parts, axis=2)
+
+    def identifies(self, combinations: Array, rounding: Array | float = 0.0) -> Array:
+        """Which combinations `about_mean` `(G, m)` the data identifies.
+
+        `rounding` is their relative error, for all groups or each, if they are not exact.
+        """
+        system, status = self.solution.system, self.solution.status
+        lead = int(system.intercept)
+        terms = combinations[:, :, lead:]
+        known: Array = ~failed(status)[:, None] & np.isfinite(combinations).all(axis=2)
+        if (active := system.rounding.active) is not None:
+            known &= ((terms == 0) | active[:, None]).all(axis=2)
+        if (echelon := system.echelon) is not None:
+            chosen = system.deficient
+            slack = (norms(system.x).T * rounding).T[chosen] / MARGIN**2
+            echelon = replace(echelon, noise=echelon.noise + slack)
+            base = combinations[chosen, :, 0] ** 2 * system.base_leverage()[chosen, None]
+            # A penalty identifies every term, and leaves the status as it is.
+            regular = (status != Status.RANK_DEFICIENT)[chosen, None]
+            known[chosen] &= regular | echelon.identifies(terms[chosen], base)
+        return known
 
     def variance_of_rows(self, whitened: Array, owner: Array) -> Array:
         """The variance of each row's fitted value, given its group."""
@@ -119,6 +175,10 @@ class Estimate:
         unseen = 0.0 if self.blind is None else _quadratic(self.blind, whitened, owner)
         variances = _quadratic(self.meat, whitened, owner)
         return self._shown(variances, squares, unseen, self.noise[owner])
+
+    def _errors(self, points: Array) -> Array:
+        variances = np.einsum("gqr,gqr->gq", self._weighted(points), points)
+        return np.sqrt(self._of_points(variances, points))
 
     def _weighted(self, points: Array) -> Array:
         return points * self.noise[:, None, None] if self.meat is None else points @ self.meat

@@ -104,7 +104,12 @@ class Glm(Reweighted):
         return f"{EXTREMES}, or set `alpha` above 0"
 
     def working(
-        self, target: Array, predictions: Array, weights: Array | None
+        self,
+        solution: LinearSolution,
+        owner: Array,
+        target: Array,
+        predictions: Array,
+        weights: Array | None,
     ) -> tuple[Array | None, Array]:
         family = FAMILIES[self.family]
         mean = family.inside(predictions)

@@ -49,7 +49,12 @@ class Inferential(Model):
         return solution.residual_dof
 
     def working(
-        self, target: Array, predictions: Array, weights: Array | None
+        self,
+        solution: LinearSolution,
+        owner: Array,
+        target: Array,
+        predictions: Array,
+        weights: Array | None,
     ) -> tuple[Array | None, Array]:
         """Each row's weight in the summary, and its residual on the linear predictor's scale."""
         return weights, target - predictions
@@ -114,7 +119,9 @@ class Inferential(Model):
     def _scores(
         self, solution: LinearSolution, whitening: Whitening, rows: Rows, groups: Array
     ) -> Scores:
-        weights, residuals = self.working(rows.target, solution.predict(rows, groups), rows.weights)
+        owner = groups if len(groups) == 1 else groups[rows.partition.codes]
+        predictions = solution.predict(rows, groups)
+        weights, residuals = self.working(solution, owner, rows.target, predictions, rows.weights)
         residuals = residuals if weights is None else residuals * weights
         whitened, fitted = whitening.of_rows(rows, groups), np.isfinite(residuals)
         if not fitted.all():

@@ -117,7 +117,9 @@ class Influence(Augment):
         (fit, view), residuals = predicted.basis, predicted.residuals()
         model, estimate, whitened, owner = _of_rows(fit.model, fit.solution, view)
         target = view.batch.floats(fit.target)
-        weights, working = model.working(target, predicted.values, _weights_of(fit, view))
+        weights, working = model.working(
+            estimate.solution, owner, target, predicted.values, _weights_of(fit, view)
+        )
         weight = 1.0 if weights is None else weights
         leverage = weight * np.einsum("rn,rn->n", whitened, whitened)
         leverage[~np.isfinite(working)] = np.nan

@@ -30,6 +30,7 @@ class Model(Options):
 
     linear: ClassVar[bool] = False  # whether it has coefficients, in a `LinearSolution`
     moving: ClassVar[bool] = False  # whether each row has a fit of its own
+    separate_groups: ClassVar[bool] = True  # whether a group's fit depends on its rows alone
     shown: ClassVar[tuple[str, ...]] = ()  # the options that a print names
 
     min_samples: int = option(_least_rows, default=1)
@@ -93,6 +94,10 @@ class Model(Options):
     def predict(self, fit: "TargetFit", view: View) -> Array:
         """A prediction for every row of the view, NaN where there is none."""
         return fit.solution.predict(view.rows, view.groups)
+
+    def unseen(self, fit: "TargetFit") -> "TargetFit | None":
+        """The fit, as one group, that serves any group that was not fitted."""
+        return None
 
     def losses(self, fit: "TargetFit", view: View, target: Array, predictions: Array) -> Array:
         """Each row's loss, at unit weight."""

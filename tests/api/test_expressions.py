@@ -1,3 +1,4 @@
+import copy
 import warnings
 
 import polars as pl
@@ -92,3 +93,34 @@ def test_python_is_called_for_many_groups_at_once(query, monkeypatch):
 def test_by_points_to_over():
     with pytest.raises(TypeError, match=r"\.over"):
         pl.col("y").regr.ols("a", by="g")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["g"],
+        ["g", "label"],
+        [pl.col("t") % 2, pl.col("t") % 3],
+        [pl.lit(1)],
+        [pl.struct("g", pl.col("t") % 2), pl.concat_list("g")],
+        [pl.when(pl.col("t") % 3 > 0).then("label").cast(pl.Categorical)],
+    ],
+)
+@pytest.mark.parametrize("feature", ["a", pl.col("a") ** 2, pl.col("a").shift()])
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_over_groups_as_polars_does(query, keys, feature):
+    def results(over):
+        model = pl.col("y").regr.ols([feature, "b"])
+        rows, groups = over(model.residuals()), over(model.coefficients())
+        nested = over(model.predict()).over(pl.col("t") < 100)
+        return query(lambda frame: frame.select(rows, groups, nested)).unnest()
+
+    assert_same(results(lambda e: e.over(keys)), results(lambda e: pl.Expr.over(e, keys)))
+
+
+def test_over_takes_options_and_copies():
+    frame, residual = sample(), pl.col("y").regr.ols("a").residuals()
+    expected = frame.select(residual.over("g"))
+    assert_same(frame.select(copy.deepcopy(residual).alias("residual").over("g")), expected)
+    assert_same(frame.select(residual.over("g", order_by="b")), expected)
+    assert_same(frame.clear().select(residual.over("g")), expected.clear())

@@ -54,6 +54,17 @@ def test_dealing_changes_nothing(features, weights, monkeypatch):
     assert_same(fit.metrics(), expected.metrics())
 
 
+@pytest.mark.parametrize("features", [["a", "b"], [regr.poly("a", 2), regr.spline("b", 4)]])
+def test_runs_of_groups_in_any_order(features, monkeypatch):
+    frame = sample(4000, groups=8).with_columns(a=pl.when(pl.col("t") % 50 > 0).then("a"))
+    expected = frame.regr.ols("y", features, by="g", weights="w")
+    monkeypatch.setattr(keys, "_LEAST_ROWS", 1)
+    fit = frame.sort(pl.col("g") * 3 % 8).regr.ols("y", features, by="g", weights="w")
+    assert_same(fit.coefficients(), expected.coefficients())
+    assert_same(fit.metrics(), expected.metrics())
+    assert_same(fit.residuals().sort("t"), expected.residuals().sort("t"))
+
+
 KEYS = [
     [pl.Series(["b", None, "", "a" * 40, "a" * 39 + "b", "é"])],
     [pl.Series(["b", None, "a"], dtype=pl.Categorical)],
@@ -68,12 +79,17 @@ KEYS = [
 
 
 @pytest.mark.parametrize("colliding", [False, True])
+@pytest.mark.parametrize("layout", ["random", "sorted", "reversed", "runs"])
 @pytest.mark.parametrize("columns", KEYS)
-def test_hashed_keys_group_as_in_polars(columns, colliding, monkeypatch):
-    monkeypatch.setattr(keys, "_LEAST_HASHED_ROWS", 1)
+def test_keys_group_as_in_polars(columns, layout, colliding, monkeypatch):
+    monkeypatch.setattr(keys, "_LEAST_ROWS", 1)
     if colliding:
         monkeypatch.setattr(keys, "number_hashes", lambda h: number_hashes(h % 2))
     table = keys.key_table(columns).sample(3000, with_replacement=True, seed=0)
+    if layout == "runs":
+        table = table[np.arange(3000) // 10]
+    elif layout != "random":
+        table = table.sort(table.columns, descending=layout == "reversed")
     wanted = table.with_row_index().group_by(table.columns).agg("index").sort(table.columns)
     found, partition = keys.group_rows(table)
     assert found.equals(wanted.drop("index"))

@@ -4,6 +4,8 @@ A key table has columns named by position, so that no user's name reaches a Pola
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import polars as pl
@@ -13,7 +15,8 @@ from polars_regr.linalg.partition import Partition, number_hashes, tally, transl
 
 NO_KEYS = pl.DataFrame(height=1)
 
-_LEAST_HASHED_ROWS = 1 << 15
+_LEAST_ROWS = 1 << 15
+_SAMPLE, _SHORTEST_RUN = 1024, 3
 
 
 def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
@@ -22,7 +25,28 @@ def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
 
 def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
     """The distinct keys in sorted order, and their rows."""
-    return _by_value(table) or _by_hash(table) or _by_polars(table)
+    if table.height < _LEAST_ROWS or any(dtype.is_nested() for dtype in table.dtypes):
+        return _by_value(table) or _by_polars(table)
+    return _by_runs(table) or _by_value(table) or _by_hash(table) or _by_polars(table)
+
+
+def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+    """Where neighbours mostly share a key, as in sorted rows, group one row of each run."""
+    if _changes(table.slice(table.height // 2, _SAMPLE)).sum() > _SAMPLE // _SHORTEST_RUN:
+        return None
+    starts = np.append(0, np.flatnonzero(_changes(table).to_numpy()) + 1)
+    if len(starts) > table.height // _SHORTEST_RUN:
+        return None
+    heads, lengths = table[starts], np.diff(starts, append=table.height)
+    if table.width == 1 and heads.to_series().is_sorted():
+        return heads, Partition(lengths)
+    keys, runs = group_rows(heads)
+    return keys, Partition.from_runs(runs, lengths)
+
+
+def _changes(table: pl.DataFrame) -> pl.Series:
+    """Whether each row's key differs from the next one's."""
+    return reduce(or_, (series[1:].ne_missing(series[:-1]) for series in table))
 
 
 def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
@@ -44,8 +68,6 @@ def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
 
 def _by_hash(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     """Numbering Polars' hashes is faster than its grouping. Gives up if two keys share a hash."""
-    if table.height < _LEAST_HASHED_ROWS or any(dtype.is_nested() for dtype in table.dtypes):
-        return None
     hashes = table.to_series().hash() if table.width == 1 else table.hash_rows()
     numbers, examples = number_hashes(hashes.to_numpy())
     order = sorted_order(distinct := table[examples])

@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.products import NotFinite, Products, require_finite, shifted
 from polars_regr.linalg.regrouping import Runs
 from polars_regr.linalg.rows import Rows, rows_per_block
@@ -22,6 +23,9 @@ MAX_INFLATION = 1e4
 def accumulate(rows: Rows) -> Summary:
     """The summary of every group of `rows`."""
     _check_size(rows)
+    if (sequence := rows.partition.sequence) is not None:
+        in_place = rows.split(Partition(rows.partition.sizes[sequence]), sequence)
+        return stacks.take(accumulate(in_place), np.argsort(sequence))
     if rows.expand is None and not rows.screened:
         # Most data is finite, and the products show when it is not, without a pass of their own.
         with suppress(NotFinite):

@@ -112,8 +112,11 @@ class Slabs(stacks.Stack):
 class Partition:
     """The rows of each group, in their original order.
 
-    `order` lists the rows group by group; None means that they already lie that way.
+    `order` lists the rows group by group; None means that they already lie that way. If each
+    group is known to be one run of rows, but out of turn, `sequence` lists the groups as they lie.
     """
+
+    sequence: Array | None = None
 
     def __init__(self, sizes: Array, order: Array | None = None) -> None:
         self.sizes = sizes
@@ -132,6 +135,17 @@ class Partition:
         partition = cls(np.bincount(codes, minlength=n_groups) if sizes is None else sizes)
         partition.codes = codes
         del partition.order
+        return partition
+
+    @classmethod
+    def from_runs(cls, runs: "Partition", lengths: Array) -> "Partition":
+        """The rows of consecutive runs of the given lengths, which `runs` groups."""
+        sizes = runs.reduce(np.add, lengths, 0)
+        if not runs.scattered:
+            return cls(sizes)
+        partition = cls.from_codes(runs.codes.repeat(lengths), runs.n_groups, sizes)
+        if runs.n_groups == runs.n_rows:
+            partition.sequence = runs.codes
         return partition
 
     @cached

@@ -182,6 +182,14 @@ class Rows:
             screened=True,
         )
 
+    def split(self, partition: Partition, owners: Array) -> "Rows":
+        """The same rows in other groups, each of which lies within its one of `owners`."""
+        if (expand := self.expand) is None:
+            return replace(self, partition=partition)
+        return replace(
+            self, partition=partition, expand=lambda x, at, out: expand(x, owners[at], out)
+        )
+
     def usable_order(self) -> tuple[Partition, Array | None]:
         """The usable rows group by group: their partition, and their positions unless all stay."""
         rows, order, sizes = self.screen(), self.partition.order, self.partition.sizes

@@ -10,9 +10,10 @@ import polars as pl
 
 from polars_regr.compat import as_subclass, with_dtypes
 from polars_regr.design.layout import Layout, Request
-from polars_regr.design.recipe import leaves
-from polars_regr.frame.inputs import Catalog, Column, Schema, exact
+from polars_regr.frame.inputs import Catalog, Column, Input, Schema, exact
+from polars_regr.frame.keys import group_rows, key_table
 from polars_regr.frame.numbers import to_lists
+from polars_regr.frame.reach import Row
 from polars_regr.frame.reading import PLACEHOLDER, selections_in
 from polars_regr.linalg.arrays import Array
 from polars_regr.passes.batch import Batch
@@ -31,37 +32,52 @@ def when_typed(columns: Sequence[Column], plan: Callable[[Catalog], pl.Expr]) ->
 def when_resolved(request: Request, build: Callable[[Layout, "Operands"], pl.Expr]) -> pl.Expr:
     """The expression that `build` makes of a request's layout, once the dtypes are known."""
 
-    def expression(keys: Sequence[Column]) -> pl.Expr:
+    def expression(keys: Sequence[pl.Expr], over: bool) -> pl.Expr:
         def plan(catalog: Catalog) -> pl.Expr:
-            for key in keys:
-                catalog.resolve(key, "by")
+            by = [source for key in keys for source in catalog.resolve(key, "by")]
             layout = request.resolve(catalog)
-            return build(layout, Operands.of(layout.columns(layout.inputs)))
+            columns = layout.columns(layout.inputs)
+            rowwise = all(isinstance(layout.reach(source), Row) for source in layout.inputs)
+            if over and rowwise and all(key.dtype != pl.Object for key in by):
+                columns |= {key.column: layout.expression(key.column) for key in by}
+                return build(layout, Operands.of(columns, by))
+            result = build(layout, Operands.of(columns))
+            return result.over(keys) if over else result
 
         return when_typed([*request.columns(), *keys], plan)
 
-    features = [feature for feature in leaves(request.features) if not isinstance(feature, str)]
-    if any(feature.meta.has_multiple_outputs() for feature in features):
-        return _Selecting.of(expression)
-    return expression(())
+    return _Groupable.of(expression)
 
 
-class _Selecting(pl.Expr):
-    """A model of a selector. Polars hides the keys of `agg` from it, but not those of `over`."""
+class _Groupable(pl.Expr):
+    """A model's result, which takes the keys of an `over` that follows it.
 
-    _without: Callable[[Sequence[Column]], pl.Expr]
+    It hides them from its selectors, as Polars does only in `agg`, and groups the rows itself,
+    which is faster than having Polars make lists of them.
+    """
+
+    # Makes the expression with some keys hidden, and grouped by them if asked. Copies lack it.
+    _make: Callable[[Sequence[pl.Expr], bool], pl.Expr] | None = None
 
     @classmethod
-    def of(cls, without: Callable[[Sequence[Column]], pl.Expr]) -> "_Selecting":
-        return as_subclass(cls, without(()), _without=without)
+    def of(cls, make: Callable[[Sequence[pl.Expr], bool], pl.Expr]) -> "_Groupable":
+        return as_subclass(cls, make((), False), _make=make)
 
     def alias(self, name: str) -> pl.Expr:
-        return _Selecting.of(lambda keys: self._without(keys).alias(name))
+        if (make := self._make) is None:
+            return super().alias(name)
+        return as_subclass(_Groupable, super().alias(name), _make=lambda *a: make(*a).alias(name))
 
     def over(self, partition_by: Any = None, *more_exprs: Any, **options: Any) -> pl.Expr:
+        if self._make is None:
+            return super().over(partition_by, *more_exprs, **options)
         given = [*(partition_by if isinstance(partition_by, list | tuple) else [partition_by])]
-        keys = [key for key in (*given, *more_exprs) if isinstance(key, str | pl.Expr)]
-        return self._without(keys).over(partition_by, *more_exprs, **options)
+        given = [pl.col(key) if isinstance(key, str) else key for key in (*given, *more_exprs)]
+        keys = [key for key in given if isinstance(key, pl.Expr)]
+        single = [key for key in keys if not key.meta.has_multiple_outputs()]
+        if single and len(single) == len(given) and not options:
+            return self._make(keys, True)
+        return self._make(keys, False).over(partition_by, *more_exprs, **options)
 
 
 def _plan(
@@ -88,16 +104,20 @@ def _plan(
 
 @dataclass(frozen=True, eq=False)
 class Operands:
-    """The columns that a function of some inputs is called with."""
+    """The columns that a function of some inputs is called with.
+
+    With `keys`, each of Polars' groups is split further by those, and every row gets a value.
+    """
 
     names: list[str]
     expressions: list[pl.Expr]
     plain: bool
+    keys: Sequence[Input]
 
     @classmethod
-    def of(cls, columns: Mapping[str, pl.Expr]) -> "Operands":
+    def of(cls, columns: Mapping[str, pl.Expr], keys: Sequence[Input] = ()) -> "Operands":
         plain = all(expression.meta.is_column() for expression in columns.values())
-        return cls(list(columns), list(columns.values()), plain)
+        return cls(list(columns), list(columns.values()), plain, keys)
 
     def per_row(self, function: Callable[[Batch], pl.Series], dtype: pl.DataType) -> pl.Expr:
         """`function` of any rows, without regard to groups."""
@@ -109,6 +129,8 @@ class Operands:
 
     def per_group(self, function: Callable[[Batch], pl.Series], dtype: pl.DataType) -> pl.Expr:
         """`function` gives one value for each group of its batch."""
+        if self.keys:
+            return self.per_row_of_group(lambda b: function(b).gather(b.grouping[1].codes), dtype)
         return self._on_lists(lambda batch, _: function(batch), dtype).first()
 
     def per_row_of_group(
@@ -129,10 +151,18 @@ class Operands:
                 return pl.Series(dtype=dtype)
             sizes = lists[0].list.len().fill_null(0).to_numpy().astype(np.int64)
             flat = [series.explode(empty_as_null=False, keep_nulls=False) for series in lists]
-            return function(Batch.of_runs(self._frame(flat), sizes), sizes)
+            return function(self._batch(self._frame(flat), sizes), sizes)
 
         imploded = [expression.implode() for expression in self._aligned()]
         return pl.map_batches(imploded, call, dtype, is_elementwise=True)
+
+    def _batch(self, frame: pl.DataFrame, sizes: Array) -> Batch:
+        batch = Batch.of_runs(frame, sizes)
+        if self.keys and frame.height:
+            outer = [pl.Series(batch.grouping[1].codes)] if len(sizes) > 1 else []
+            keys, partition = group_rows(key_table([*outer, *map(batch.read, self.keys)]))
+            batch.grouping = pl.DataFrame(height=keys.height), partition
+        return batch
 
     def _aligned(self) -> list[pl.Expr]:
         """The expressions, with literals and aggregates repeated to the length of the rest."""

@@ -67,10 +67,10 @@ class Namespace(Explained, Generic[Result]):
 
 def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
     """The model and the columns that a method's arguments name."""
-    shared = "self", "target", "features", "by", "weights", "intercept"
+    shared = "self", "target", "features", "by", "weights", "intercept", "endogenous"
     model = kind(**{name: value for name, value in arguments.items() if name not in shared})
-    _, target, features, by, weights, intercept = map(arguments.get, shared)
-    leading = as_columns("endogenous", arguments["endogenous"]) if "endogenous" in arguments else []
+    _, target, features, by, weights, intercept, endogenous = map(arguments.get, shared)
+    leading = [] if endogenous is None else as_columns("endogenous", endogenous)
     request = Request(
         targets=as_columns("target", target),
         features=[*leading, *as_columns("features", features)],
@@ -81,6 +81,7 @@ def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
         penalised=model.penalised,
         several_targets=isinstance(target, list | tuple),
         roles=model.roles(),
+        n_endogenous=len(leading),
     )
     if not request.targets:
         raise ValueError("`target` is empty; name the column to explain")

@@ -60,6 +60,7 @@ class Request:
     penalised: bool = False
     several_targets: bool = False
     roles: Sequence[Role[Column]] = ()
+    n_endogenous: int = 0
 
     def columns(self) -> list[Column]:
         weights = [] if self.weights is None else [self.weights]
@@ -86,7 +87,8 @@ class Request:
             raise ValueError("two columns of `target` have one name; rename one with `.alias(...)`")
         roles += [resolved(role) for role in self.roles if not role.numeric]
         hidden = frozenset(catalog.mentioned)
-        bases = Resolver(catalog, hidden, self.intercept, self.penalised).bases(self.features)
+        resolver = Resolver(catalog, hidden, self.intercept, self.penalised)
+        bases = resolver.bases(self.features, self.n_endogenous)
         design = Design(tuple(bases), self.intercept, self.centre)
         if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
             raise ValueError(

@@ -69,7 +69,8 @@ def restated(summary: Summary, old: Design, old_state: Any, new: Design, new_sta
                 displaced[_identity(after)] = after, groups, baselines[groups]
     if not displaced and len(old.terms) == len(new.terms):
         return summary
-    summary = _widened(summary, np.append(_places(old, new), len(new.terms)))
+    others = np.arange(summary.shift.shape[-1] - len(old.terms))  # any instruments, and the target
+    summary = _widened(summary, np.append(_places(old, new), len(new.terms) + others))
     for basis, groups, baselines in displaced.values():
         _add_indicators(summary, new, basis, groups, baselines)
     r = triangularize(summary.r.reshape(-1, *summary.r.shape[-2:]))

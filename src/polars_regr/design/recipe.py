@@ -56,6 +56,7 @@ class Resolver:
     intercept: bool
     exact: bool = False
     rename: Callable[[str], str] = str
+    argument: str = "features"
 
     def inputs(self, column: Column) -> list[Input]:
         if isinstance(column, BasisExpr):
@@ -63,7 +64,7 @@ class Resolver:
                 f"regr.{column.recipe.kind}(...) can be passed to regr.poly and regr.interact, "
                 "but other bases take a column or a plain expression"
             )
-        found = self.catalog.resolve(column, "features", self.hidden)
+        found = self.catalog.resolve(column, self.argument, self.hidden)
         fields = [field for source in found for field in source.fields()]
         if self.exact:
             fields = [
@@ -76,8 +77,14 @@ class Resolver:
             return fields
         return [replace(field, name=self.rename(field.name)) for field in fields]
 
-    def bases(self, features: Sequence[Column]) -> list[Basis]:
-        return [basis for feature in features for basis in self._bases(feature)]
+    def bases(self, features: Sequence[Column], n_endogenous: int = 0) -> list[Basis]:
+        """The inputs of the first `n_endogenous` features carry that argument's name."""
+        endogenous = replace(self, argument="endogenous")
+        return [
+            basis
+            for i, feature in enumerate(features)
+            for basis in (endogenous if i < n_endogenous else self)._bases(feature)
+        ]
 
     def one_basis(self, feature: Column) -> Basis:
         bases = self._bases(feature)

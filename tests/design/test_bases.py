@@ -73,7 +73,7 @@ def test_fourier_of_dates_uses_the_wall_clock(unit):
     times = pl.datetime_range(datetime(2024, 3, 29, 4), datetime(2024, 4, 2), "5h", eager=True)
     days = times.dt.epoch("s").to_numpy() / 86400
     local = times.dt.cast_time_unit(unit).dt.replace_time_zone("Europe/Paris")
-    for period, length in [("1d", 1), ("1y", 365.2425), (timedelta(hours=36), 1.5), (7, 7)]:
+    for period, length in [("1d", 1), ("1y", 365.2425), (timedelta(hours=36), 1.5), ("1w", 7)]:
         angle = 2 * np.pi * days / length
         wanted = np.c_[np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)]
         assert_allclose(terms({"t": local}, regr.fourier("t", period, 2)), wanted, atol=1e-9)

@@ -46,7 +46,7 @@ def fourier(
     """The waves `t_sin1`, `t_cos1` ... of a period and its harmonics up to `order`.
 
     Args:
-        period: A number in the column's units, or a duration such as "1y" for a temporal
+        period: A number in a numeric column's units, or a duration such as "1y" for a temporal
             column, which is read by the wall clock from 1970-01-01.
         name: Replaces the column's name in the terms, to tell two periods apart.
     """
@@ -57,7 +57,8 @@ def fourier(
     else:
         options["period"] = positive_number("period", period)
     stem = None if name is None else text("name", name)
-    return _of_each("fourier", column, partial(Fourier, **options), stem)
+    build = partial(_waves, options)
+    return _basis(Recipe("fourier", (as_column("column", column),), build, stem))
 
 
 def spline(
@@ -100,11 +101,14 @@ def wavelet(column: Column, family: str = "haar", levels: int = 4) -> pl.Expr:
     return _basis(Recipe("wavelet", (as_column("column", column),), build))
 
 
-def categorical(column: Column, levels: Sequence[Any] | pl.Series | None = None) -> pl.Expr:
-    """An indicator `c[level]` for each level but the first, which is the baseline.
+def categorical(
+    column: Column, levels: Sequence[Any] | pl.Series | None = None, *, reference: Any = None
+) -> pl.Expr:
+    """An indicator `c[level]` for each level, but for a baseline if the other terms span it.
 
     Args:
         levels: By default an Enum's own, or else the sorted labels of the fitted rows.
+        reference: The baseline. By default the first level.
     """
     if levels is not None:
         if isinstance(levels, str):
@@ -112,7 +116,12 @@ def categorical(column: Column, levels: Sequence[Any] | pl.Series | None = None)
         levels = pl.Series(levels)
         if levels.is_empty() or levels.has_nulls() or levels.n_unique() < len(levels):
             raise ValueError("`levels` must list at least one label, each once, and no null")
-    return _of_each("categorical", column, partial(Categorical.of, levels=levels))
+    if reference is not None:
+        given, reference = reference, pl.Series([reference])
+        if reference.dtype.is_nested() or reference.dtype == pl.Object:
+            raise TypeError(f"`reference` must be one label, not {given!r}")
+    make = partial(Categorical.of, levels=levels, reference=reference)
+    return _of_each("categorical", column, make)
 
 
 def scale(column: Column) -> pl.Expr:
@@ -141,14 +150,29 @@ def _basis(recipe: Recipe) -> pl.Expr:
     return BasisExpr.of(basis_column, recipe)
 
 
-def _of_each(
-    kind: str, column: Column, make: Callable[..., Basis], stem: str | None = None
-) -> pl.Expr:
-    return _basis(Recipe(kind, (as_column("column", column),), partial(_each, make), stem))
+def _of_each(kind: str, column: Column, make: Callable[..., Basis]) -> pl.Expr:
+    return _basis(Recipe(kind, (as_column("column", column),), partial(_each, make)))
 
 
 def _each(make: Callable[..., Basis], resolver: Resolver, sources: Sequence[Column]) -> list[Basis]:
     return [make(source) for source in resolver.inputs(sources[0])]
+
+
+def _waves(options: dict[str, Any], resolver: Resolver, sources: Sequence[Column]) -> list[Basis]:
+    length, period = options.get("nanoseconds"), options["period"]
+    # As a column the waves must not depend on the other rows, since nothing would remember them.
+    calendar = resolver.in_model and length is not None and length % duration("", "1mo") == 0
+    bases: list[Basis] = []
+    for source in resolver.inputs(sources[0]):
+        if length is None and source.dtype.is_temporal():
+            meant = [f"'{period:.0f}{unit}'" for unit in ("h", "d", "w", "mo") if period % 1 == 0]
+            raise TypeError(
+                f"`period` is the bare number {period:g}, but {source} is {source.dtype}; write "
+                f"a duration: {', '.join(meant or [repr('1y')])} or `timedelta(days={period:g})`"
+            )
+        is_dated = isinstance(source.dtype, pl.Date | pl.Datetime)
+        bases.append(Fourier(source, **options, calendar=calendar and is_dated))
+    return bases
 
 
 def _wavelets(

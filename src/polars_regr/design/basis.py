@@ -34,8 +34,8 @@ class Basis(Options):
     """
 
     is_input: ClassVar[bool] = False  # whether it stands for its one input, as a number or a label
-    # What it learns, and how to do without.
-    lesson: ClassVar[tuple[str, str]] = (
+    # What it learns, and how to do without. None if it also works without its state.
+    lesson: ClassVar[tuple[str, str] | None] = (
         "range or scale",
         "use the column as it is, `regr.poly`, or a spline with `knots=`",
     )
@@ -118,6 +118,7 @@ class OfColumn(Basis):
 class Number(OfColumn):
     name = "number"
     is_input = True
+    unit: ClassVar[int] = 1  # what its input counts for each one of its term
 
     @property
     def terms(self) -> Sequence[str]:
@@ -125,6 +126,10 @@ class Number(OfColumn):
 
     def expand(self, inputs: Sequence[Array], state: None, groups: Array, out: Array) -> None:
         out[0] = inputs[0]
+
+    def less(self, values: Array, centres: Array) -> Array:
+        """Its input less some centres, which are values of its term."""
+        return values - centres
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""An indicator for each level of a column but the first."""
+"""An indicator for each level of a column, but for a baseline that other terms span."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +17,17 @@ from polars_regr.design.basis import OfColumn, require_few_terms
 from polars_regr.frame.inputs import Input, Reader
 from polars_regr.frame.keys import comparable_type, key_table, look_up
 from polars_regr.frame.numbers import null_rows, to_series
+from polars_regr.frame.text_columns import refuse_numbers
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.rank import QR_NOISE
 
 
 def require_few_levels(source: Input, count: int) -> None:
-    way_out = "to fit each level by itself use `by=`; if these are numbers, cast the column"
+    way_out = (
+        "for fixed effects use `absorb=`, and to fit each level by itself `by=`; if these are "
+        "numbers, cast the column"
+    )
     require_few_terms(count - 1, f"the levels of {source}", way_out)
 
 
@@ -37,7 +41,9 @@ class Categorical(OfColumn):
     """`levels` are `fixed` by the user or an Enum, or else read from the data (None until then).
 
     Unless they are fixed, each group has just the levels that it saw, as if fitted alone: the
-    state marks them `(G, levels)`, and the first is the group's baseline.
+    state marks them `(G, levels)`, and the first is the group's baseline. A `reference`, which is
+    one label, comes first among the levels. With `full`, the first level has a term too.
+    `guessed` text was taken for labels unasked, and has yet to show that it is not numbers.
     """
 
     name = "categorical"
@@ -46,26 +52,63 @@ class Categorical(OfColumn):
 
     levels: pl.Series | None = option(instance, pl.Series, default=None)
     fixed: bool = option(flag, default=False)
+    reference: pl.Series | None = option(instance, pl.Series, default=None)
+    full: bool = option(flag, default=False)
+    guessed: bool = option(flag, default=False)
 
     @classmethod
-    def of(cls, source: Input, levels: pl.Series | None = None) -> "Categorical":
+    def of(
+        cls, source: Input, levels: pl.Series | None = None, reference: pl.Series | None = None
+    ) -> "Categorical":
         if source.dtype.is_nested() or source.dtype == pl.Object:
             raise TypeError(f"{source} is {source.dtype}, which cannot be used as labels")
         if levels is None and isinstance(source.dtype, pl.Enum):
             levels = source.dtype.categories
-        if levels is not None and comparable_type(levels.dtype, source.dtype) is None:
-            raise TypeError(f"`levels` are {levels.dtype}, but {source} is {source.dtype}")
-        return cls(source, levels, fixed=levels is not None)
+        for lead, given in (("`levels` are", levels), ("`reference` is", reference)):
+            if given is not None and comparable_type(given.dtype, source.dtype) is None:
+                raise TypeError(f"{lead} {given.dtype}, but {source} is {source.dtype}")
+        basis = cls(source, reference=reference)
+        if levels is not None:
+            basis = replace(basis, levels=basis.ordered(levels), fixed=True)
+            basis.require_reference()
+        return basis
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.levels is not None:
             require_few_levels(self.source, len(self.levels))
 
+    def ordered(self, levels: pl.Series) -> pl.Series:
+        """The levels with the reference first."""
+        return levels[np.argsort(~self._is_reference(levels), kind="stable")]
+
+    def require_reference(self) -> None:
+        levels = self.levels
+        if self.reference is None or levels is None or self._is_reference(levels).any():
+            return
+        raise ValueError(
+            f"`reference` is {self.reference[0]!r}, which is no level of {self.source}; those are "
+            + ", ".join([*map(repr, levels.head(12)), *["..."] * (len(levels) > 12)])
+        )
+
+    def _is_reference(self, levels: pl.Series) -> Array:
+        if self.reference is None:
+            return np.zeros(len(levels), bool)
+        return look_up(key_table([self.reference]), key_table([levels])) >= 0
+
+    @property
+    def first(self) -> int:
+        """The position of the first level that has a term."""
+        return 0 if self.full else 1
+
+    @cached
+    def labels(self) -> list[str]:
+        """The levels as text."""
+        return [] if self.levels is None else list(map(_text, self.levels))
+
     @cached
     def terms(self) -> Sequence[str]:
-        levels = () if self.levels is None else self.levels[1:]
-        return [f"{self.source.name}[{_text(level)}]" for level in levels]
+        return [f"{self.source.name}[{label}]" for label in self.labels[self.first :]]
 
     @property
     def learns(self) -> bool:
@@ -101,8 +144,9 @@ class Categorical(OfColumn):
         known = (codes >= 0) & (codes < len(self.levels))
         if state is not None:
             known &= state[0][groups, np.where(known, codes, 0).astype(np.intp)]
-            codes = np.where(codes == state[1][groups], 0, codes)
-        for level, term in enumerate(out, start=1):
+            if not self.full:
+                codes = np.where(codes == state[1][groups], 0, codes)
+        for level, term in enumerate(out, start=self.first):
             np.equal(codes, level, out=term)
         if not known.all():
             out[:, ~known] = np.nan
@@ -121,6 +165,8 @@ class Categorical(OfColumn):
         if state is None:
             return None
         seen, baseline = state
+        if self.full:
+            return seen[:, : len(self.terms)]
         return (seen & (np.arange(seen.shape[1]) != baseline[:, None]))[:, 1:]  # type: ignore[no-any-return]
 
     def label_inputs(self) -> list[Input]:
@@ -131,17 +177,21 @@ class Categorical(OfColumn):
 
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> Self:
         """Open levels that are not given are open again. An Enum's may be given anew."""
+        if (found := levels.get(self.source)) is None:
+            return self if self.fixed else replace(self, levels=None)
+        if self.guessed:
+            refuse_numbers(self.source, found)
         if not self.fixed:
-            return replace(self, levels=levels.get(self.source))
-        if self.source not in levels or not self.follows_enum:
+            return replace(self, levels=self.ordered(found), guessed=False)
+        if not self.follows_enum:
             return self
-        source = replace(self.source, dtype=pl.Enum(levels[self.source]))
-        return replace(self, source=source, levels=levels[self.source])
+        source = replace(self.source, dtype=pl.Enum(found))
+        return replace(self, source=source, levels=self.ordered(found))
 
     @property
     def follows_enum(self) -> bool:
         dtype = self.source.dtype
-        return isinstance(dtype, pl.Enum) and dtype.categories.equals(self.levels)  # type: ignore[arg-type]
+        return isinstance(dtype, pl.Enum) and self.ordered(dtype.categories).equals(self.levels)  # type: ignore[arg-type]
 
 
 def _text(level: object) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from polars_regr.arguments import (
+    duration,
+    flag,
     option,
     positive_number,
     whole,
@@ -22,19 +24,34 @@ from polars_regr.frame.numbers import (
     ticks_per_day,
 )
 from polars_regr.linalg.arrays import EPS, Array
+from polars_regr.linalg.distinct import Extent
+from polars_regr.linalg.partition import Partition
+
+MONTH = duration("", "1mo") / UNITS_PER_DAY["ns"]
+# In months: how far a row may lie from its anchor, and how much last working days wander.
+NEAR, _WANDER = 0.2, 0.25
+_ANCHORS = np.array([0, 4, 2, 6, 1, 3, 5, 7]) / 8  # the first that fits is taken
 
 
 @dataclass(frozen=True, eq=False)
 class Fourier(OfColumn):
     """`period` is in the column's units, which are days for a temporal column.
 
-    `nanoseconds` is the same period exactly, if it was given as a duration.
+    `nanoseconds` is the same period exactly, if it was given as a duration. Times are read on the
+    wall clock of the fitted zone.
+
+    Months differ in length, which would let monthly rows seem to show harmonics that they cannot.
+    With `calendar`, a group whose rows all lie near one *anchor*, a share of the average month,
+    reads such rows as lying on it. The state is each group's anchor, or -1.
     """
 
     name = "fourier"
+    lesson = None
+
     period: float = option(positive_number)
     order: int = option(whole)
     nanoseconds: int | None = option(whole, default=None)
+    calendar: bool = option(flag, default=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,11 +73,20 @@ class Fourier(OfColumn):
         harmonics = range(1, self.order + 1)
         return [f"{self.source.name}_{wave}{k}" for k in harmonics for wave in ("sin", "cos")]
 
+    @property
+    def learns(self) -> bool:
+        return self.calendar
+
+    @property
+    def time_zone(self) -> str | None:
+        return getattr(self.source.dtype, "time_zone", None)
+
     def encode(self, read: Reader) -> list[pl.Series]:
         series = read(self.source)
         if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone is not None:
-            series = series.dt.replace_time_zone(None)
-        if self.nanoseconds is not None and isinstance(series.dtype, pl.Datetime | pl.Duration):
+            series = series.dt.convert_time_zone(self.time_zone or "UTC").dt.replace_time_zone(None)
+        is_fine = isinstance(series.dtype, pl.Datetime | pl.Duration) and not self.calendar
+        if self.nanoseconds is not None and is_fine:
             # Days since 1970 are too coarse a float for short periods, so reduce as integers.
             per_day = ticks_per_day(series.dtype)
             ticks = Fraction(self.nanoseconds * per_day, UNITS_PER_DAY["ns"])
@@ -68,11 +94,35 @@ class Fourier(OfColumn):
                 return [(series.to_physical() % ticks.numerator) / float(per_day)]
         return [as_numbers(series)]
 
-    def expand(self, inputs: Sequence[Array], state: None, groups: Array, out: Array) -> None:
+    def observe(
+        self, inputs: Sequence[Array], weights: Array | None, groups: Partition
+    ) -> tuple[Extent, ...]:
+        """The months, and the distances from the nearest start and middle of one."""
+        months = inputs[0] / MONTH
+        places = months, months - np.rint(months), months - np.floor(months)
+        return tuple(Extent.of(place, groups) for place in places)
+
+    def settle(self, observed: tuple[Extent, ...]) -> Array:
+        months, *places = observed
+        fits = np.zeros((len(months.low), len(_ANCHORS)), bool)
+        for place in places:
+            middle, width = (place.low + place.high)[:, None] / 2, (place.high - place.low)[:, None]
+            distance = np.abs((middle - _ANCHORS + 0.5) % 1 - 0.5)
+            fits |= (width <= _WANDER) & (distance + width / 2 <= NEAR)
+        monthly = fits.any(axis=1) & (months.high - months.low > 0.5)
+        return np.where(monthly, _ANCHORS[fits.argmax(axis=1)], -1.0)
+
+    def expand(
+        self, inputs: Sequence[Array], state: Array | None, groups: Array, out: Array
+    ) -> None:
+        time = inputs[0]
+        if state is not None and ((anchor := state[groups]) >= 0).any():
+            nearest = (np.rint(time / MONTH - anchor) + anchor) * MONTH
+            time = np.where((anchor >= 0) & (np.abs(time - nearest) <= NEAR * MONTH), nearest, time)
         # Splitting the period keeps whole turns times its leading part exact.
         leading = float(np.float32(self.period)) if 1e-30 < self.period < 1e30 else self.period
-        turns = np.rint(inputs[0] / self.period)
-        angle = inputs[0] - turns * leading
+        turns = np.rint(time / self.period)
+        angle = time - turns * leading
         angle -= turns * (self.period - leading)
         angle *= np.pi / self.period
         # One tangent of the half angle gives both waves.
@@ -85,6 +135,6 @@ class Fourier(OfColumn):
             np.multiply(out[k - 1], cosine, out=out[k + 1])
             out[k + 1] -= out[k - 2] * sine
 
-    def absolute_noise(self, sizes: Array, state: None) -> Array | float:
+    def absolute_noise(self, sizes: Array, state: Array | None) -> Array | float:
         # A wave sampled at its zeros is pure rounding, as large as the error in its phase.
         return max(1e5 * EPS, 100 * precision(self.source.dtype)) * self.order

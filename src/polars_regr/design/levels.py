@@ -1,12 +1,12 @@
 """Restating a summary when a categorical gains levels, without its rows.
 
 A new level adds columns of zeros. One that sorts first also displaces a group's baseline, whose
-indicator is then needed: it is one less the other indicators. In an interaction that takes the
-term which the indicators multiply, so that term must be in the design.
+indicator is then needed: it is the sum over all levels, less the other indicators. The design
+spans that sum, since only then does a categorical have a baseline.
 """
 
-from collections.abc import Iterator
-from dataclasses import fields, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ import polars as pl
 from polars_regr.design.basis import Basis, Composite, OfColumn
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.interact import Interact
-from polars_regr.design.poly import Poly
+from polars_regr.design.products import identity, products
 from polars_regr.design.terms import Design
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.linalg import stacks
@@ -23,8 +23,8 @@ from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.triangles import triangularize
 
-# A term as a sorted product of atoms, each a basis of one column and a position among its terms.
-Product: TypeAlias = tuple[tuple[str, int], ...]
+# A product of numeric terms, and the categoricals that multiply it.
+Table: TypeAlias = tuple[tuple[tuple[str, int], ...], tuple[str, ...]]
 
 
 def leaves(basis: Basis, state: Any = None) -> Iterator[tuple[OfColumn, Any]]:
@@ -60,19 +60,22 @@ def restated(summary: Summary, old: Design, old_state: Any, new: Design, new_sta
 
     The summary's arrays may have further axes after the groups, as those of folds do.
     """
-    displaced = {}
+    baselines, displaced = {}, {}
     pairs = zip(leaves(old, old_state), leaves(new, new_state), strict=True)
     for (before, had), (after, has) in pairs:
         if (levels := open_levels(before)) is not None and len(levels):
-            baselines = level_positions(levels, open_levels(after))[had[1]]
-            if len(groups := np.flatnonzero(had[0].any(axis=1) & (baselines != has[1]))):
-                displaced[_identity(after)] = after, groups, baselines[groups]
+            name = _identity(after)
+            baselines[name] = level_positions(levels, open_levels(after))[had[1]]
+            moved = had[0].any(axis=1) & (baselines[name] != has[1])
+            if moved.any() and isinstance(after, Categorical) and not after.full:
+                displaced[name] = moved
     if not displaced and len(old.terms) == len(new.terms):
         return summary
     others = np.arange(summary.shift.shape[-1] - len(old.terms))  # any instruments, and the target
     summary = _widened(summary, np.append(_places(old, new), len(new.terms) + others))
-    for basis, groups, baselines in displaced.values():
-        _add_indicators(summary, new, basis, groups, baselines)
+    if displaced:
+        groups = np.flatnonzero(np.logical_or.reduce(list(displaced.values())))
+        _add_indicators(summary, new, groups, displaced, stacks.take(baselines, groups))
     r = triangularize(summary.r.reshape(-1, *summary.r.shape[-2:]))
     return replace(summary, r=r.reshape(*summary.r.shape[:-2], *r.shape[1:]))
 
@@ -82,7 +85,7 @@ def _places(old: Basis, new: Basis) -> Array:
     if len(old.terms) in (0, len(new.terms)):
         return np.arange(len(old.terms))
     if isinstance(old, Categorical) and isinstance(new, Categorical) and old.levels is not None:
-        return level_positions(old.levels, new.levels)[1:] - 1
+        return level_positions(old.levels, new.levels)[old.first :] - old.first
     assert isinstance(old, Composite) and isinstance(new, Composite)
     parts = list(map(_places, old.parts, new.parts))
     if isinstance(new, Interact):
@@ -106,53 +109,71 @@ def _widened(summary: Summary, places: Array) -> Summary:
 
 
 def _add_indicators(
-    summary: Summary, design: Design, basis: OfColumn, groups: Array, baselines: Array
+    summary: Summary,
+    design: Design,
+    groups: Array,
+    displaced: Collection[str],
+    baselines: Mapping[str, Array],
 ) -> None:
-    """Fill in, in place, the terms of the levels that were these groups' baselines."""
-    name, products = _identity(basis), _products(design)
+    """Fill in, in place, the terms of the levels that were these groups' `baselines`."""
     part = stacks.take(summary, groups)
     if part.centres is not None:  # interactions hold plain powers
         part = part.about(replace(part.centres, values=np.zeros_like(part.centres.values)))
-    positions: dict[Product, list[int]] = {}
-    for position, product in enumerate(products):
-        positions.setdefault(product, []).append(position)
-    for position, product in enumerate(products):
-        if (name, 0) not in product:
-            continue
-        rest = tuple(atom for atom in product if atom[0] != name)
-        if len(rest) < len(product) - 1 or (rest and rest not in positions):
-            raise ValueError(
-                f"a new level of {basis.source} sorts before a group's baseline, and terms such "
-                f"as {design.terms[position]!r} cannot be restated without the earlier rows; "
-                "give `regr.categorical` its `levels=`, or make both sides of each "
-                "`regr.interact` features as well, and fit again"
-            )
-        # A product that is listed twice, under two names, is filled in once for each.
-        repeat = positions[product].index(position)
-        members = (tuple(sorted((*rest, (name, level)))) for level in range(len(basis.terms)))
-        family = np.array([positions[member][repeat] for member in members])
-        for field, constant in (("shift", 1.0), ("offset", 0.0), ("r", 0.0)):
-            columns = getattr(part, field)
-            whole = columns[..., positions[rest][0]] if rest else constant
-            missing = whole - columns[..., family].sum(axis=-1)
-            getattr(summary, field)[groups, ..., family[baselines - 1]] = missing
+    columns = np.concatenate([part.shift[..., None, :], part.offset[..., None, :], part.r], -2)
+    constant = np.zeros(columns.shape[:-1])
+    constant[..., 0] = 1
+    # Each table has the columns of all its cells, with a leading axis for each categorical.
+    tables: dict[Table, Array] = {((), ()): constant}
+    for numeric, labels, positions, cells in _tables(design):
+        names = tuple(map(_identity, labels))
+        table = np.zeros((*(len(label.labels) for label in labels), *constant.shape))
+        table[cells] = np.moveaxis(columns[..., positions if labels else positions[:1]], -1, 0)
+        short = [axis for axis, label in enumerate(labels) if not label.full]
+        sums = [_sum(tables, numeric, names[:axis] + names[axis + 1 :]) for axis in short]
+        complete = len(set(names)) == len(names) and all(total is not None for total in sums)
+        for axis, total in zip(short, sums, strict=True) if complete else ():
+            baseline = baselines.get(names[axis], np.zeros(len(groups), np.intp))
+            is_baseline = np.arange(table.shape[axis])[:, None] == baseline
+            is_baseline = is_baseline.reshape(*is_baseline.shape, *[1] * (constant.ndim - 1))
+            missing = np.expand_dims(total - table.sum(axis=axis), len(labels) - 1)
+            np.moveaxis(table, axis, len(labels) - 1)[...] += missing * is_baseline
+        if complete:
+            tables[numeric, names] = table
+        if moved := [labels[axis] for axis in short if names[axis] in displaced]:
+            if not complete:
+                raise ValueError(
+                    f"a new level of {moved[0].source} sorts before a group's baseline, and terms "
+                    f"such as {design.terms[positions[0]]!r} cannot be restated without the "
+                    "earlier rows; give `regr.categorical` its `levels=`, and fit again"
+                )
+            for position, column in zip(positions, table[cells], strict=True):
+                summary.shift[groups, ..., position] = column[..., 0]
+                summary.offset[groups, ..., position] = column[..., 1]
+                summary.r[groups, ..., position] = column[..., 2:]
 
 
-def _products(basis: Basis) -> list[Product]:
-    if isinstance(basis, OfColumn):
-        return [((_identity(basis), i),) for i in range(len(basis.terms))]
-    assert isinstance(basis, Composite)
-    parts = list(map(_products, basis.parts))
-    if isinstance(basis, Interact):
-        return [tuple(sorted(a + b)) for a in parts[0] for b in parts[1]]
-    terms = [product for part in parts for product in part]
-    if isinstance(basis, Poly):
-        return [tuple(sorted(atom for i in p for atom in terms[i])) for p in basis.products]
-    return terms
+def _tables(design: Design) -> Iterator[tuple[Any, tuple[Categorical, ...], list[int], Any]]:
+    """The terms by numeric product and categoricals, simplest first: their positions and cells."""
+    found: dict[Any, list[tuple[int, list[int]]]] = {}
+    names = {basis: _identity(basis) for basis, _ in leaves(design)}
+    for position, atoms in enumerate(products(design)):
+        atoms = tuple(sorted(atoms, key=lambda atom: (names[atom[0]], atom[1])))
+        numeric = tuple((names[b], i) for b, i in atoms if not isinstance(b, Categorical))
+        levels = [(b, b.first + i) for b, i in atoms if isinstance(b, Categorical)]
+        key = numeric, tuple(basis for basis, _ in levels)
+        found.setdefault(key, []).append((position, [level for _, level in levels]))
+    for key in sorted(found, key=lambda key: (len(key[1]), -sum(b.full for b in key[1]))):
+        positions, cells = zip(*found[key], strict=True)
+        yield key[0], key[1], list(positions), tuple(np.array(cells).T) or None
+
+
+def _sum(tables: Mapping[Table, Array], numeric: Any, names: tuple[str, ...]) -> Array | None:
+    """A table, summed out of any that has those categoricals among its own."""
+    for (product, own), table in tables.items():
+        if product == numeric and set(names) <= set(own):
+            return table.sum(axis=tuple(i for i, name in enumerate(own) if name not in names))  # type: ignore[no-any-return]
+    return None
 
 
 def _identity(basis: OfColumn) -> str:
-    """The same for two bases just if they make the same values, whatever their names."""
-    options = [getattr(basis, field.name) for field in fields(basis)[1:]]
-    plain = [value.to_list() if isinstance(value, pl.Series) else value for value in options]
-    return repr((basis.name, basis.source.column, basis.source.path, plain))
+    return identity(basis, basis.source.column, ignored="full")

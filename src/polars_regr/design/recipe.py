@@ -9,6 +9,8 @@ import polars as pl
 from polars_regr.compat import as_subclass
 from polars_regr.design.basis import Basis, Composite, Number
 from polars_regr.design.categorical import Categorical
+from polars_regr.design.coding import coded
+from polars_regr.design.instant import Instant
 from polars_regr.frame.inputs import Catalog, Column, Input
 from polars_regr.frame.numbers import is_label, require_numeric
 
@@ -57,6 +59,16 @@ class Resolver:
     exact: bool = False
     rename: Callable[[str], str] = str
     argument: str = "features"
+    in_model: bool = False
+    centred: bool = False  # whether the model lets its terms be read about their means
+
+    def features(
+        self, features: Sequence[Column], n_endogenous: int, absorbed: Collection[str]
+    ) -> list[Basis]:
+        """All the features of one model, which decide each other's coding."""
+        own = replace(self, intercept=self.intercept or bool(absorbed), in_model=True)
+        bases = own.bases(features, n_endogenous)
+        return coded(bases, self.catalog.computed, own.intercept, absorbed)
 
     def inputs(self, column: Column) -> list[Input]:
         if isinstance(column, BasisExpr):
@@ -92,13 +104,14 @@ class Resolver:
 
     def _bases(self, feature: Column) -> list[Basis]:
         if not isinstance(feature, BasisExpr):
-            return [
-                Categorical.of(source)
-                if is_label(source.dtype)
-                else Number(require_numeric(source))
-                for source in self.inputs(feature)
-            ]
+            return list(map(self.as_it_is, self.inputs(feature)))
         return self.build(feature.recipe)
+
+    def as_it_is(self, source: Input) -> Basis:
+        if is_label(source.dtype):
+            return Categorical.of(source)
+        is_instant = self.centred and isinstance(source.dtype, pl.Datetime)
+        return Instant(source) if is_instant else Number(require_numeric(source))
 
     def build(self, recipe: Recipe) -> list[Basis]:
         bases, stem = recipe.build(self, recipe.sources), recipe.stem

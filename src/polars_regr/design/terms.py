@@ -9,6 +9,7 @@ import numpy as np
 
 from polars_regr.compat import cached
 from polars_regr.design.basis import Composite, Number
+from polars_regr.design.instant import Instant
 from polars_regr.design.poly import Poly
 from polars_regr.frame.numbers import precision
 from polars_regr.linalg.arrays import Array, ratio
@@ -29,7 +30,7 @@ class Learned(Stack):
 
 @dataclass(frozen=True, eq=False)
 class Design(Composite):
-    """With `centre`, polynomials are read about each group's mean and only reported as powers.
+    """With `centre`, polynomials and instants are read about each group's mean, not reported so.
 
     That leaves the model as it is only if it has an intercept and no penalty or constraint.
     """
@@ -69,7 +70,7 @@ class Design(Composite):
             raise ValueError(
                 f"{what} has a column per level of {labels[0]}, so the levels must be known "
                 f"before the data is read; cast it to `pl.Enum`, or use "
-                f"`regr.categorical({labels[0].name!r}, levels=[...])`"
+                f"`regr.categorical({labels[0].name!r}, levels=[...])`, which in a formula is `C`"
             )
 
     def expander(self, learned: Learned) -> Expand | None:
@@ -79,8 +80,10 @@ class Design(Composite):
         def expand(inputs: Sequence[Array], groups: Array, out: Array) -> None:
             if learned.centres is not None:
                 inputs = list(inputs)
-                for position, centre in zip(self.centred, learned.centres.values.T, strict=True):
-                    inputs[position] = inputs[position] - centre[groups]
+                for (position, number), centre in zip(
+                    self._variables.items(), learned.centres.values.T, strict=True
+                ):
+                    inputs[position] = number.less(inputs[position], centre[groups])
             self.expand(inputs, learned.state, groups, out)
             # Further inputs, which are other targets, follow the terms as they are.
             for values, row in zip(inputs[len(self.inputs) :], out[len(self.terms) :], strict=True):
@@ -103,7 +106,8 @@ class Design(Composite):
         else:
             weight = total(weights := weights.astype(np.float64, copy=False))
             sums = [total(rows.inputs[position] * weights) for position in self.centred]
-        return Centres(ratio(np.stack(sums, axis=1), weight[:, None]), self.steps)
+        units = [number.unit for number in self._variables.values()]
+        return Centres(ratio(np.stack(sums, axis=1), weight[:, None]) / units, self.steps)
 
     def rounding(self, summary: Summary, learned: Learned) -> Rounding:
         """How precise each term is in each group, and whether it exists there."""
@@ -123,7 +127,8 @@ class Design(Composite):
             first = 0
             for poly, _, terms in self._polynomials:
                 own = centres.values[:, first : first + len(poly.variables)]
-                noise[:, terms] = poly.centred_noise(sizes[:, terms], own)
+                if poly.degree > 1:
+                    noise[:, terms] = poly.centred_noise(sizes[:, terms], own)
                 first += len(poly.variables)
         return noise
 
@@ -132,15 +137,24 @@ class Design(Composite):
         if self.plain or not (self.centre and self.intercept):
             return []
         return [
-            (part, inputs, terms)
+            (part if isinstance(part, Poly) else Poly((part,), 1), inputs, terms)
             for part, inputs, terms in self.spans
-            if isinstance(part, Poly) and part.can_centre
+            if isinstance(part, Instant) or (isinstance(part, Poly) and part.can_centre)
         ]
+
+    @cached
+    def _variables(self) -> dict[int, Number]:
+        return {
+            position: part
+            for poly, own, _ in self._polynomials
+            for position, part in enumerate(poly.parts, own.start)
+            if isinstance(part, Number)
+        }
 
     @cached
     def centred(self) -> list[int]:
         """The inputs that are centred."""
-        return [i for _, own, _ in self._polynomials for i in range(own.start, own.stop)]
+        return list(self._variables)
 
     @cached
     def steps(self) -> tuple[tuple[int, int, int], ...]:

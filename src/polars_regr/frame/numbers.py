@@ -30,7 +30,7 @@ def scale_of(dtype: pl.DataType) -> str | None:
     if dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.Null):
         return "numbers"
     if isinstance(dtype, pl.Date | pl.Datetime):
-        return "dates"
+        return "dates" if getattr(dtype, "time_zone", None) is None else "zoned dates"
     return str(dtype.base_type()) if dtype.is_temporal() else None
 
 

@@ -22,6 +22,7 @@ _DATES = (
     "For dates, use `.str.to_datetime(format)`; or, unless the month comes first, read the file "
     "with `try_parse_dates=True`"
 )
+_LIKE_A_NUMBER = r"^[\s(\p{Sc}]*[-+\u2212]?\p{Sc}?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[\s)%\p{Sc}]*$"
 _NO_NUMBER = r"^(#.*|\D*)$"  # spreadsheet errors, and words
 
 
@@ -45,11 +46,18 @@ class TextColumnError(TypeError):
             advice = "; ".join([_DATES, *hints[:-1]])
         elif source.argument == "features":
             advice += f". If it holds labels, use `regr.categorical({source.name!r})`"
+            advice += ", or `C(...)` in a formula"
         elif source.argument == "target":
             advice += f". If it holds two outcomes, use `pl.col({source.name!r}) == ...`"
         error = cls(f"{source} is String, not numbers{problem}. {advice}.")
         error.source = source
         return error
+
+
+def refuse_numbers(source: Input, labels: pl.Series) -> None:
+    """Refuse distinct labels of which most look like numbers."""
+    if 2 * labels.str.contains(_LIKE_A_NUMBER).sum() > len(labels):
+        raise TextColumnError.of(source, labels)
 
 
 def _hints(bad: pl.Series) -> list[str]:

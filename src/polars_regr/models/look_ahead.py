@@ -111,7 +111,7 @@ def _latest(
 
 def _refuse_learning(design: Design, model: str) -> None:
     for basis, _ in leaves(design):
-        if basis.learns:
+        if basis.learns and basis.lesson:
             what, way_out = basis.lesson
             raise ValueError(
                 f"the {what} of {basis.source} would be learned from all rows, which lets {model} "

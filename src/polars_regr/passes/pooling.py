@@ -75,7 +75,7 @@ def with_grown_enums(old: Sequence[Training], rows: pl.DataFrame) -> Sequence[Tr
             continue
         dtype, before = Reader(rows)(basis.source).dtype, basis.levels.to_list()
         if isinstance(dtype, pl.Enum) and not set(after := dtype.categories) <= set(before):
-            if set(before) - set(after) or before[:1] != after[:1].to_list():
+            if set(before) - set(after) or before[:1] != basis.ordered(after)[:1].to_list():
                 raise ValueError(
                     f"the Enum of {basis.source} may gain categories, but must keep those that "
                     "were fitted, and the first of them first"

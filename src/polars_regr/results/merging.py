@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.fingerprints import Absent, Fingerprint
+from polars_regr.design.fourier import Fourier
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import comparable_type
@@ -94,7 +95,14 @@ def _alike(left: Any, right: Any) -> bool:
         return same and left.argument != "by" and scales[0] == scales[1] is not None
     if isinstance(left, Categorical) and not (left.fixed or right.fixed):
         comparable = comparable_type(left.source.dtype, right.source.dtype) is not None
-        return comparable and _alike(left.source, right.source)
+        own = [(basis.source, basis.reference, basis.full) for basis in (left, right)]
+        return comparable and _alike(*own)
+    if isinstance(left, Fourier) and left.time_zone != right.time_zone:
+        raise ValueError(
+            f"the waves of {left.source} follow the clock of {left.time_zone or 'no zone'} in one "
+            f"fit and of {right.time_zone or 'no zone'} in another; use `update`, or fit each part "
+            "after `.dt.convert_time_zone(...)`"
+        )
     if is_dataclass(left):
         return all(_alike(getattr(left, f.name), getattr(right, f.name)) for f in fields(left))
     if isinstance(left, dict):

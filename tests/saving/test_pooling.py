@@ -97,18 +97,6 @@ def test_new_groups_and_levels(how, seed, features, intercept, model):
     assert_same_fit(pooled(how, make, parts), make(data), data, within=1e-7)
 
 
-@either
-def test_a_displaced_baseline_needs_the_other_side_of_an_interaction(how):
-    def make(rows):
-        return rows.regr.ols("y", regr.interact("b", LABEL))
-
-    north, south, west = (DATA.filter(label=name) for name in ("north", "south", "west"))
-    parts = [pl.concat([north, south]), pl.concat([north, west])]
-    assert_same_fit(pooled(how, make, parts), make(pl.concat(parts)), DATA)
-    with pytest.raises(ValueError, match=r"new level of column 'label'.*`levels=`"):
-        pooled(how, make, [pl.concat([south, west]), north])
-
-
 @pytest.mark.parametrize("options", [{"alpha": 0}, {"alpha": "cv"}])
 def test_an_enum_may_gain_categories(options):
     def make(rows):

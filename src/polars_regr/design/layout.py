@@ -61,6 +61,7 @@ class Request:
     several_targets: bool = False
     roles: Sequence[Role[Column]] = ()
     n_endogenous: int = 0
+    absorbed: Sequence[str] = ()  # the names of effects, which span a constant
 
     def columns(self) -> list[Column]:
         weights = [] if self.weights is None else [self.weights]
@@ -87,8 +88,9 @@ class Request:
             raise ValueError("two columns of `target` have one name; rename one with `.alias(...)`")
         roles += [resolved(role) for role in self.roles if not role.numeric]
         hidden = frozenset(catalog.mentioned)
-        resolver = Resolver(catalog, hidden, self.intercept, self.penalised)
-        bases = resolver.bases(self.features, self.n_endogenous)
+        centred = self.centre and self.intercept
+        resolver = Resolver(catalog, hidden, self.intercept, self.penalised, centred=centred)
+        bases = resolver.features(self.features, self.n_endogenous, self.absorbed)
         design = Design(tuple(bases), self.intercept, self.centre)
         if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
             raise ValueError(

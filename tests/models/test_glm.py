@@ -14,6 +14,7 @@ import polars_regr as regr
 from polars_regr.passes import source
 from tests.support import assert_same, numbers, run, sample
 
+pytestmark = pytest.mark.filterwarnings("ignore:glm of .y.. the counts are overdispersed")
 FEATURES = ["a", "b", "c"]
 FAMILIES = {
     "binomial": sm.families.Binomial(),

@@ -1,6 +1,6 @@
 """Models that minimise something other than squared error."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from polars_regr.api.base import Namespace, Result
 from polars_regr.api.robust import Cov
@@ -9,6 +9,11 @@ from polars_regr.frame.inputs import Column
 from polars_regr.models.glm import Glm
 from polars_regr.models.huber import Huber
 from polars_regr.models.quantile import Quantile
+
+FamilyName: TypeAlias = Literal[
+    "binomial", "poisson", "quasipoisson", "negative_binomial", "gamma", "tweedie", "gaussian"
+]
+LinkName: TypeAlias = Literal["identity", "log", "logit", "probit", "cloglog"]
 
 
 class CostModels(Namespace[Result]):
@@ -61,23 +66,35 @@ class CostModels(Namespace[Result]):
         target: Columns,
         features: Columns | None = None,
         *,
-        family: Literal["binomial", "poisson", "gamma"],
+        family: FamilyName,
+        link: LinkName | None = None,
+        power: float | None = None,
+        theta: float | None = None,
         offset: Column | None = None,
         alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        standardize: bool = False,
         cov: Cov = "classical",
         by: Columns | None = None,
         weights: Column | None = None,
         intercept: bool = True,
         min_samples: int | None = None,
     ) -> Result:
-        """A generalised linear model: minimise `deviance / (2 Σw) + alpha·‖β‖² / 2`.
+        """A generalised linear model: minimise `deviance / (2 Σw)`, plus any penalty.
 
         Predictions are means. Other arguments are as in `ols`.
 
         Args:
-            family: "binomial" (logit link) for outcomes or shares from 0 to 1, "poisson" (log)
-                for counts, or "gamma" (log) for positive amounts.
+            family: "binomial" for outcomes or shares from 0 to 1; "poisson", "quasipoisson" or
+                "negative_binomial" for counts; "gamma" for positive amounts; "tweedie" for amounts
+                that may be zero; or "gaussian".
+            link: By default "logit" for the binomial, "identity" for the Gaussian, and otherwise
+                "log". Only the binomial takes "logit", "probit" and "cloglog".
+            power: The Tweedie's variance is proportional to this power of the mean; at least 1.
+            theta: The negative binomial's variance is `mean + mean² / theta`. None estimates it.
             offset: Added to the linear predictor, such as `pl.col("exposure").log()`.
-            alpha: The strength of a ridge penalty, which spares the intercept.
+            alpha: Adds `alpha·(l1_ratio·‖β‖₁ + (1 − l1_ratio)·‖β‖² / 2)`, sparing the intercept.
+            l1_ratio: 0 gives a ridge penalty, and 1 the lasso's.
+            standardize: Penalise each coefficient times its term's standard deviation.
         """
         return self._fit(Glm, locals())

@@ -7,12 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    as_column,
-    choice,
-    number,
-    option,
-)
+from polars_regr.arguments import as_column, choice, flag, number, option, positive_number
 from polars_regr.design.layout import Layout, Role
 from polars_regr.frame.inputs import Column, Input, Schema
 from polars_regr.inference.estimate import Whitening
@@ -24,34 +19,68 @@ from polars_regr.linalg.status import Status, failed
 from polars_regr.linalg.triangles import invert_upper
 from polars_regr.models.covariance import Covariance, as_cov
 from polars_regr.models.model import State, TargetFit, floats
+from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL
 from polars_regr.models.reweighted import EXTREMES, Reweighted, SourceSweep, posed
 from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
-from polars_regr.solvers.iterative.families import FAMILIES
-from polars_regr.solvers.iterative.likelihood import GlmSolution, fit_glm
+from polars_regr.solvers.iterative.families import (
+    FAMILIES,
+    Family,
+    Gamma,
+    NegativeBinomial,
+    QuasiPoisson,
+    Tweedie,
+)
+from polars_regr.solvers.iterative.likelihood import GlmSolution, Likelihood
+from polars_regr.solvers.iterative.links import LINKS
+from polars_regr.solvers.iterative.theta import POISSON
 from polars_regr.solvers.iterative.tiles import root_of, usable
+from polars_regr.solvers.penalised.path import Penalty
 
-_FIGURES = ("pseudo_r2", "rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
+_FIGURES = ("rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
+# Beyond this dispersion, a Poisson's 95% intervals cover less than 89%.
+_MOST_DISPERSION = 1.5
+_FALSE_ALARMS = 1e-3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Glm(Reweighted):
     name = "glm"
 
-    shown = ("family", "alpha")
+    shown = ("family", "link", "power", "theta", "alpha", "l1_ratio")
     family: str = option(choice, list(FAMILIES))
+    link: str = option(choice, list(LINKS), default=None)
+    power: float | None = option(number, 1, default=None)
+    theta: float | None = option(positive_number, default=None)
     offset: Column | None = option(as_column, default=None)
     alpha: float = option(number, 0, default=0.0)
+    l1_ratio: float = option(number, 0, 1, default=0.0)
+    standardize: bool = option(flag, default=False)
     cov: Covariance | None = option(as_cov, default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        links = FAMILIES[self.family].links
+        vars(self)["link"] = self.link or links[0]
+        if self.link not in links:
+            raise ValueError(
+                f"the {self.family} family takes a `link` of {', '.join(map(repr, links))}, "
+                f"not {self.link!r}"
+            )
+        for name, owner in (("power", "tweedie"), ("theta", "negative_binomial")):
+            if vars(self)[name] is not None and self.family != owner:
+                raise ValueError(f"`{name}` belongs to `family={owner!r}`, not to {self.family!r}")
+        if self.family == "tweedie" and self.power is None:
+            raise ValueError(
+                "the tweedie family needs the `power` of its variance, such as 1.5 for amounts "
+                "that are often zero"
+            )
         if self.alpha and self.cov is not None:
             raise ValueError("a penalised fit has no standard errors; leave out `cov` or `alpha`")
 
     @property
     def penalised(self) -> bool:
-        return self.alpha > 0
+        return self.alpha != 0
 
     @property
     def predicts_shares(self) -> bool:
@@ -66,15 +95,35 @@ class Glm(Reweighted):
         return not self.alpha
 
     @property
-    def link(self) -> str:
-        return "logit" if self.family == "binomial" else "log"
-
-    @property
     def loss_name(self) -> str:
         return "deviance"
 
+    @property
+    def estimates_theta(self) -> bool:
+        return self.family == "negative_binomial" and self.theta is None
+
+    @property
+    def penalty(self) -> Penalty:
+        return Penalty(self.l1_ratio, self.standardize, False, DEFAULT_TOL, DEFAULT_MAX_ITER)
+
+    @property
+    def distribution(self) -> Family:
+        """The family with its link. A theta that is still to be estimated starts at one."""
+        link = LINKS[self.link]
+        if self.theta is not None:
+            return NegativeBinomial(link, self.theta)
+        if self.power in (1, 2):
+            return QuasiPoisson(link) if self.power == 1 else Gamma(link)
+        return FAMILIES[self.family](link) if self.power is None else Tweedie(link, self.power)
+
+    def fitted_family(self, solution: Solution, owner: Array) -> Family:
+        """The family of rows whose groups are `owner`."""
+        if isinstance(solution, GlmSolution) and solution.theta is not None:
+            return NegativeBinomial(LINKS[self.link], solution.theta[owner])
+        return self.distribution
+
     def losses(self, fit: TargetFit, view: View, target: Array, predictions: Array) -> Array:
-        family = FAMILIES[self.family]
+        family = self.fitted_family(fit.solution, view.groups[view.rows.partition.codes])
         mean = family.inside(predictions)
         loss = family.derivatives(target, family.link(mean))[0]
         return np.where(family.covers(target), 2 * family.half_deviance(target, mean, loss), np.nan)
@@ -85,21 +134,54 @@ class Glm(Reweighted):
         return [Role("offset", (self.offset,), numeric=True, predicts=True), *super().roles()]
 
     def fit(self, training: Training) -> Solution:
-        system, status = posed(training, penalised=self.alpha > 0)
-        checked = partial(_checked_rows, self.family, training.target)
-        has_offset, sweep_on = self.offset is not None, partial(SourceSweep, training, checked)
-        solution = fit_glm(system, status, self.family, self.alpha, has_offset, sweep_on)
+        likelihood = self._likelihood(training, self.distribution)
+        alpha = np.full(training.summary.n_groups, self.alpha) if self.alpha else None
+        method = likelihood.method(self.penalty, alpha)
+        solution = likelihood.fit(method, with_theta=self.estimates_theta)
         if self.alpha:
             return solution
         # Rounding is judged under the working weights too.
         rounding = training.design.rounding(solution.summary, training.learned)
         return _keeping_rank(replace(solution, rounding=rounding))
 
+    def checked_rows(self, target: Input, view: View) -> Rows:
+        """The usable rows. A target outside the family's range is an error."""
+        rows, family = usable(view.rows), self.distribution
+        for value in (rows.target.min(), rows.target.max()) if len(rows.target) else ():
+            if not family.covers(value):
+                raise ValueError(
+                    f"{target} holds {value}, but the target of the {self.family} family must be "
+                    f"{family.range}. Filter those rows out, or choose another `family`"
+                )
+        return rows
+
+    def warnings(self, fit: TargetFit) -> Sequence[str]:
+        found = []
+        if terms := _separating(fit):
+            found.append(f"the outcomes are separated by {terms}")
+        if hint := self._offset_hint(fit):
+            found.append(hint)
+        elif self.family == "poisson" and self.has_inference and self.cov is None:
+            found += _overdispersion(fit.linear)
+        return found
+
     def advice(self, fit: TargetFit, reason: Status) -> str:
+        if hint := self._offset_hint(fit):
+            return hint[0].upper() + hint[1:]
         if reason == Status.SEPARATED:
+            if terms := _separating(fit):
+                return (
+                    f"Some outcomes are predicted perfectly by {terms}: remove or merge those "
+                    "terms or levels, or set `alpha` above 0"
+                )
             return (
-                "Unless all outcomes are the same, set `alpha` above 0, or remove or merge the "
-                "terms and levels that predict them perfectly"
+                f"The mean of the target is out of the reach of the {self.link} link, as when all "
+                "outcomes are the same; no `alpha` helps with that"
+            )
+        if self.distribution.bounded:
+            return (
+                f"With the {self.link} link, the best fit may put a mean at the end of its range, "
+                "where tests do not hold; leave out `link`"
             )
         return f"{EXTREMES}, or set `alpha` above 0"
 
@@ -111,22 +193,22 @@ class Glm(Reweighted):
         predictions: Array,
         weights: Array | None,
     ) -> tuple[Array | None, Array]:
-        family = FAMILIES[self.family]
+        family = self.fitted_family(solution, owner)
         mean = family.inside(predictions)
         information = family.information(mean)
         residuals = (target - mean) / family.slope(mean)
         return information if weights is None else information * weights, residuals
 
     def widened(self, predictions: Array, margin: Array) -> tuple[Array, Array]:
-        family = FAMILIES[self.family]
-        eta = family.link(family.inside(predictions))
-        return family.mean(eta - margin), family.mean(eta + margin)
+        link = LINKS[self.link]
+        eta = link(link.inside(predictions))
+        return link.mean(eta - margin), link.mean(eta + margin)
 
     def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
         sandwich = super().sandwich(training, solution)
-        if self.family != "gamma":
+        if self.distribution.canonical:
             return sandwich
-        # A sandwich needs the observed curvature. Only gamma's differs from the expected one.
+        # A sandwich needs the observed curvature, which here differs from the expected one.
         whitening = Whitening.of(solution.system)
         observed = training.reduce(partial(self._observed_curvature, solution, whitening))
         root = invert_upper(root_of(observed, np.zeros(observed.shape[:2], bool)))
@@ -134,34 +216,103 @@ class Glm(Reweighted):
         blind = None if sandwich.blind is None else bread @ sandwich.blind @ bread
         return replace(sandwich, meat=bread @ sandwich.meat @ bread, blind=blind)
 
+    def n_parameters(self, fit: TargetFit) -> Array:
+        return fit.linear.dof + self.estimates_theta
+
     def metrics_schema(self, layout: Layout) -> Schema:
-        figures = floats(*_FIGURES, "aic", "bic", "alpha")
+        own = ["theta"] * (self.family == "negative_binomial")
+        names = "pseudo_r2", *_FIGURES[:-1], "pearson_dispersion", *own, "log_likelihood"
+        figures = floats(*names, "aic", "bic", "alpha")
         return {"rank": pl.Int64(), **figures, "n_iter": pl.Int64(), **self.cov_schema()}
 
     def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
-        solution = fit.linear
-        own, dof = solution.metrics, solution.dof
+        solution, count = fit.linear, self.n_parameters(fit)
+        assert isinstance(solution, GlmSolution)
+        own, theta, pearson = solution.metrics, solution.theta, solution.pearson
         # What is left of a constant target's deviance is rounding.
-        varies = own["null_deviance"] > 1e-13 * solution.summary.weight
+        rounding = 1e-13 * solution.summary.weight * (self.link != "identity")
+        explained = 1 - own["deviance"] / own["null_deviance"]
+        theta = np.full(len(count), self.theta or np.nan) if theta is None else theta
         return {
+            "alpha": np.full(len(count), self.alpha),
             **own,
             **self.cov_metrics(fit),
             "rank": solution.rank,
-            "pseudo_r2": np.where(varies, 1 - own["deviance"] / own["null_deviance"], np.nan),
-            "aic": 2 * dof - 2 * own["log_likelihood"],
-            "bic": np.log(solution.counts.used) * dof - 2 * own["log_likelihood"],
-            "alpha": np.full(len(dof), self.alpha),
+            "pseudo_r2": np.where(own["null_deviance"] > rounding, explained, np.nan),
+            "pearson_dispersion": (np.nan if pearson is None else pearson) / solution.residual_dof,
+            "theta": np.where(theta < POISSON, theta, np.nan),
+            "aic": 2 * count - 2 * own["log_likelihood"],
+            "bic": np.log(solution.counts.used) * count - 2 * own["log_likelihood"],
         }
 
     def state(self, layout: Layout) -> State:
-        return State((*_FIGURES[1:], "n_iter"), GlmSolution, known={"family": self.family})
+        return State((*_FIGURES, "n_iter"), GlmSolution, known={"link": self.link})
+
+    def _likelihood(self, training: Training, family: Family) -> Likelihood:
+        system, status = posed(training, penalised=self.penalised)
+        sweep_on = partial(SourceSweep, training, partial(self.checked_rows, training.target))
+        return Likelihood.of(system, status, family, sweep_on, has_offset=self.offset is not None)
+
+    def _offset_hint(self, fit: TargetFit) -> str | None:
+        """What to say of a column that seems to be an exposure, given as `offset`."""
+        offset, solution = self.offset, fit.solution
+        if isinstance(offset, pl.Expr) and offset.meta.is_column():
+            offset = offset.meta.output_name()
+        bad = solution.bad_offset if isinstance(solution, GlmSolution) else None
+        if self.link != "log" or not isinstance(offset, str) or bad is None:
+            return None
+        if 2 * bad.sum() <= len(bad):
+            return None
+        return (
+            "the offset fits far worse than none: it is added to the logarithm of the mean, so an "
+            f"exposure needs its log, as in `offset=pl.col({offset!r}).log()`"
+        )
 
     def _observed_curvature(
         self, solution: LinearSolution, whitening: Whitening, view: View
     ) -> Array:
-        scores = self._scores(solution, whitening, rows := view.rows.compact(), view.groups)
-        curvature = np.maximum(scores.weights + scores.residuals, 0)
-        return products(rows.partition, scores.rows * np.sqrt(curvature))
+        rows, groups = view.rows.compact(), view.groups
+        family = self.fitted_family(solution, groups[rows.partition.codes])
+        mean = solution.predict(rows, groups)
+        curvature = family.derivatives(rows.target, family.link(family.inside(mean)))[2]
+        curvature[np.minimum(mean, rows.target) >= family.link.highest] = 0  # far out in the tail
+        curvature *= 1 if rows.weights is None else rows.weights
+        scaled = np.nan_to_num(whitening.of_rows(rows, groups) * np.sqrt(np.abs(curvature)))
+        if family.convex:
+            return products(rows.partition, scaled)
+        upward, downward = (products(rows.partition, scaled * (s * curvature > 0)) for s in (1, -1))
+        return upward - downward
+
+
+def _separating(fit: TargetFit) -> str:
+    """The terms that lead the separation of any group."""
+    if not isinstance(fit.solution, GlmSolution) or fit.solution.separating is None:
+        return ""
+    names = fit.design.coefficient_names[fit.intercept :]
+    terms = np.flatnonzero(fit.solution.separating.any(axis=0))
+    more = f" and {len(terms) - 8:,} more" * (len(terms) > 8)
+    return ", ".join(repr(names[j]) for j in terms[:8]) + more
+
+
+def _overdispersion(solution: LinearSolution) -> list[str]:
+    """A warning if counts vary much more than a Poisson's, and not by chance in some group."""
+    if not isinstance(solution, GlmSolution) or solution.pearson is None:
+        return []
+    dispersion = solution.pearson / (dof := solution.residual_dof)
+    if not (wide := ~failed(solution.status) & (dispersion > _MOST_DISPERSION)).any():
+        return []
+    from scipy.special import chdtrc
+
+    wide &= chdtrc(dof, solution.pearson) < _FALSE_ALARMS / len(wide)
+    if not wide.any():
+        return []
+    typical = np.median(dispersion[wide])
+    where = f" in {wide.sum():,} of {len(wide):,} groups" * (len(wide) > 1)
+    return [
+        f"the counts are overdispersed{where} (Pearson dispersion {typical:.3g}), so standard "
+        f"errors are about {np.sqrt(typical):.2g} times too small; use `cov='hc1'`, or the "
+        "'quasipoisson' or 'negative_binomial' `family`"
+    ]
 
 
 def _keeping_rank(solution: LinearSolution) -> LinearSolution:
@@ -177,15 +328,3 @@ def _keeping_rank(solution: LinearSolution) -> LinearSolution:
         noise = solution.rounding.noise / np.where(short, 8, 1)[:, None]
         solution = replace(solution, rounding=replace(solution.rounding, noise=noise))
     return solution
-
-
-def _checked_rows(name: str, target: Input, view: View) -> Rows:
-    rows, family = usable(view.rows), FAMILIES[name]
-    if len(rows.target):
-        for value in (rows.target.min(), rows.target.max()):
-            if not family.covers(value):
-                raise ValueError(
-                    f"{target} holds {value}, but the target of the {name} family must be "
-                    f"{family.range}. Filter those rows out, or choose another `family`"
-                )
-    return rows

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Annotated
 
 import numpy as np
 
 from polars_regr.linalg import stacks
-from polars_regr.linalg.arrays import Array, times
+from polars_regr.linalg.arrays import Array, Bools, Floats, norms, times
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution
 from polars_regr.linalg.stacks import Stack
@@ -15,25 +15,56 @@ from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import diagonal, invert_upper
-from polars_regr.solvers.iterative.families import FAMILIES, Family
-from polars_regr.solvers.iterative.newton import Constant, Newton, predictor, weighted_products
+from polars_regr.solvers.iterative.families import Family, Gaussian, NegativeBinomial
+from polars_regr.solvers.iterative.links import LINKS
+from polars_regr.solvers.iterative.newton import (
+    Constant,
+    Newton,
+    Problem,
+    guess,
+    predictor,
+    weighted_products,
+)
+from polars_regr.solvers.iterative.proximal import Proximal, Terms
 from polars_regr.solvers.iterative.reweighting import reweight
 from polars_regr.solvers.iterative.sweeps import Sweep
-from polars_regr.solvers.iterative.tiles import Axes, Tile, lengths, root_of, solution_at
-from polars_regr.solvers.penalised.ridge import damped_triangle
+from polars_regr.solvers.iterative.theta import estimate_theta
+from polars_regr.solvers.iterative.tiles import (
+    Axes,
+    Tile,
+    lengths,
+    root_of,
+    solution_at,
+    solution_with,
+)
+from polars_regr.solvers.penalised.path import Penalty
+
+# A term takes part in a separation if it moves the predictor by this share of the most.
+_LEADING = 0.2
+# A mean this near to an end of its range, in units of the predictor, lies on it.
+_EDGE = 1e-7
 
 
 @dataclass(frozen=True)
 class GlmSolution(LinearSolution):
-    """Predicts means. Unless the fit is penalised, `summary` has the working weights."""
+    """Predicts means. Unless the fit is penalised, `summary` has the working weights.
 
-    family: str = "binomial"
+    Fits of format 1 lack the arrays. `pearson` is Pearson's χ², and `theta` an estimated one.
+    `separating` marks the terms that lead a separation. `bad_offset` marks the groups whose
+    constant fits far worse with the offset than without.
+    """
+
+    link: str = "logit"
+    pearson: Annotated[Floats, "G"] | None = None
+    theta: Annotated[Floats, "G"] | None = None
+    separating: Annotated[Bools, "G p"] | None = None
+    bad_offset: Annotated[Bools, "G"] | None = None
 
     def predict(self, rows: Rows, groups: Array) -> Array:
         eta = super().predict(rows, groups)
         if "offset" in rows.extras:
             eta += rows.extras["offset"]
-        return FAMILIES[self.family].mean(np.where(np.isinf(eta), np.nan, eta))
+        return LINKS[self.link].mean(np.where(np.isinf(eta), np.nan, eta))
 
 
 @dataclass(frozen=True)
@@ -46,108 +77,169 @@ class _Totals(Stack):
     pearson: Array
     squares: Array
     best_likelihood: Array
+    at_edge: Array
 
 
-def fit_glm(
-    system: System,
-    status: Array,
-    family_name: str,
-    alpha: float,
-    has_offset: bool,
-    sweep_on: Callable[[Axes], Sweep],
-) -> GlmSolution:
-    """`system` is the least-squares problem of the same rows."""
-    family, summary = FAMILIES[family_name], system.summary
-    # Where every outcome is the same, and at the end of the range, no intercept fits.
-    extreme = ~np.isfinite(family.link(summary.mean[:, -1]))
-    status = marked(status, extreme & system.intercept, Status.SEPARATED)
-    mean = np.where(extreme, 0.5, summary.mean[:, -1])
-    information = summary.weight * family.information(mean)
-    axes, penalty = _axes(system, alpha * summary.weight, family.information(mean))
-    sweep, groups = sweep_on(axes), np.flatnonzero(~failed(status))
-    newton = Newton(family, sweep, axes.idle, information, penalty)
+@dataclass
+class Likelihood:
+    """The rows of every group under a family. `system` is their least-squares problem."""
 
-    null = np.zeros(axes.idle.shape)
-    null_fit = partial(_null_fit, summary, family, mean, sweep if has_offset else None)
-    null[:, 0], null_loss = null_fit(groups, free=system.intercept)
-    start, far = null.copy(), groups
-    if system.intercept and not has_offset and not alpha:
-        explained = system.y[:, : axes.idle.shape[1] - 1] * ~axes.idle[:, 1:]
-        start[:, 0], start[:, 1:] = family.start(mean, explained / np.sqrt(summary.weight)[:, None])
-        far = groups[lengths(start[groups, 1:]) > family.steepest_start]
-    if len(far):
-        start[far] = newton.guess(mean, far)
-    # A start that is far worse than the null model is drawn towards it.
-    bar = np.where(np.isnan(null_loss), np.inf, null_loss + information / 2)
-    point, steps, outcome = reweight(newton, null, start - null, groups, bar)
-    status = np.maximum(status, outcome)
-    groups = np.flatnonzero(~failed(status))
-    point[failed(status)] = 0
+    system: System
+    status: Array
+    axes: Axes
+    sweep: Sweep
+    problem: Problem
+    has_offset: bool
 
-    totals = sweep(partial(_totals, family), (point, newton.turn), groups)
-    totals = stacks.scatter(totals, groups, system.n_groups)
-    solution = _solution(system, axes, point, status, totals.products, penalty, newton.turn)
-    if not system.intercept and (constant := system.spans_constant())[groups].any():
-        null_loss = np.where(constant, null_fit(groups, free=True)[1], null_loss)
-    dispersion, best = np.ones(system.n_groups), totals.best_likelihood
-    if family.has_dispersion:
-        dispersion = totals.pearson / summary.residual_dof(solution.dof)
-        best[groups] = sweep(partial(_best_likelihood, family), dispersion, groups)
-    metrics = {
-        "deviance": totals.deviance,
-        "null_deviance": np.maximum(totals.deviance + 2 * (null_loss - totals.loss), 0),
-        "dispersion": dispersion,
-        "rmse": np.sqrt(totals.squares / summary.weight),
-        "log_likelihood": best - totals.deviance / (2 * dispersion),
-        "n_iter": steps,
-    }
-    return solution.extended(GlmSolution, family=family_name, rss=totals.squares, metrics=metrics)
+    @classmethod
+    def of(
+        cls,
+        system: System,
+        status: Array,
+        family: Family,
+        sweep_on: Callable[[Axes], Sweep],
+        *,
+        has_offset: bool,
+    ) -> "Likelihood":
+        summary, axes = system.summary, Axes.of(system)
+        # Where every outcome is the same, and at the end of the range, no intercept fits.
+        extreme = ~np.isfinite(family.link(summary.mean[:, -1]))
+        status = marked(status, extreme & system.intercept, Status.SEPARATED)
+        mean, unit = np.where(extreme, 0.5, summary.mean[:, -1]), np.ones(system.n_groups)
+        if family.link.name == "identity":
+            unit = np.hypot(mean, summary.spread[:, -1])
+            unit[unit == 0] = 1
+        information = summary.weight * family.information(family.inside(mean))
+        problem = Problem(family, axes.idle, mean, unit, information)
+        return cls(system, status, axes, sweep_on(axes), problem, has_offset)
 
+    @property
+    def groups(self) -> Array:
+        return np.flatnonzero(~failed(self.status))
 
-def _solution(
-    system: System,
-    axes: Axes,
-    point: Array,
-    status: Array,
-    products: Array,
-    penalty: Array | None,
-    turn: Array | None,
-) -> LinearSolution:
-    """Report `point`. `products` is the curvature there, on the axes after `turn`."""
-    if penalty is None:
-        solution = solution_at(system, axes, point, status, {})
-        root = root_of(products, axes.idle)
-        root = root if turn is None else root @ invert_upper(turn.mT)
+    def null_fit(self, *, free: bool) -> tuple[Array, Array]:
+        """The point with the best intercept, if `free`, and no terms; and its loss."""
+        problem, point = self.problem, np.zeros(self.axes.idle.shape)
+        point[:, 0] = level = problem.family.link(problem.mean) * free
+        if problem.family.linear_loss and not self.has_offset:
+            return point, self._loss_of_constant(level)
+        method = Constant(problem, self.sweep, np.full(len(level), np.nan), free=free)
+        found, _, status = reweight(method, np.zeros((len(level), 1)), level[:, None], self.groups)
+        point[:, 0] = np.where(lost := failed(status), level, found[:, 0])
+        return point, np.where(lost, np.nan, method.loss)
+
+    def method(self, penalty: Penalty, alpha: Array | None) -> Newton:
+        if alpha is None:
+            return Newton(self.problem, self.sweep)
+        terms = Terms.of(self.system, self.axes.idle.shape[1], penalty)
+        return Proximal(self.problem, self.sweep, terms, penalty, alpha)
+
+    def maximise(self, method: Newton, *, with_theta: bool) -> tuple[Array, Array, Array]:
+        """The method's best point, the steps to it and the null model's loss. Sets `status`."""
+        (null, null_loss), problem = self.null_fit(free=self.system.intercept), self.problem
+        start = self._start(null)
+        if isinstance(method, Proximal):
+            null, start = method.shrunk(null, start, self.groups)
+        # A start that is far worse than the null model is drawn towards it.
+        bar = null_loss + problem.information * problem.unit**2 / 2
+        bar[np.isnan(bar)] = np.inf
+        point, steps, outcome = reweight(method, null, start - null, self.groups, bar)
+        self.status = np.maximum(self.status, outcome)
+        if with_theta:
+            point, more, outcome = estimate_theta(method, point, self.groups)
+            self.problem, self.status = method.problem, np.maximum(self.status, outcome)
+            steps, null_loss = steps + more, self.null_fit(free=self.system.intercept)[1]
+        point[failed(self.status)] = 0
+        return point, steps, null_loss
+
+    def fit(self, method: Newton, *, with_theta: bool) -> GlmSolution:
+        system, summary = self.system, self.system.summary
+        point, steps, null_loss = self.maximise(method, with_theta=with_theta)
+        family, groups = self.problem.family, self.groups
+        state = family, method.on_axes(point), method.turn, self.problem.unit[:, None]
+        totals = stacks.scatter(self.sweep(_totals, state, groups), groups, system.n_groups)
+        self.status = marked(self.status, totals.at_edge > 0, Status.NOT_CONVERGED)
+        if not system.intercept and (constant := system.spans_constant())[groups].any():
+            null_loss = np.where(constant, self.null_fit(free=True)[1], null_loss)
+        null_deviance = np.maximum(totals.deviance + 2 * (null_loss - totals.loss), 0)
+        if system.intercept and not self.has_offset:
+            null_deviance[summary.spread[:, -1] == 0] = 0
+
+        solution = self._solution(method, point, totals.products)
+        dispersion = np.ones(system.n_groups)
+        if family.has_dispersion:
+            dispersion = totals.pearson / summary.residual_dof(solution.dof)
+        metrics = {
+            "deviance": totals.deviance,
+            "null_deviance": null_deviance,
+            "dispersion": dispersion,
+            "rmse": np.sqrt(totals.squares / summary.weight),
+            "log_likelihood": self._log_likelihood(totals, dispersion),
+            "n_iter": steps,
+        }
+        moves = np.abs(self.axes.slopes(method.runaway)) * norms(system.x)
+        return solution.extended(
+            GlmSolution,
+            rss=totals.squares,
+            metrics=metrics,
+            link=family.link.name,
+            pearson=totals.pearson,
+            theta=np.ravel(family.theta)
+            if with_theta and isinstance(family, NegativeBinomial)
+            else None,
+            separating=moves > _LEADING * moves.max(axis=1, initial=0, keepdims=True),
+            bad_offset=self._bad_offset(null_loss),
+        )
+
+    def _loss_of_constant(self, level: Array) -> Array:
+        """The loss without an offset, if it is linear in the target."""
+        summary = self.system.summary
+        loss = self.problem.family.derivatives(summary.mean[:, -1:], level[:, None])[0]
+        return summary.weight * loss[:, 0]
+
+    def _bad_offset(self, null_loss: Array) -> Array:
+        problem, summary = self.problem, self.system.summary
+        if not (self.has_offset and self.system.intercept and problem.family.linear_loss):
+            return np.zeros(len(null_loss), bool)
+        harm = null_loss - self._loss_of_constant(problem.family.link(problem.mean))
+        # About the loss that the target's own variation causes. Few rows can do harm by chance.
+        variance = problem.family.variance(problem.mean[:, None])[:, 0]
+        scale = summary.weight * summary.spread[:, -1] ** 2 / variance / 2
+        return ~(harm < scale * (0.5 + 20 / summary.counts.used)) & (scale > 0)  # type: ignore[no-any-return]
+
+    def _start(self, null: Array) -> Array:
+        system, link, idle = self.system, self.problem.family.link, self.axes.idle
+        start, far = null.copy(), self.groups
+        if system.intercept and not self.has_offset:
+            explained = system.y[:, : idle.shape[1] - 1] * ~idle[:, 1:]
+            linear = explained / np.sqrt(system.summary.weight)[:, None]
+            start[:, 0], start[:, 1:] = link.start(self.problem.mean, linear)
+            far = far[lengths(start[far, 1:]) > link.steepest_start]
+        if len(far):
+            start[far] = guess(self.problem, self.sweep, far)
+        return start
+
+    def _solution(self, method: Newton, point: Array, products: Array) -> LinearSolution:
+        """Report `point`. `products` is the curvature there, on the axes after any turn."""
+        system = self.system
+        if isinstance(method, Proximal):
+            slopes = point[:, method.first :]
+            dof = method.dof(products, slopes)
+            return solution_with(system, point[:, 0], slopes, self.status, {}, dof)
+        solution = solution_at(system, self.axes, point, self.status, {})
+        root = root_of(products, self.axes.idle)
+        root = root if method.turn is None else root @ invert_upper(method.turn.mT)
         return replace(solution, summary=_reweighted(system, root, solution.slopes))
-    penalty = penalty if turn is None else turn @ penalty @ turn.mT
-    inverse = invert_upper(root_of(products + penalty, axes.idle))
-    dof = np.einsum("gij,gij->g", products @ inverse, inverse) - system.intercept
-    return solution_at(system, axes, point, status, {}, dof)
 
-
-def _axes(system: System, strength: Array, curvature: Array) -> tuple[Axes, Array | None]:
-    """Axes that suit the penalised problem, and the penalty's matrix on them."""
-    if not strength.any():
-        return Axes.of(system), None
-    width = system.n_terms
-    damping = np.sqrt(np.where(strength > 0, strength, 1) / curvature)[:, None].repeat(width, 1)
-    triangle = damped_triangle(system.x, system.y, damping)[:, :width, :width]
-    axes = Axes.of(system, invert_upper(triangle))
-    slopes = axes.matrix[:, :, 1:]
-    return axes, strength[:, None, None] * (slopes @ slopes.mT)
-
-
-def _null_fit(
-    summary: Summary, family: Family, mean: Array, sweep: Sweep | None, groups: Array, *, free: bool
-) -> tuple[Array, Array]:
-    """The best intercept, if `free`, without the terms, and its loss. An offset needs `sweep`."""
-    level = family.link(mean) * free
-    if sweep is None:  # the loss is linear in the target
-        return level, summary.weight * family.derivatives(summary.mean[:, -1], level)[0]
-    method = Constant(family, sweep, np.full(summary.n_groups, np.nan), free=free)
-    found, _, status = reweight(method, np.zeros((len(level), 1)), level[:, None], groups)
-    lost = failed(status)
-    return np.where(lost, level, found[:, 0]), np.where(lost, np.nan, method.loss)
+    def _log_likelihood(self, totals: _Totals, dispersion: Array) -> Array:
+        family, best, groups = self.problem.family, totals.best_likelihood, self.groups
+        if not family.has_likelihood:
+            return np.full(len(best), np.nan)
+        if isinstance(family, Gaussian) and family.canonical:  # as for least squares
+            dispersion = totals.deviance / self.system.summary.counts.used
+        if family.has_dispersion:
+            best[groups] = self.sweep(_best_likelihood, (family, dispersion[:, None]), groups)
+        return best - totals.deviance / (2 * dispersion)  # type: ignore[no-any-return]
 
 
 def _reweighted(system: System, root: Array, slopes: Array) -> Summary:
@@ -167,25 +259,31 @@ def _reweighted(system: System, root: Array, slopes: Array) -> Summary:
     return replace(summary, weight=root[:, 0, 0] ** 2, offset=offset, r=r)
 
 
-def _totals(family: Family, tile: Tile, state: tuple[Array, Array | None]) -> _Totals:
-    y, eta = tile.target, predictor(tile, state[0])
+def _totals(tile: Tile, state: tuple[Family, Array, Array | None, Array]) -> _Totals:
+    family, point, turn, unit = state
+    y, eta = tile.target, predictor(tile, point)
     loss, mean = family.derivatives(y, eta)[0], family.mean(eta)
-    squares = (y - mean) ** 2
-    pearson, best = np.zeros((2, len(y)))
-    if family.has_dispersion:  # the likelihood has to wait for it
-        pearson = tile.total(squares / mean**2)
-    else:
+    best, at_edge = np.zeros((2, len(y)))
+    if not family.has_dispersion:  # otherwise the likelihood has to wait for it
         best = tile.total(family.best_likelihood(y, np.ones(1)))
+    if family.bounded:  # the loss keeps the other rows inside the range
+        ends = (y <= family.lowest) & (eta < family.link(np.array(family.lowest)) + _EDGE * unit)
+        ends |= (y >= family.highest) & (eta > family.link(np.array(family.highest)) - _EDGE * unit)
+        at_edge = tile.total(ends.astype(np.float64))
+    squares, inside = (y - mean) ** 2, family.inside(mean)
+    information = family.information(inside) * (mean < family.link.highest)
     return _Totals(
         loss=tile.total(loss),
         deviance=np.maximum(2 * tile.total(family.half_deviance(y, mean, loss)), 0),
-        pearson=pearson,
+        pearson=tile.total(squares / np.maximum(family.variance(inside), 1e-300)),
         squares=tile.total(squares),
         best_likelihood=best,
-        products=weighted_products(tile, state[1], family.information(mean)),
+        at_edge=at_edge,
+        products=weighted_products(tile, turn, information),
     )
 
 
-def _best_likelihood(family: Family, tile: Tile, dispersion: Array) -> Array:
-    precision = (1 if tile.weights is None else tile.padded(tile.weights)) / dispersion[:, None]
+def _best_likelihood(tile: Tile, state: tuple[Family, Array]) -> Array:
+    family, dispersion = state
+    precision = (1 if tile.weights is None else tile.padded(tile.weights)) / dispersion
     return np.vecdot(family.best_likelihood(tile.target, precision), tile.real)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Newton's method for a GLM: minimise `Σ w·loss(y, offset + z·β) + βᵀ·penalty·β / 2`."""
+"""Newton's method for a GLM: minimise `Σ w·loss(y, offset + z·point)`."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -33,96 +33,123 @@ _SEPARATION = 1e-10
 
 
 @dataclass(frozen=True)
-class _Sums(Stack):
-    """`products` ends with the score. `peaks` `(G, 3)` are merged by their maximum.
+class Problem(Stack):
+    """Each group's loss, and its sizes. An array in `family` is `(G, 1)`, to suit tiles.
 
-    They are the longest row, and the most that the last step helped and harmed a row.
+    `mean` is the target's, `unit` a large change of the predictor, and `information` a typical
+    total curvature. `idle` is that of the axes.
+    """
+
+    family: Family
+    idle: Array
+    mean: Array
+    unit: Array
+    information: Array
+
+    def allowing_rounding(self, loss: Array, groups: Array) -> Array:
+        """The highest loss that does not count as worse."""
+        return loss + 1e-12 * (np.abs(loss) + self.information[groups] * self.unit[groups] ** 2)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Sums(Stack):
+    """`products` ends with the score. A loss that is not convex also has `expected` products.
+
+    `peaks` `(G, 3)` are merged by their maximum. They are the longest row, and the most that the
+    last step helped and harmed a row.
     """
 
     loss: Array
     products: Array
+    expected: Array | None
     peaks: Array
 
-    def merge(self, other: "_Sums") -> "_Sums":
+    def merge(self, other: "Sums") -> "Sums":
+        expected = None if self.expected is None else self.expected + other.expected
         peaks = np.maximum(self.peaks, other.peaks)
-        return _Sums(self.loss + other.loss, self.products + other.products, peaks)
+        return Sums(self.loss + other.loss, self.products + other.products, expected, peaks)
+
+    def gram(self, idle: Array) -> Array:
+        """The curvature. Where it does not lead downhill, the expected one stands in."""
+        gram = self.products[:, :-1]
+        if self.expected is None:
+            return gram
+        firm = diagonal(root_of(gram, idle)) ** 2 > 1e-10 * diagonal(self.expected)
+        return np.where(np.all(firm, axis=1, keepdims=True)[:, None], gram, self.expected)
 
 
 class Newton:
-    """A method for `reweight`. `information` is a typical total curvature of each group."""
+    """A method for `reweight`. `runaway` keeps the step along which a group was separated."""
 
     retreats = True
     max_iter = 200
+    may_separate = True
 
-    def __init__(
-        self, family: Family, sweep: Sweep, idle: Array, information: Array, penalty: Array | None
-    ) -> None:
-        self._family, self._sweep, self._idle = family, sweep, idle
-        self._information, self._penalty = information, penalty
-        self._reach, self._passes = np.zeros(len(idle)), 0
+    def __init__(self, problem: Problem, sweep: Sweep) -> None:
+        self.problem, self.sweep = problem, sweep
+        self._reach, self._passes = np.zeros(len(problem.idle)), 0
+        self.runaway = np.zeros(problem.idle.shape)
         # Where the weights make the axes ill-conditioned, products are taken of `turn · z`.
         self.turn: Array | None = None
 
-    def guess(self, mean: Array, groups: Array) -> Array:
-        """A start for `groups`: one step from means halfway between the target and `mean`."""
-        sums = self._sweep(partial(_first_products, self._family), mean, groups)
-        penalty = 0 if self._penalty is None else self._penalty[groups]
-        inverse = invert_upper(root_of(sums[:, :-1] + penalty, self._idle[groups]))
-        return np.nan_to_num(solve_with(inverse, sums[:, -1]), posinf=0, neginf=0)
+    def on_axes(self, points: Array, groups: Array | slice = slice(None)) -> Array:
+        """The coefficients on the axes that the points of some groups stand for."""
+        return points
 
     def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
-        watching = self._passes >= _PATIENCE and self._penalty is None
-        task = partial(_weigh, self._family, not self._passes)
-        sums = self._sweep(task, (points, steps if watching else None, self.turn), groups)
+        problem, watching = self.problem, self._passes >= _PATIENCE and self.may_separate
+        family, unit = problem.family, problem.unit[groups]
+        state = family, self.on_axes(points), steps if watching else None, self.turn
+        sums = self._weigh(state, groups)
         self._passes += 1
         reach, helped, harmed = sums.peaks.T
         reach = self._reach[groups] = np.maximum(self._reach[groups], reach)
-        point, information = points[groups], self._information[groups]
-        merit, step, gain = self._solve(sums, point, groups)
+        merit, step, gain = self._solve(sums, points[groups], groups)
 
-        length, size = lengths(step), lengths(point)
+        length, size = lengths(self.on_axes(step, groups)), lengths(state[1][groups])
         moved = length * reach
-        done = (moved <= _TOLERANCE) | (length <= 1e-14 * size)
+        # Near an end of its range, a mean is far more sensitive than `unit` says.
+        tolerance = _TOLERANCE * unit * (1e-3 if family.bounded else 1)
+        done = (moved <= tolerance) | (length <= 1e-14 * size)
         verdict = np.where(done, Status.OK, Status.NOT_CONVERGED)
         if watching:
             # Either the last step could be repeated for ever, or the likelihood is flat to
             # rounding while the predictor still strides on.
             endless = (helped > 1e-3) & (harmed <= _SEPARATION * helped)
-            flat = (helped > 0.5) & (moved > 0.5) & (gain * reach**2 < 1e-15 * information)
-            verdict[endless | flat] = Status.SEPARATED
-        longest = np.maximum(size, 4)
+            striding = np.minimum(helped, moved) > family.link.stride
+            flat = striding & (gain * reach**2 < 1e-15 * problem.information[groups])
+            verdict[separated := endless | flat] = Status.SEPARATED
+            self.runaway[groups[separated]] = steps[groups[separated]]
+        longest = np.maximum(size, 4 * unit)
         step *= (longest / np.maximum(length, longest))[:, None]
-        bar = _allowing_rounding(merit, information)
+        bar = problem.allowing_rounding(merit, groups)
         return Proposal(np.where(np.isfinite(length), merit, np.inf), step, bar, verdict)
 
-    def _solve(self, sums: _Sums, point: Array, groups: Array) -> tuple[Array, Array, Array]:
+    def _weigh(self, state: "_State", groups: Array) -> Sums:
+        return self.sweep(partial(_weigh, not self._passes), state, groups)
+
+    def _solve(self, sums: Sums, point: Array, groups: Array) -> tuple[Array, Array, Array]:
         """The objective, Newton's step, and twice the fall that it promises."""
-        merit, gram, score = sums.loss, sums.products[:, :-1], sums.products[:, -1]
+        idle = self.problem.idle[groups]
+        gram, score = sums.gram(idle), sums.products[:, -1]
         turn = None if self.turn is None else self.turn[groups]
-        if self._penalty is not None:
-            penalty = self._penalty[groups]
-            pull = times(penalty, point)
-            merit = merit + dot(pull, point) / 2
-            if turn is not None:
-                penalty, pull = turn @ penalty @ turn.mT, times(turn, pull)
-            gram, score = gram + penalty, score - pull
-        inverse = invert_upper(root_of(gram, self._idle[groups]))
+        inverse = invert_upper(root_of(gram, idle))
         step = solve_with(inverse, score)
 
         inflation = (diagonal(gram) * np.einsum("gij,gij->gi", inverse, inverse)).max(axis=1)
         if (skewed := (inflation > _MAX_INFLATION) & np.isfinite(inflation)).any():
             if self.turn is None:
-                self.turn = np.tile(np.eye(step.shape[1]), (len(self._idle), 1, 1))
+                self.turn = np.tile(np.eye(step.shape[1]), (len(self._reach), 1, 1))
             change = (inverse[skewed] / diagonal(inverse)[skewed, None]).mT
             self.turn[groups[skewed]] = change @ self.turn[groups[skewed]]
-        return merit, step if turn is None else times(turn.mT, step), dot(step, score)
+        return sums.loss, step if turn is None else times(turn.mT, step), dot(step, score)
 
 
 @dataclass
 class Constant:
     """A method for `reweight` that fits only the offset and, if `free`, a constant."""
 
-    family: Family
+    problem: Problem
     sweep: Sweep
     loss: Array
     free: bool
@@ -130,16 +157,20 @@ class Constant:
     max_iter: int = 200
 
     def propose(self, points: Array, steps: Array, groups: Array) -> Proposal:
-        loss, score, curvature = self.sweep(partial(_level_sums, self.family), points, groups)
+        family, unit = self.problem.family, self.problem.unit[groups]
+        loss, score, information = self.sweep(_level_sums, (family, points), groups)
         self.loss[groups] = loss
-        step = np.clip(self.family.level_step(score / curvature), -20, 20) * self.free
+        step = np.clip(family.link.level_step(score / information) / unit, -20, 20) * self.free
         verdict = np.where(np.abs(step) < 1e-7, Status.OK, Status.NOT_CONVERGED)
-        return Proposal(loss, step[:, None], _allowing_rounding(loss, curvature), verdict)
+        bar = self.problem.allowing_rounding(loss, groups)
+        return Proposal(loss, (step * unit)[:, None], bar, verdict)
 
 
-def _allowing_rounding(loss: Array, information: Array) -> Array:
-    """The highest loss that does not count as worse."""
-    return loss + 1e-12 * (np.abs(loss) + information)  # type: ignore[no-any-return]
+def guess(problem: Problem, sweep: Sweep, groups: Array) -> Array:
+    """A start for `groups`: one step from means halfway between the target and its mean."""
+    sums = sweep(_first_products, (problem.family, problem.mean[:, None]), groups)
+    inverse = invert_upper(root_of(sums[:, :-1], problem.idle[groups]))
+    return np.nan_to_num(solve_with(inverse, sums[:, -1]), posinf=0, neginf=0)
 
 
 def predictor(tile: Tile, point: Array) -> Array:
@@ -155,24 +186,34 @@ def weighted_products(tile: Tile, turn: Array | None, curvature: Array, *values:
     return products(tile.z if turn is None else turn @ tile.z, curvature, *values)
 
 
-def _first_products(family: Family, tile: Tile, mean: Array) -> Array:
-    between = (tile.target + mean[:, None]) / 2
-    eta, curvature = family.link(between), family.information(between)
-    score = family.derivatives(tile.target, eta)[1]
+def _information(family: Family, eta: Array) -> Array:
+    return family.information(family.inside(family.mean(eta)))
+
+
+def _first_products(tile: Tile, state: tuple[Family, Array]) -> Array:
+    family, mean = state
+    between = (np.maximum(tile.target, family.link.lowest) + mean) / 2
+    eta = family.link(between)
+    score, curvature = family.derivatives(tile.target, eta)[1], _information(family, eta)
     score += curvature * (eta if tile.offset is None else eta - tile.offset)
     return weighted_products(tile, None, curvature, score)
 
 
-def _level_sums(family: Family, tile: Tile, level: Array) -> tuple[Array, ...]:
-    eta = level if tile.offset is None else level + tile.offset
-    return tuple(map(tile.total, family.derivatives(tile.target, eta)))
+def _level_sums(tile: Tile, state: tuple[Family, Array]) -> tuple[Array, ...]:
+    family, level = state
+    eta = level + (np.zeros(tile.target.shape) if tile.offset is None else tile.offset)
+    loss, score, curvature = family.derivatives(tile.target, eta)
+    information = curvature if family.canonical else _information(family, eta)
+    return tile.total(loss), tile.total(score), tile.total(information)
 
 
-def _weigh(
-    family: Family, first: bool, tile: Tile, state: tuple[Array, Array | None, Array | None]
-) -> _Sums:
-    point, step, turn = state
-    loss, score, curvature = family.derivatives(tile.target, predictor(tile, point))
+# The family, the point, the step that led there if it is to be watched, and any turn.
+_State = tuple[Family, Array, Array | None, Array | None]
+
+
+def _weigh(first: bool, tile: Tile, state: _State) -> Sums:
+    family, point, step, turn = state
+    loss, score, curvature = family.derivatives(tile.target, eta := predictor(tile, point))
     peaks = np.zeros((len(point), 3))
     if first:
         peaks[:, 0] = np.sqrt(largest(np.einsum("skl,skl->sl", tile.z, tile.z)))
@@ -181,4 +222,5 @@ def _weigh(
         helped = moves * escape
         peaks[:, 1] = largest(helped)
         peaks[:, 2] = largest(np.abs(moves) - helped)
-    return _Sums(tile.total(loss), weighted_products(tile, turn, curvature, score), peaks)
+    expected = None if family.convex else weighted_products(tile, turn, _information(family, eta))
+    return Sums(tile.total(loss), weighted_products(tile, turn, curvature, score), expected, peaks)

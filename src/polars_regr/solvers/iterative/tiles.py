@@ -192,25 +192,29 @@ def typical_size(values: Array, tile: Tile) -> Array:
 
 
 def solution_at(
+    system: System, axes: Axes, point: Array, status: Array, metrics: dict[str, Array]
+) -> LinearSolution:
+    """Report the fit with coefficients `point` on `axes`."""
+    return solution_with(system, point[:, 0], axes.slopes(point), status, metrics)
+
+
+def solution_with(
     system: System,
-    axes: Axes,
-    point: Array,
+    level: Array,
+    slopes: Array,
     status: Array,
     metrics: dict[str, Array],
     dof: Array | None = None,
 ) -> LinearSolution:
-    """Report the fit with coefficients `point` on `axes`."""
+    """Report `slopes`. With an intercept, the fit has this `level` at the terms' mean."""
     if not system.intercept:
-        return LinearSolution.of(
-            system, axes.slopes(point), status, penalised_dof=dof, metrics=metrics
-        )
+        return LinearSolution.of(system, slopes, status, penalised_dof=dof, metrics=metrics)
     # An outlier can put the target's mean far from the fit, so the fit becomes the origin.
-    summary, level = system.summary, point[:, 0]
+    summary = system.summary
     shift, offset = summary.shift.copy(), summary.offset.copy()
     offset[:, -1] += shift[:, -1] - level
     shift[:, -1] = level
     system.summary = replace(summary, shift=shift, offset=offset)
-    slopes = axes.slopes(point)
     return LinearSolution.of(
         system, slopes, status, penalised_dof=dof, bias=-offset[:, -1], metrics=metrics
     )

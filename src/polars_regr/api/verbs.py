@@ -2,10 +2,15 @@
 
 from typing import Generic, TypeVar
 
-from polars_regr.arguments import share
+import polars as pl
+
+from polars_regr.api.adapters import ExprAdapter
+from polars_regr.arguments import Columns, as_column, as_columns, flag, share
 from polars_regr.results.decomposition import ErrorDecomposition
+from polars_regr.results.diagnosis import Diagnose
 from polars_regr.results.effects import Effects
 from polars_regr.results.group_verbs import Coefficients, GroupVerb, History, Metrics, Path
+from polars_regr.results.hypotheses import Anova, Contrast, Test
 from polars_regr.results.inference_verbs import (
     CovarianceMatrix,
     Inference,
@@ -50,9 +55,45 @@ class GroupVerbs(Generic[Output]):
         """Each term's share of the squared error that a tree's splits remove."""
         return self._per_group(Importances())
 
-    def inference(self, level: float = 0.95) -> Output:
-        """A row per group and term: the estimate, its standard error, test and interval."""
-        return self._per_group(Inference(share("level", level)))
+    def inference(self, level: float = 0.95, *, exponentiate: bool = False) -> Output:
+        """A row per group and term: the estimate, its standard error, test and interval.
+
+        Args:
+            exponentiate: Give odds or rate ratios: `exp` of the estimate and its limits, with the
+                delta method's standard error. The test is then that the ratio is one.
+        """
+        return self._per_group(Inference(share("level", level), flag("exponentiate", exponentiate)))
+
+    def test(self, *restrictions: Columns) -> Output:
+        """A row per group: Wald's test that all the restrictions are zero.
+
+        Args:
+            restrictions: A feature's name (all its terms), a term's name, a selector of terms, or
+                an expression of terms, such as `pl.col("a") - pl.col("b")`.
+        """
+        given = [one for each in restrictions for one in as_columns("restrictions", each)]
+        return self._per_group(Test(restrictions=given, at_a_time=isinstance(self, ExprAdapter)))
+
+    def contrast(self, *exprs: Columns, level: float = 0.95, **named: str | pl.Expr) -> Output:
+        """A row per group and expression of terms: its estimate, error, test and interval.
+
+        `pl.col("a")` is the coefficient of `a`. Non-linear expressions use the delta method.
+        """
+        verb = Contrast(
+            unnamed=[one for each in exprs for one in as_columns("exprs", each)],
+            named={name: as_column(name, given) for name, given in named.items()},
+            level=share("level", level),
+            at_a_time=isinstance(self, ExprAdapter),
+        )
+        return self._per_group(verb)
+
+    def anova(self) -> Output:
+        """A row per group and feature: the type II test that all its terms are zero."""
+        return self._per_group(Anova())
+
+    def diagnose(self) -> Output:
+        """A row per group and check: of collinearity, the residuals, and any instruments."""
+        return self._per_group(Diagnose())
 
     def covariance(self) -> Output:
         """A row per group and term: the covariance matrix of the coefficients."""

@@ -108,7 +108,7 @@ class Estimate:
         return matrix
 
     def std_errors(self) -> Array:
-        return np.where(np.isnan(self.solution.coefficients), np.nan, self._errors(self.points))
+        return np.where(np.isnan(self.solution.coefficients), np.nan, self.errors_at(self.points))
 
     def std_errors_of(
         self, weights: Array, *, as_read: bool = False, rounding: Array | float = 0.0
@@ -119,7 +119,7 @@ class Estimate:
         See `about_mean` for `as_read`, and `identifies` for `rounding`.
         """
         combinations = self.about_mean(weights, as_read=as_read)
-        errors = self._errors(self.whitened(combinations))
+        errors = self.errors_at(self.whitened(combinations))
         return np.where(self.identifies(combinations, rounding), errors, np.nan)
 
     def about_mean(self, weights: Array, *, as_read: bool = False) -> Array:
@@ -176,9 +176,28 @@ class Estimate:
         variances = _quadratic(self.meat, whitened, owner)
         return self._shown(variances, squares, unseen, self.noise[owner])
 
-    def _errors(self, points: Array) -> Array:
+    def errors_at(self, points: Array) -> Array:
+        """The standard errors `(G, m)` at whitened points."""
         variances = np.einsum("gqr,gqr->gq", self._weighted(points), points)
         return np.sqrt(self._of_points(variances, points))
+
+    def standardised(self, basis: Array, values: Array, unused: Array) -> Array:
+        """The `values` at orthonormal whitened points `(G, m, r)`, made independent in turn.
+
+        Their squares add up to Wald's statistic. `unused` projects on what the points leave of
+        `m` dimensions. All are NaN where the covariance is singular or blind among the points.
+        """
+        noise = self.noise[:, None]
+        if self.meat is None:
+            return values / np.sqrt(noise)
+        meat = basis @ self.meat @ basis.mT + unused * noise[:, :, None]
+        root = cholesky(meat)
+        least = np.maximum(1e-10 * diagonal(meat), _ROUNDING * noise * self.robust)
+        regular: Array = np.all(diagonal(root) ** 2 > least, axis=1)
+        if self.blind is not None:
+            regular &= np.einsum("gij,gij->g", basis @ self.blind, basis) <= _MOST_UNSEEN
+        scores = solve_upper(root, values[:, :, None], transposed=True)[:, :, 0]
+        return np.where(regular[:, None], scores, np.nan)
 
     def _weighted(self, points: Array) -> Array:
         return points * self.noise[:, None, None] if self.meat is None else points @ self.meat
@@ -208,12 +227,20 @@ def _quadratic(matrices: Array, rows: Array, owner: Array) -> Array:
     return total
 
 
-def f_test(statistic: Array, count: Array, dof: Array) -> dict[str, Array]:
-    """The F test of `count` restrictions, given its Wald statistic."""
-    from scipy.special import fdtrc
+def wald_test(statistic: Array, count: Array, dof: Array) -> tuple[Array, Array]:
+    """F and its p-value, from Wald's statistic of `count` restrictions; χ² if `dof` is infinite."""
+    from scipy.special import chdtrc, fdtrc
 
-    ratio = statistic / np.where(count > 0, count, np.nan)
-    return {"f_statistic": ratio, "f_p_value": fdtrc(count, dof, ratio)}
+    statistic, normal = np.where(count > 0, statistic, np.nan), np.isinf(dof)
+    ratio = statistic / np.where(normal, 1, count)
+    p_value = fdtrc(count, np.where(normal, np.nan, dof), ratio)
+    p_value[normal] = chdtrc(count[normal], statistic[normal])
+    return ratio, p_value
+
+
+def f_test(statistic: Array, count: Array, dof: Array) -> dict[str, Array]:
+    """The same, as columns of `metrics()`."""
+    return dict(zip(("f_statistic", "f_p_value"), wald_test(statistic, count, dof), strict=True))
 
 
 def classical_f_test(solution: LinearSolution) -> dict[str, Array]:
@@ -236,12 +263,7 @@ def robust_f_test(estimate: Estimate) -> dict[str, Array]:
         mean = system.summary.mean[:, :-1] * np.sqrt(system.summary.weight * constant)[:, None]
         direction = times(estimate.whitening.root.mT, mean)
         tested, count = tested - direction[:, :, None] * direction[:, None], count - constant
-    meat, noise = estimate.meat[:, lead:, lead:], estimate.noise[:, None, None]
-    meat = tested @ meat @ tested + (np.eye(size) - tested) * noise
-    root, point = cholesky(meat), tested @ (system.x[:, :size] @ slopes[:, :, None])
-    scaled = solve_upper(root, point, transposed=True)[:, :, 0]
-    least = np.maximum(1e-10 * diagonal(meat), _ROUNDING * noise[:, 0])
-    regular = (diagonal(root) ** 2 > least).all(axis=1)
-    if (blind := estimate.blind) is not None:
-        regular &= np.einsum("gij,gij->g", blind[:, lead:, lead:], tested) <= _MOST_UNSEEN
-    return f_test(np.where(regular, dot(scaled, scaled), np.nan), count, estimate.dof)
+    basis = np.pad(tested, [(0, 0), (0, 0), (lead, 0)])
+    values = times(tested, times(system.x[:, :size], slopes))
+    scores = estimate.standardised(basis, values, np.eye(size) - tested)
+    return f_test(dot(scores, scores), count, estimate.dof)

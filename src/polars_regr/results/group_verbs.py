@@ -98,7 +98,7 @@ def finite(column: Array) -> Array:
     return np.where(np.isfinite(column), column, np.nan)
 
 
-def labelled(names: Sequence[str], columns: Sequence[Array]) -> Table:
+def labelled(names: Sequence[str | None], columns: Sequence[Array]) -> Table:
     """A row for each group and name, from columns `(G, names)`."""
     n_groups = len(columns[0])
     labels = pl.Series(names, dtype=pl.String).gather(np.tile(np.arange(len(names)), n_groups))

@@ -36,16 +36,19 @@ class EstimateVerb(GroupVerb):
         return model.has_inference
 
 
-def from_estimate(fit: TargetFit, read: Callable[[Estimate], T]) -> T:
-    """The stack that `read` makes of the estimate, a run of groups at a time."""
+def from_estimate(fit: TargetFit, read: Callable[..., T], *more: object) -> T:
+    """The stack that `read` makes of the estimate and `more` stacks, a run of groups at a time."""
     model, solution = with_inference(fit.model, "this"), as_linear(fit.completed)
-    return stacks.in_chunks(lambda part: read(model.estimate(part)), solution, len(solution.status))
+    return stacks.in_chunks(
+        lambda part: read(model.estimate(part[0]), *part[1]), (solution, more), len(solution.status)
+    )
 
 
 @dataclass(frozen=True)
 class Inference(EstimateVerb):
     name = "inference"
     level: float
+    exponentiate: bool = False
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         return [("term", pl.String()), *floats(*TEST_COLUMNS).items()]
@@ -53,7 +56,11 @@ class Inference(EstimateVerb):
     def compute(self, fit: TargetFit) -> Table:
         errors, dof = from_estimate(fit, lambda estimate: (estimate.std_errors(), estimate.dof))
         values = fit.linear.coefficients
-        columns = [values, errors, *coefficient_tests(values, errors, dof, self.level)]
+        statistic, p_value, low, high = coefficient_tests(values, errors, dof, self.level)
+        if self.exponentiate:
+            values, low, high = np.exp([values, low, high])
+            errors = errors * values
+        columns = [values, errors, statistic, p_value, low, high]
         return labelled(fit.design.coefficient_names, columns)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -9,18 +10,23 @@ import polars as pl
 from polars_regr.arguments import Columns, Data, as_columns, polars_frame
 from polars_regr.design.layout import Layout, Request, resolve_keys
 from polars_regr.errors import WarnOnce
-from polars_regr.frame.inputs import Catalog, Input, Reader, Schema, describe_in
+from polars_regr.frame.inputs import Catalog, Input, Reader, Schema, describe_in, reach_in
 from polars_regr.frame.numbers import to_frame, to_lists
+from polars_regr.frame.reach import Row
 from polars_regr.frame.text_columns import TextColumnError
+from polars_regr.linalg.arrays import Array
 from polars_regr.models.model import Model
 from polars_regr.passes.batch import Batch
-from polars_regr.passes.expression import Operands, when_resolved
+from polars_regr.passes.expression import Operands, when_resolved, when_typed
 from polars_regr.passes.source import MemorySource, Source
 from polars_regr.passes.streaming import Deferred, Frames, Producer, scan
-from polars_regr.results.fitted import Misses, Plan, Predictor
+from polars_regr.results.fitted import Fitted, Misses, Plan, Predictor
 from polars_regr.results.group_verbs import GroupVerb
+from polars_regr.results.reading_verb import Reading, ReadingVerb
 from polars_regr.results.row_verbs import RowVerb
 from polars_regr.results.score import Score
+
+_MORE = "__regr_more_"
 
 
 class FrameAdapter:
@@ -127,13 +133,33 @@ class ExprAdapter:
 
     def _per_group(self, verb: GroupVerb) -> pl.Expr:
         def build(plan: Plan, fit: Callable[[Batch], Any], operands: Operands) -> pl.Expr:
-            def compute(batch: Batch) -> pl.Series:
-                frame, sizes = verb.evaluate(fit(batch))
-                return frame.to_struct() if sizes is None else to_lists(frame.to_struct(), sizes)
+            return _of_groups(verb, plan, operands, lambda batch: verb.evaluate(fit(batch)))
 
-            dtype = pl.Struct(verb.schema(plan, ()))
-            several = verb.several_rows or plan.layout.several_targets
-            return operands.per_group(compute, pl.List(dtype) if several else dtype)
+        verb.check(self._model)
+        return self._expression(build).alias(verb.name)
+
+    def _read(self, verb: ReadingVerb) -> pl.Expr:
+        def bound(
+            plan: Plan, fit: Callable[[Batch], Fitted], own: Operands, given: Catalog
+        ) -> pl.Expr:
+            reading = verb.reading(plan, plan.layout, Catalog(given.describe, _MORE))
+
+            def evaluate(batch: Batch) -> tuple[pl.DataFrame, Array | None]:
+                return verb.read(
+                    reading, fit(batch) if verb.needs_fit else None, MemorySource(batch)
+                )
+
+            columns = dict(zip(own.names, own.expressions, strict=True))
+            if own.keys and not all(isinstance(r, Row) for r in reading.layout.reaches.values()):
+                keys = [columns[key.column] for key in own.keys]  # only Polars knows those groups
+                return bound(plan, fit, replace(own, keys=()), given).over(keys)
+            operands = Operands.of(columns | reading.layout.columns(reading.inputs), own.keys)
+            return _of_groups(verb, plan, operands, evaluate)
+
+        def build(plan: Plan, fit: Callable[[Batch], Any], own: Operands) -> pl.Expr:
+            if columns := verb.columns():
+                return when_typed(columns, partial(bound, plan, fit, own))
+            return bound(plan, fit, own, Catalog(describe_in({})))
 
         verb.check(self._model)
         return self._expression(build).alias(verb.name)
@@ -170,6 +196,29 @@ class ExprAdapter:
                 "a model is not yet an expression; choose a result, such as `.residuals()` or "
                 "`.coefficients()`"
             )
+
+
+def _of_groups(
+    verb: GroupVerb,
+    plan: Plan,
+    operands: Operands,
+    evaluate: Callable[[Batch], tuple[pl.DataFrame, Array | None]],
+) -> pl.Expr:
+    def compute(batch: Batch) -> pl.Series:
+        frame, sizes = evaluate(batch)
+        return frame.to_struct() if sizes is None else to_lists(frame.to_struct(), sizes)
+
+    dtype = pl.Struct(verb.schema(plan, ()))
+    several = verb.several_rows or plan.layout.several_targets
+    return operands.per_group(compute, pl.List(dtype) if several else dtype)
+
+
+def reading_in(verb: ReadingVerb, plan: Plan, frame: Data, inputs: Sequence[Input]) -> Reading:
+    """What the verb reads of a frame that has `inputs`."""
+    describe, layout = describe_in(frame.collect_schema()), plan.layout
+    slots = [source.column for source in layout.computed_among(inputs)]
+    reaches = {slot: reach_in(layout.computed[slot], describe) for slot in slots}
+    return verb.reading(plan, replace(layout, reaches=reaches), Catalog(describe, _MORE))
 
 
 def with_example(error: TextColumnError, data: Data) -> TextColumnError:

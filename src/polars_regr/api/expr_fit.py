@@ -8,6 +8,7 @@ from polars_regr.api.adapters import ExprAdapter
 from polars_regr.api.verbs import GroupVerbs
 from polars_regr.arguments import text
 from polars_regr.errors import WarnOnce
+from polars_regr.models.cross_validation import CrossValidation
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import MemorySource
 from polars_regr.results.fitted import Fitted, Plan
@@ -15,6 +16,7 @@ from polars_regr.results.inference_verbs import Interval, augment_verb, predict_
 from polars_regr.results.problems import problems_of
 from polars_regr.results.row_verbs import Residuals
 from polars_regr.results.score import Score
+from polars_regr.results.validation import FIVE_FOLDS, CrossValidate
 
 
 class ExprFit(ExprAdapter, GroupVerbs[pl.Expr]):
@@ -41,6 +43,10 @@ class ExprFit(ExprAdapter, GroupVerbs[pl.Expr]):
     def score(self) -> pl.Expr:
         """A struct of each group's unweighted prediction errors."""
         return self._per_group(Score())
+
+    def cross_validate(self, cv: CrossValidation = FIVE_FOLDS) -> pl.Expr:
+        """A struct of each group's loss on held-out rows, and its standard error."""
+        return self._read(CrossValidate.of(cv))
 
     def _fit_batch(self, plan: Plan, batch: Batch, warn: WarnOnce) -> Fitted:
         fitted = plan.fit(MemorySource(batch))

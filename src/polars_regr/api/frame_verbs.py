@@ -5,15 +5,20 @@ from typing import Any, overload
 
 import polars as pl
 
-from polars_regr.api.adapters import FrameAdapter
+from polars_regr.api.adapters import FrameAdapter, reading_in
 from polars_regr.api.verbs import GroupVerbs, Output
 from polars_regr.arguments import Columns, Data, text
 from polars_regr.frame.inputs import Input
-from polars_regr.passes.source import ScanSource, Source
+from polars_regr.models.cross_validation import CrossValidation
+from polars_regr.passes.batch import Batch
+from polars_regr.passes.source import MemorySource, ScanSource, Source, same_rows_of
+from polars_regr.passes.streaming import Frames
 from polars_regr.results.fitted import Fitted, Predictor
 from polars_regr.results.inference_verbs import Interval, augment_verb, predict_verb
+from polars_regr.results.reading_verb import ReadingVerb
 from polars_regr.results.row_verbs import Residuals
 from polars_regr.results.score import Score
+from polars_regr.results.validation import FIVE_FOLDS, CrossValidate
 
 
 class FrameVerbs(FrameAdapter, GroupVerbs[Output]):
@@ -87,12 +92,50 @@ class FrameVerbs(FrameAdapter, GroupVerbs[Output]):
     @overload
     def score(self, data: pl.DataFrame | None = None, *, by: Columns | None = None) -> Output: ...
     def score(self, data: Data | None = None, *, by: Columns | None = None) -> Any:
-        """Unweighted prediction errors for each group of the fit, or of `by`; `by=[]` pools."""
+        """Unweighted errors and losses for each group of the fit, or of `by`; `by=[]` pools."""
         if data is None and by is None and self._data is None and self._fitted().targets[0].source:
             return Score().frame(
                 self._fitted()
             )  # the rows of a partitioned fit are with its workers
         return self._score(data, by)
+
+    def cross_validate(self, cv: CrossValidation = FIVE_FOLDS) -> Output:
+        """A row per group: the model's own loss on held-out rows, and its standard error.
+
+        Args:
+            cv: How to split the rows, from `regr.cv`. Fits of the same input columns get the
+                same folds, whatever their bases.
+        """
+        if self._data is None:
+            raise ValueError(
+                "`cross_validate` fits the rows again, and a fit that was loaded, updated, merged "
+                "or fitted in parts does not hold them; call it on a fit of one frame or scan"
+            )
+        return self._read(CrossValidate.of(cv), None)  # type: ignore[no-any-return]
+
+    def _read(self, verb: ReadingVerb, data: Data | None) -> Any:
+        plan, own = self._plan, data is None
+        inputs = plan.layout.inputs if own else plan.layout.predictors
+        schema, frame = verb.schema(plan, plan.layout.by), self._checked(data, inputs)
+        reading = reading_in(verb, plan, frame, inputs)
+        if own and isinstance(frame, pl.DataFrame):  # those rows are computed and grouped already
+            fitted = self._fitted()
+            held = fitted.own_rows().whole()
+            more = [source for source in reading.inputs if source.column not in held.frame]
+            batch = Batch(reading.layout.attach(held.frame, more), held.by)
+            batch.grouping = held.grouping
+            return verb.read(reading, fitted, MemorySource(batch))[0]
+        rows = reading.layout.select(frame, reading.inputs, new=not own)  # type: ignore[type-var]
+        if isinstance(rows, pl.DataFrame):
+            return verb.read(reading, self._fitted(), MemorySource(Batch(rows, plan.layout.by)))[0]
+
+        def produce(columns: list[str] | None) -> Frames:
+            fitted = self._fitted() if verb.needs_fit or not self._lazy else None
+            same_rows = fitted.same_rows if fitted else same_rows_of(plan.layout)
+            source = ScanSource(rows, plan.layout.by, same_rows if own else None)
+            yield verb.read(reading, fitted, source)[0]
+
+        return self._delivered(produce, schema, frame, own)
 
     def _reading(
         self, rows: pl.LazyFrame, keys: Sequence[Input], own: bool

@@ -17,7 +17,8 @@ from polars_regr.passes.source import MemorySource, ScanSource, Source
 from polars_regr.report.plots.accessors import WindowPlots
 from polars_regr.report.window_printing import as_html, as_text, describe
 from polars_regr.results.fitted import Plan, Predictor
-from polars_regr.results.row_verbs import Augment, Predict, Residuals
+from polars_regr.results.inference_verbs import Interval
+from polars_regr.results.row_verbs import Augment, Residuals
 from polars_regr.results.score import Score
 from polars_regr.results.window_fit import Horizon, Length, WindowRun, check_horizon, horizon_of
 from polars_regr.results.window_targets import MovingFit
@@ -26,6 +27,7 @@ from polars_regr.results.window_verbs import (
     WindowInference,
     WindowMetrics,
     WindowVerb,
+    forecast_verb,
 )
 
 _WAYS_OUT = {
@@ -33,6 +35,7 @@ _WAYS_OUT = {
     "such as `coefficients()`, or fit the last window's rows with `ols`, which can be saved",
     "update": "append the new rows to the frame and fit again, or forecast them with `predict`",
     "plot": "charts need the window fit of a DataFrame; use `.collect().plot` on a lazy one",
+    "cross_validate": "its forecasts are out of sample already; use `score()`",
     "covariance": "`inference()` has each window's standard errors",
     **dict.fromkeys(["over", "alias"], "first choose a result, as in `.residuals().over(...)`"),
 }
@@ -51,9 +54,14 @@ class WindowVerbs(Generic[Output]):
     def _per_window(self, verb: WindowVerb) -> Output:
         raise NotImplementedError
 
-    def coefficients(self) -> Output:
-        """A struct for each row: `intercept`, then a field per term. Null where not identified."""
-        return self._per_window(WindowCoefficients())
+    def coefficients(self, *, prefix: str = "") -> Output:
+        """A struct for each row: `intercept`, then a field per term. Null where not identified.
+
+        Args:
+            prefix: Goes before each field's name, so that the struct can be unnested beside the
+                features.
+        """
+        return self._per_window(WindowCoefficients(text("prefix", prefix)))
 
     def metrics(self) -> Output:
         """A struct for each row: its window's `status`, row counts, and measures of fit."""
@@ -82,17 +90,41 @@ class FrameWindowVerbs(FrameAdapter, WindowVerbs[Output]):
 
     @overload
     def predict(
-        self, data: pl.LazyFrame, *, name: str = ..., horizon: Length = ...
+        self,
+        data: pl.LazyFrame,
+        *,
+        name: str = ...,
+        horizon: Length = ...,
+        interval: Interval | None = None,
+        level: float = ...,
     ) -> pl.LazyFrame: ...
     @overload
     def predict(
-        self, data: pl.DataFrame | None = None, *, name: str = ..., horizon: Length = ...
+        self,
+        data: pl.DataFrame | None = None,
+        *,
+        name: str = ...,
+        horizon: Length = ...,
+        interval: Interval | None = None,
+        level: float = ...,
     ) -> Output: ...
     def predict(
-        self, data: Data | None = None, *, name: str = "prediction", horizon: Length = 1
+        self,
+        data: Data | None = None,
+        *,
+        name: str = "prediction",
+        horizon: Length = 1,
+        interval: Interval | None = None,
+        level: float = 0.95,
     ) -> Any:
-        """The data with a column of forecasts."""
-        return self._at(horizon)._per_row(Predict(text("name", name)), data)
+        """The data with a column of forecasts.
+
+        Args:
+            interval: Also add the limits `prediction_low` and `prediction_high`, of the mean
+                ("confidence") or of a new row ("prediction", which needs any weights).
+            level: The share that the interval covers.
+        """
+        return self._at(horizon)._per_row(forecast_verb(name, interval, level), data)
 
     @overload
     def residuals(
@@ -236,9 +268,16 @@ class ExprWindowFit(ExprAdapter, WindowVerbs[pl.Expr]):
     use a row tied with it on `order_by`, unless `horizon` is 0, which is in-sample.
     """
 
-    def predict(self, *, name: str = "prediction", horizon: Length = 1) -> pl.Expr:
-        """Each row's forecast."""
-        return self._at(horizon)._per_row(Predict(text("name", name)), name)
+    def predict(
+        self,
+        *,
+        name: str = "prediction",
+        horizon: Length = 1,
+        interval: Interval | None = None,
+        level: float = 0.95,
+    ) -> pl.Expr:
+        """Each row's forecast; with `interval`, a struct that also has its limits."""
+        return self._at(horizon)._per_row(forecast_verb(name, interval, level), name)
 
     def residuals(self, *, name: str = "residual", horizon: Length = 1) -> pl.Expr:
         """Each row's target minus its forecast."""

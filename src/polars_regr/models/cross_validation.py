@@ -1,7 +1,7 @@
 """The options of cross-validation, and how they split the rows of a fit."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
@@ -23,12 +23,19 @@ from polars_regr.design.categorical import labels_of
 from polars_regr.design.layout import Layout, Role
 from polars_regr.frame.inputs import Column, Input
 from polars_regr.frame.keys import group_rows, key_table
-from polars_regr.frame.numbers import as_numbers, nanoseconds_per_tick, require_numeric, values
+from polars_regr.frame.numbers import (
+    as_numbers,
+    nanoseconds_per_tick,
+    require_numeric,
+    scale_of,
+    values,
+)
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.hashing import mixed, text_hashes
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.rows import Rows
+from polars_regr.linalg.summary import Summary
 from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.training import Summarise, Training
 from polars_regr.solvers.folds import MAX_FOLDS, Cuts, Folds, ForwardFolds, NamedFolds, RandomFolds
@@ -96,7 +103,7 @@ def as_alpha(name: str, alpha: object) -> "float | CrossValidation":
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CrossValidation(Options):
-    """How to choose `alpha`; made by `regr.cv`. `alphas` descend."""
+    """How to split the rows, and to choose `alpha`; made by `regr.cv`. `alphas` descend."""
 
     name = "cv"
     folds: int | Column = option(_folds, default=5)
@@ -130,28 +137,40 @@ class CrossValidation(Options):
             if isinstance(self.gap, str) and not order.dtype.is_temporal():
                 raise TypeError(f"`gap` is a duration, but {order} is {order.dtype}; count rows")
 
-    def summariser(self, layout: Layout) -> Summarise:
+    def summariser(self, layout: Layout, identity: list[Input] | None = None) -> Summarise:
+        """Random folds hash the target and `identity`, by default the `identity_of` the layout."""
         # Only plain values are bound, so that the task can be sent to a worker.
         count = self.folds if isinstance(self.folds, int) else 0
+        split: Callable[[View], Folds]
         if self.order_by is not None:
-            return partial(_cut_alone, layout, self._cutter(layout))
-        if count:
-            return partial(_random_folds, layout, count, self.seed)
-        return partial(_labelled_folds, layout.inputs_of("folds")[0])
+            split = partial(_cut_alone, layout, self._cutter(layout))
+        elif count:
+            inputs = identity_of(layout) if identity is None else identity
+            split = partial(_random_folds, inputs, count, self.seed)
+        else:
+            split = partial(_labelled_folds, layout.inputs_of("folds")[0])
+        return partial(_about_centres, layout, split)
 
     def folds_of(self, training: Training) -> Folds:
         """The first pass's folds, unless a group's rows in time order spanned several batches."""
         folds: Folds = training.accumulated
         if not isinstance(folds, ForwardFolds) or (folds.pieces == 1).all():
             return folds
+        split = partial(_cut_at, training.layout, self.cuts(training))
+        return training.reduce(partial(_about_centres, training.layout, split))
+
+    def cuts(self, training: Training, *, pooled: bool = False) -> Cuts:
+        """Where each group's stretches of time lie. This takes a pass, and holds the times."""
         encoding = training.encoding
         found = training.rows_source().map(
             partial(_timeline_of, encoding), len(encoding.layout.inputs)
         )
         groups, times, labels = stacks.concat(list(found))
         cut = self._cutter(encoding.layout)
-        cuts = cut(Partition.from_codes(groups, encoding.keys.height), times, labels)
-        return training.reduce(partial(_cut_at, encoding.layout, cuts))
+        if pooled:
+            common = cut(Partition.whole(len(times)), times, labels)
+            return stacks.take(common, np.zeros(encoding.keys.height, np.intp))
+        return cut(Partition.from_codes(groups, encoding.keys.height), times, labels)
 
     def _cutter(self, layout: Layout) -> "_Cutter":
         count = self.folds if isinstance(self.folds, int) else 0
@@ -174,15 +193,46 @@ class _Cutter:
         return Cuts.of(groups, times, folds, self.gap_rows, self.gap_time)
 
 
-def _random_folds(layout: Layout, count: int, seed: int, view: View) -> RandomFolds:
+def identity_of(layout: Layout) -> list[Input]:
+    """What a prediction reads of a row beside its keys: each column once, whatever its bases."""
+    return distinct_inputs(layout.predictors[len(layout.by) :])
+
+
+def distinct_inputs(inputs: Iterable[Input]) -> list[Input]:
+    found = {(source.column, source.path): source for source in inputs}
+    return sorted(found.values(), key=lambda source: source.name)
+
+
+def values_to_hash(batch: Batch, inputs: Iterable[Input]) -> list[Array]:
     # A label's position among the levels depends on the other groups, so its text stands in.
-    labels = set(layout.design.label_inputs())
-    named = zip(layout.design.inputs, view.rows.inputs, strict=True)
-    inputs = [
-        _label_hashes(view.batch, source) if source in labels else column
-        for source, column in sorted(named, key=lambda pair: pair[0].name)
+    return [
+        batch.floats(source) if scale_of(source.dtype) else label_hashes_in(batch, source)
+        for source in inputs
     ]
-    return RandomFolds.of(view.rows, [*inputs, view.rows.target], count, seed)
+
+
+def _about_centres(layout: Layout, split: Callable[[View], Folds], view: View) -> Folds:
+    """Folds whose polynomials are all about their group's mean, if the design centres them."""
+    if view.rows.expand is None or not layout.design.centred:
+        return split(view)
+    rows = view.rows.screen()
+    centres, inputs = layout.design.centres(rows), list(rows.inputs)
+    assert centres is not None
+    for position, centre in zip(layout.design.centred, centres.values.T, strict=True):
+        inputs[position] = inputs[position] - centre[rows.partition.codes]
+
+    def placed(parts: Summary) -> Summary:
+        each = centres.values[:, None].repeat(parts.weight.shape[1], axis=1)
+        return replace(parts, centres=replace(centres, values=each))
+
+    folds = split(replace(view, rows=replace(rows, inputs=inputs)))
+    summaries = {name: part for name, part in vars(folds).items() if isinstance(part, Summary)}
+    return replace(folds, **{name: placed(part) for name, part in summaries.items()})
+
+
+def _random_folds(inputs: list[Input], count: int, seed: int, view: View) -> RandomFolds:
+    hashed = [*values_to_hash(view.batch, inputs), view.rows.target]
+    return RandomFolds.of(view.rows, hashed, count, seed)
 
 
 def _labelled_folds(source: Input, view: View) -> NamedFolds:
@@ -190,12 +240,12 @@ def _labelled_folds(source: Input, view: View) -> NamedFolds:
     return NamedFolds.of(view.rows, codes, label_hashes(labels))
 
 
-def _label_hashes(batch: Batch, source: Input) -> Array:
+def label_hashes_in(batch: Batch, source: Input) -> Array:
     labels, codes = distinct_labels(batch.read(source))
     return label_hashes(labels)[codes]
 
 
-def _ordered_rows(layout: Layout, view: View) -> tuple[Rows, Array]:
+def ordered_rows(layout: Layout, view: View) -> tuple[Rows, Array]:
     """The screened rows, and their times without rounding."""
     series = view.batch.read(layout.inputs_of("order_by")[0])
     series = series.to_physical().cast(pl.Int64) if series.dtype.is_temporal() else series
@@ -210,24 +260,24 @@ def _timeline(
     line = (
         rows.partition.codes,
         times,
-        None if source is None else _label_hashes(view.batch, source),
+        None if source is None else label_hashes_in(view.batch, source),
     )
     return line if rows.dropped is None else stacks.take(line, ~rows.dropped)
 
 
 def _timeline_of(encoding: Encoding, batch: Batch) -> tuple[Array, Array, Array | None]:
     view = encoding.training_view(batch)
-    codes, times, labels = _timeline(encoding.layout, view, *_ordered_rows(encoding.layout, view))
+    codes, times, labels = _timeline(encoding.layout, view, *ordered_rows(encoding.layout, view))
     return view.groups.astype(np.int32)[codes], times.copy(), labels
 
 
 def _cut_alone(layout: Layout, cut: _Cutter, view: View) -> ForwardFolds:
     """The folds that are right if this batch holds all the rows of its groups."""
-    rows, times = _ordered_rows(layout, view)
+    rows, times = ordered_rows(layout, view)
     codes, usable_times, labels = _timeline(layout, view, rows, times)
     cuts = cut(Partition.from_codes(codes, rows.partition.n_groups), usable_times, labels)
     return ForwardFolds.of(rows, times, cuts)
 
 
 def _cut_at(layout: Layout, cuts: Cuts, view: View) -> ForwardFolds:
-    return ForwardFolds.of(*_ordered_rows(layout, view), stacks.take(cuts, view.groups))
+    return ForwardFolds.of(*ordered_rows(layout, view), stacks.take(cuts, view.groups))

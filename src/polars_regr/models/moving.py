@@ -20,6 +20,7 @@ from polars_regr.design.terms import Learned
 from polars_regr.frame.inputs import Column, Schema, exact
 from polars_regr.frame.timeline import Timeline
 from polars_regr.frame.times import Duration
+from polars_regr.inference.estimate import Whitening
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution
@@ -195,8 +196,16 @@ class OrdinaryFit:
         return model.solve(system, np.zeros(summary.n_groups, np.int8))
 
     def predict(self, solution: LinearSolution, rows: Rows) -> Array:
+        return solution.predict(self._about(solution, rows), np.arange(len(rows.target)))
+
+    def leverages(self, solution: LinearSolution, rows: Rows) -> Array:
+        whitening = Whitening.of(solution.system)
+        whitened = whitening.of_rows(self._about(solution, rows), np.arange(len(rows.target)))
+        return np.einsum("rn,rn->n", whitened, whitened)  # type: ignore[no-any-return]
+
+    def _about(self, solution: LinearSolution, rows: Rows) -> Rows:
         expand = self.layout.design.expander(Learned(centres=solution.summary.centres))
-        return solution.predict(replace(rows, expand=expand), np.arange(len(rows.target)))
+        return replace(rows, expand=expand)
 
     def centres(self, rows: Rows) -> Centres | None:
         return self.layout.design.centres(rows)

@@ -1,15 +1,18 @@
 """Errors of the predictions on some data, by group. Every row counts the same."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import look_up
 from polars_regr.inference.goodness import total_squares
+from polars_regr.inference.ranking import Ranking, log_losses
 from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
@@ -19,44 +22,40 @@ from polars_regr.linalg.summary import Summary
 from polars_regr.models.model import Model, floats
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import Source
-from polars_regr.results.fitted import Misses, Plan, Predictor
+from polars_regr.passes.totals import reduced
+from polars_regr.results.fitted import Misses, Plan, Predicted, Predictor
 from polars_regr.results.group_verbs import GroupVerb, Table, assemble, finite
-
-SCORE_SCHEMA = {
-    "n_obs": pl.Int64(),
-    "n_dropped": pl.Int64(),
-    **floats("mse", "rmse", "mae", "mape", "r2"),
-}
 
 
 @dataclass(frozen=True)
 class Errors(Stack):
-    """Sums of the errors in each group, and the summary of the target."""
+    """The summary of each group's target, and the `sums` `(G, ·)` of its errors and losses."""
 
     target: Summary
-    squared: Array
-    absolute: Array
-    relative: Array
+    sums: Array
 
     @classmethod
-    def of(cls, partition: Partition, target: Array, predictions: Array) -> "Errors":
+    def of(
+        cls, partition: Partition, target: Array, predictions: Array, losses: Sequence[Array]
+    ) -> "Errors":
         error = np.abs(target - predictions)
-        dropped = ~np.isfinite(error)
-        relative = error / np.abs(target)
-        error[dropped] = relative[dropped] = 0
-        rows = Rows(
-            partition, [], target, dropped=dropped if dropped.any() else None, screened=True
-        )
-        return cls(accumulate(rows), *map(partition.sum, (error * error, error, relative)))
+        columns = [error * error, error, error / np.abs(target), *losses]
+        rows = Rows(partition, [], target, screened=True)
+        if (dropped := ~np.isfinite(error)).any():
+            columns = [np.where(dropped, 0, column) for column in columns]
+            rows = replace(rows, dropped=dropped)
+        return cls(accumulate(rows), partition.sums(columns))
 
-    def table(self) -> Table:
+    def table(self, *more: Array) -> Table:
         counts = self.target.counts
-        mse, mae, mape = (
-            sums / counts.used for sums in (self.squared, self.absolute, self.relative)
-        )
-        r2 = 1 - self.squared / total_squares(self.target, centred=True)
-        figures = map(finite, (mse, np.sqrt(mse), mae, mape, r2))
+        mse, mae, mape, *losses = self.sums.T / counts.used
+        r2 = 1 - self.sums[:, 0] / total_squares(self.target, centred=True)
+        figures = map(finite, (mse, np.sqrt(mse), mae, mape, r2, *losses, *more))
         return Table([counts.used, counts.rows - counts.used, *figures])
+
+
+Totals: TypeAlias = tuple[tuple[Errors, ...], Array]
+Ranked: TypeAlias = tuple[pl.DataFrame, Totals, list[Ranking]]
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,10 @@ class Score(GroupVerb):
         return True
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
-        return list(SCORE_SCHEMA.items())
+        names, model = ["mse", "rmse", "mae", "mape", "r2"], plan.model
+        names += [model.loss_name] if model.loss_name else []
+        names += ["log_loss", "auc"] if model.predicts_shares else []
+        return [("n_obs", pl.Int64()), ("n_dropped", pl.Int64()), *floats(*names).items()]
 
     def evaluate(self, fitted: Predictor) -> tuple[pl.DataFrame, Array | None]:
         return self.on(fitted, fitted.own_rows(), fitted.plan.layout.by)
@@ -81,15 +83,19 @@ class Score(GroupVerb):
         self, fitted: Predictor, source: Source, by: Sequence[Input]
     ) -> tuple[pl.DataFrame, Array | None]:
         """Score a source that is grouped by `by`."""
-        task = partial(_errors, fitted.without_rows(), self.own)
-        keys, (errors, missed) = source.reduce(task, len(fitted.plan.layout.inputs))
+        task, width = (fitted.without_rows(), self.own), len(fitted.plan.layout.inputs)
+        if fitted.plan.model.predicts_shares:
+            keys, (errors, missed), areas = _with_areas(source.map(partial(_ranked, *task), width))
+        else:
+            keys, (errors, missed) = source.reduce(partial(_errors, *task), width)
+            areas = [()] * len(errors)
         misses = Misses(not self.own, *missed.sum(axis=0).tolist())
         scored_by, fitted_by = ([key.column for key in own] for own in (by, fitted.plan.layout.by))
         if misses.unseen and scored_by == fitted_by:
             misses.quote_unseen(fitted.keys, keys)
         misses.warn()
         with np.errstate(all="ignore"):
-            tables = [each.table() for each in errors]
+            tables = [each.table(*area) for each, area in zip(errors, areas, strict=True)]
         return assemble(fitted.plan, keys, self.schema(fitted.plan, by), tables)
 
 
@@ -102,12 +108,49 @@ def _fitted_target(batch: Batch, layout: Layout, target: Input) -> Array:
     return values if dropped is None else np.where(dropped, np.nan, values)
 
 
-def _errors(fitted: Predictor, own: bool, batch: Batch) -> tuple[tuple[Errors, ...], Array]:
+def losses_of(predicted: Predicted, target: Array) -> Array:
+    """Each row's loss, as its model counts it."""
+    if predicted.basis is None:
+        return predicted.values
+    fit, view = predicted.basis
+    return fit.model.losses(fit, view, target, predicted.values)
+
+
+def _errors(
+    fitted: Predictor, own: bool, batch: Batch, rankings: list[Ranking] | None = None
+) -> Totals:
     """The errors for each target, and the batch's misses, which are booked to its first group."""
-    layout, misses, errors = fitted.plan.layout, Misses(new=not own), []
+    plan, misses, errors = fitted.plan, Misses(new=not own), []
+    partition = batch.grouping[1]
     for each in fitted.predictions(batch, misses):
-        target = _fitted_target(batch, layout, each.target) if own else batch.floats(each.target)
-        errors.append(Errors.of(batch.grouping[1], target, each.values))
-    missed = np.zeros((batch.grouping[1].n_groups, 4), np.int64)
+        target = (
+            _fitted_target(batch, plan.layout, each.target) if own else batch.floats(each.target)
+        )
+        losses = [losses_of(each, target)] if plan.model.loss_name else []
+        if rankings is not None:
+            losses.append(log_losses(target, each.values))
+            rankings.append(Ranking.of(partition, target, each.values))
+        errors.append(Errors.of(partition, target, each.values, losses))
+    missed = np.zeros((partition.n_groups, 4), np.int64)
     missed[:1] = misses.unseen, misses.uncovered, misses.hopeless, misses.undefined
     return tuple(errors), missed
+
+
+def _ranked(fitted: Predictor, own: bool, batch: Batch) -> Ranked:
+    rankings: list[Ranking] = []
+    with np.errstate(all="ignore"):
+        return batch.grouping[0], _errors(fitted, own, batch, rankings), rankings
+
+
+def _with_areas(batches: Iterator[Ranked]) -> tuple[pl.DataFrame, Totals, list[tuple[Array, ...]]]:
+    """The merged errors, and each target's AUC, for which the batches' rankings are kept."""
+    kept: list[tuple[pl.DataFrame, list[Ranking]]] = []
+
+    def keep(found: Ranked) -> tuple[pl.DataFrame, Totals]:
+        kept.append((found[0], found[2]))
+        return found[:2]
+
+    keys, totals = reduced(map(keep, batches))
+    places = [look_up(keys, own) for own, _ in kept]
+    by_target = zip(*(rankings for _, rankings in kept), strict=True)
+    return keys, totals, [(Ranking.joined(each, places, keys.height).auc(),) for each in by_target]

@@ -54,13 +54,17 @@ class MovingFit:
         return self
 
     def predictions(self, batch: Batch, misses: Misses) -> Iterator[Predicted]:
+        values = self.each_target(self.bounds(batch, misses), TargetWindows.predictions)
+        return map(Predicted, self.run.layout.targets, repeat(batch), values)
+
+    def bounds(self, batch: Batch, misses: Misses) -> Bounds:
+        """The windows that forecast the batch's rows."""
         run, by = self.run, self.run.layout.by
-        keyed = batch if batch.by == by else Batch(batch.frame, by)
-        bounds = (
-            run.bounds_of(keyed, self.horizon, misses) if misses.new else run.bounds(self.horizon)
+        if not misses.new:
+            return run.bounds(self.horizon)
+        return run.bounds_of(
+            batch if batch.by == by else Batch(batch.frame, by), self.horizon, misses
         )
-        values = self.each_target(bounds, TargetWindows.predictions)
-        return map(Predicted, run.layout.targets, repeat(batch), values)
 
     def each_target(self, bounds: Bounds, compute: Callable[["TargetWindows"], T]) -> list[T]:
         """What `compute` makes of each target's windows."""
@@ -145,15 +149,21 @@ class TargetWindows:
 
     def predictions(self) -> Array:
         """Each row's prediction from the window that it sees."""
+        return self.at_rows(Wanted(), 1, _predictions)[0]  # type: ignore[no-any-return]
+
+    def at_rows(
+        self, wanted: Wanted, width: int, read: Callable[[Index, Estimates], Sequence[Array]]
+    ) -> Array:
+        """Like `solve`, with each row's features as the point that its window predicts."""
         rows = self.run.rows(self.bounds.batch, None)
-        wanted = Wanted(points=Track(rows, self.bounds.timeline.partition.order))
-        predictions: Array = self.solve(wanted, 1, _predictions)[0]
+        points = Track(rows, self.bounds.timeline.partition.order)
+        columns = self.solve(replace(wanted, points=points), width, read)
         if rows.outside is not None and self.bounds.batch is not self.run.batch:
             self.n_uncovered = int(np.count_nonzero(rows.outside))
         for mask in (rows.dropped, rows.outside):
             if mask is not None:
-                predictions[mask] = np.nan
-        return predictions
+                columns[:, mask] = np.nan
+        return columns
 
     def problem(self) -> str | None:
         """What went wrong in the windows solved, other than warming up."""

@@ -8,13 +8,18 @@ import polars as pl
 
 from polars_regr.frame.inputs import Schema
 from polars_regr.frame.numbers import to_frame, to_series
-from polars_regr.inference.student import coefficient_tests
+from polars_regr.inference.student import coefficient_tests, critical_value
 from polars_regr.linalg.arrays import Array, Index
 from polars_regr.models.model import Model, floats
 from polars_regr.passes.batch import Batch
 from polars_regr.results.fitted import Misses, Plan
-from polars_regr.results.group_verbs import STATUS_LABELS, Metrics
-from polars_regr.results.inference_verbs import TEST_COLUMNS
+from polars_regr.results.group_verbs import STATUS_LABELS, Metrics, finite
+from polars_regr.results.inference_verbs import (
+    TEST_COLUMNS,
+    Interval,
+    PredictInterval,
+    predict_verb,
+)
 from polars_regr.results.row_verbs import RowVerb
 from polars_regr.results.window_fit import Bounds, WindowRun
 from polars_regr.results.window_targets import MovingFit, TargetWindows
@@ -48,14 +53,17 @@ class WindowVerb(RowVerb):
         return MovingFit(run, warn=lambda _: None).each_target(bounds, self.of_windows)
 
 
+@dataclass(frozen=True)
 class WindowCoefficients(WindowVerb):
     name = "coefficients"
 
+    prefix: str = ""
+
     def dtype(self, plan: Plan) -> pl.Struct:
-        return _by_term(plan)
+        return _by_term(plan, self.prefix)
 
     def of_windows(self, windows: TargetWindows) -> pl.Series:
-        dtype = _by_term(windows.run.plan)
+        dtype = self.dtype(windows.run.plan)
         columns = windows.solve(Wanted(), len(dtype.fields), lambda _, e: list(e.coefficients.T))
         return _struct(dtype, list(columns))
 
@@ -118,8 +126,45 @@ class WindowInference(WindowVerb):
         return _struct(self.dtype(plan), parts)
 
 
-def _by_term(plan: Plan) -> pl.Struct:
-    return pl.Struct(floats(*plan.layout.design.coefficient_names))
+@dataclass(frozen=True)
+class ForecastInterval(PredictInterval):
+    def check(self, model: Model) -> None:
+        if not model.has_inference:
+            raise TypeError(
+                f"`interval` does not apply to this {model.name} fit, whose `alpha` leaves it no "
+                "standard errors"
+            )
+
+    def columns(self, fitted: MovingFit, batch: Batch, misses: Misses) -> Iterator[Array]:
+        source, weights = fitted.plan.layout.weights, np.ones(1)
+        if self.kind == "prediction" and source is not None:
+            weights = batch.weights(source).cast(pl.Float64).to_numpy()
+        for found in fitted.each_target(fitted.bounds(batch, misses), self._of_windows):
+            values, variances, noise, critical = found
+            variances += noise / weights if self.kind == "prediction" else 0
+            margin = finite(critical * np.sqrt(variances))
+            yield from (values, values - margin, values + margin)
+
+    def _of_windows(self, windows: TargetWindows) -> Array:
+        evidence = EffectiveRows.of(windows.track, windows.windows)
+
+        def read(span: Index, estimates: Estimates) -> list[Array]:
+            fit, own = estimates.goodness, evidence.at(span)
+            assert fit and estimates.predictions is not None and estimates.leverages is not None
+            noise = fit.rss / (dof := own.residual_dof(fit))
+            spreads = [noise * estimates.leverages, noise * own.scale]
+            return [estimates.predictions, *spreads, critical_value(dof, self.level)]
+
+        return windows.at_rows(Wanted(goodness=True, leverages=True), 4, read)
+
+
+def forecast_verb(name: str, interval: Interval | None, level: float) -> RowVerb:
+    verb = predict_verb(name, interval, level)
+    return ForecastInterval(**vars(verb)) if isinstance(verb, PredictInterval) else verb
+
+
+def _by_term(plan: Plan, prefix: str = "") -> pl.Struct:
+    return pl.Struct(floats(*(prefix + name for name in plan.layout.design.coefficient_names)))
 
 
 def _struct(dtype: pl.Struct, columns: Sequence[Array | pl.Series]) -> pl.Series:

@@ -75,13 +75,14 @@ def solve_products(problem: Problem, products: WindowSums, lost: Array) -> tuple
         solution[j] -= np.einsum("im,im->m", system[j + 1 : -1, j], solution[j + 1 :])
     slopes = solution[fresh.intercept :]
 
-    points = predictions = goodness = variances = None
+    points = predictions = goodness = variances = leverages = None
     if wanted.points is not None:
         points = products.shifted(fresh, wanted.points.inputs(products.pieces.span))
         predictions = np.einsum("im,im->m", slopes, points)
         if fresh.intercept:
             predictions += solution[0]
             predictions += shift[-1]
+        leverages = _leverages(system, points, fresh.intercept) if wanted.leverages else None
     if wanted.variances:
         variances = _variances(system, products, fresh.intercept).T
     if wanted.goodness:
@@ -100,7 +101,7 @@ def solve_products(problem: Problem, products: WindowSums, lost: Array) -> tuple
         solution[0] += shift[-1]
 
     estimates = Estimates(
-        np.zeros(len(safe), np.int8), solution.T, goodness, variances, predictions
+        np.zeros(len(safe), np.int8), solution.T, goodness, variances, predictions, leverages
     )
     if sizes.flat is not None and not fresh.alpha:
         _blank_flat(estimates, sizes.flat, _SLACK * sizes.noise, shift[:-1], points)
@@ -154,6 +155,15 @@ def _variances(system: Array, products: WindowSums, intercept: bool) -> Array:
     inverse *= inverse
     variances: Array = np.einsum("ijm,im->jm", inverse, 1 / diagonal_of(system)[:-1])
     return variances
+
+
+def _leverages(system: Array, points: Array, intercept: bool) -> Array:
+    """`zᵀ (L·D·Lᵀ)⁻¹ z` for each window's shifted point `z`."""
+    solved = np.vstack([np.ones((int(intercept), points.shape[1])), points])
+    for j in range(1, len(solved)):
+        solved[j] -= np.einsum("im,im->m", system[j, :j], solved[:j])
+    leverages: Array = np.einsum("im,im,im->m", solved, solved, 1 / diagonal_of(system)[:-1])
+    return leverages
 
 
 def _blank_flat(

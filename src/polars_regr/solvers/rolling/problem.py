@@ -30,6 +30,9 @@ class FreshFit(Protocol):
     def predict(self, solution: LinearSolution, rows: Rows) -> Array:
         """Predictions for one row of each group."""
 
+    def leverages(self, solution: LinearSolution, rows: Rows) -> Array:
+        """The variances of those predictions, for unit noise."""
+
     def centres(self, rows: Rows) -> Centres | None:
         """Where each group's polynomials would be centred, if there are any."""
 
@@ -121,6 +124,7 @@ class Wanted:
     goodness: bool = False
     variances: bool = False
     points: Track | None = None
+    leverages: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,10 +153,14 @@ class Goodness(Stack):
 
 @dataclass(frozen=True)
 class Estimates(Stack):
-    """The results of some windows. `variances` are the coefficients', for unit noise."""
+    """The results of some windows. For unit noise, the coefficients have `variances`.
+
+    `leverages` are the same for the predictions.
+    """
 
     status: Array
     coefficients: Array
     goodness: Goodness | None
     variances: Array | None
     predictions: Array | None
+    leverages: Array | None

@@ -81,7 +81,7 @@ def solve_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Estimate
         _window_summaries(problem, pieces, chosen),
     )
     solution = fresh.solve(summary)
-    goodness = variances = predictions = None
+    goodness = variances = predictions = leverages = None
     if wanted.goodness:
         squares = dot(summary.r[:, :, -1], summary.r[:, :, -1])
         figures = solution.rss, solution.rank, solution.dof
@@ -97,7 +97,10 @@ def solve_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Estimate
     if wanted.points is not None:
         points = wanted.points.pick(chosen, Partition(np.ones_like(chosen)))
         predictions = fresh.predict(solution, points)
-    return Estimates(solution.status, solution.coefficients, goodness, variances, predictions)
+        leverages = fresh.leverages(solution, points) if wanted.leverages else None
+    return Estimates(
+        solution.status, solution.coefficients, goodness, variances, predictions, leverages
+    )
 
 
 def _clock_at(track: Track, places: Array) -> Clock | None:

@@ -97,6 +97,7 @@ def test_terms_that_span_a_constant_are_centred(interface):
         ("glm", {"family": "poisson", "offset": "c"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*overdispersed")
 def test_a_spanned_constant_is_as_good_as_an_intercept(model, options):
     rows = sample().with_columns(pl.col("y").abs(), p=pl.col("g") > 2, q=pl.col("g") <= 2)
     fit = getattr(rows.regr, model)

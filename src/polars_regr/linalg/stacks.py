@@ -63,9 +63,15 @@ def transform(function: Callable[..., Any], *stacks: S) -> S:
 
 def take(stack: S, index: Index) -> S:
     """The chosen groups of a stack."""
-    if isinstance(index, np.ndarray) and index.dtype != bool:  # `take` is faster than indexing
-        return transform(lambda a: a[index] if isinstance(a, Ragged) else a.take(index, 0), stack)
+    if isinstance(index, np.ndarray) and index.dtype != bool:
+        return transform(lambda array: _taken(array, index), stack)
     return transform(lambda array: array[index], stack)
+
+
+def _taken(array: Any, index: Array) -> Any:
+    # `take` is faster than indexing, but first copies all of an array that is not contiguous.
+    is_plain = isinstance(array, np.ndarray) and array.flags.c_contiguous
+    return array.take(index, 0) if is_plain else array[index]
 
 
 def groups_innermost(stack: S) -> S:

@@ -92,6 +92,12 @@ def _by_products(runs: Runs) -> tuple[Summary, Array]:
 
 def _root(grams: Array, squares: Array) -> tuple[Array, Array, Array]:
     """The centred triangle and mean of shifted products, and whether rounding left them intact."""
+    r, safe = guarded_root(grams, squares)
+    return r[:, 1:, 1:], ratio(r[:, 0, 1:], r[:, 0, :1]), safe
+
+
+def guarded_root(grams: Array, squares: Array) -> tuple[Array, Array]:
+    """The triangles of products whose rounding `squares` sets, and which can be trusted."""
     constant = squares == 0
     any_constant = constant.any()
     if any_constant:
@@ -101,8 +107,7 @@ def _root(grams: Array, squares: Array) -> tuple[Array, Array, Array]:
     inflation = squares * np.einsum("gij,gij->gi", inverse, inverse)
     if any_constant:
         diagonal(r)[constant] = 0
-    offset = ratio(r[:, 0, 1:], r[:, 0, :1])
-    return r[:, 1:, 1:], offset, (inflation <= MAX_INFLATION).all(axis=1)
+    return r, (inflation <= MAX_INFLATION).all(axis=1)
 
 
 def _by_reflections(runs: Runs) -> Summary:

@@ -48,6 +48,10 @@ def cholesky(grams: Array) -> Array:
     if not _many_small(n_groups, width):
         with suppress(np.linalg.LinAlgError):
             return np.linalg.cholesky(grams, upper=True)
+    if width > _WIDEST_LU:  # looking for the matrices that fail is faster than the loop
+        if n_groups == 1:
+            return np.full(grams.shape, np.nan)
+        return np.concatenate([cholesky(half) for half in np.array_split(grams, 2)])
     work = _group_last(grams)
     for j in range(width):
         row = work[j, j:]

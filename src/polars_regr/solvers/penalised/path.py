@@ -11,11 +11,12 @@ import numpy as np
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, dot, norms, ratio, times
 from polars_regr.linalg.system import System
+from polars_regr.linalg.triangles import triangularize
 from polars_regr.solvers.penalised.active_set import active_set
 from polars_regr.solvers.penalised.block_pivoting import pivoting_path
 from polars_regr.solvers.penalised.homotopy import homotopy_path
 from polars_regr.solvers.penalised.path_problem import PathProblem, count_above
-from polars_regr.solvers.penalised.ridge import is_wide, ridge, spectrum, wide_ridge
+from polars_regr.solvers.penalised.ridge import is_wide, ridge, spectrum
 
 GRID_SIZE = 100
 
@@ -90,7 +91,7 @@ def solve_at(
     if penalty.is_ridge:
         slopes, dof = ridge(system.x, system.y, np.sqrt(l2))
         return slopes, dof, np.zeros(len(dof)), np.ones(len(dof), bool)
-    start = _guess(system, penalty, strength) if _repays_a_guess(system, penalty) else None
+    start = _guess(system, penalty, strength) if _repays_a_guess(system, penalty, l1) else None
     slopes, steps, converged = _active_set(penalty, system.x, system.y, l1, l2, start)
     return slopes, effective_dof(system.x, slopes, l2, penalty), steps, converged
 
@@ -117,11 +118,15 @@ def effective_dof(x: Array, slopes: Array, l2: Array, penalty: Penalty) -> Array
     """The effective number of `slopes` `(G, p)` that were fitted under L2 penalties `l2`."""
     if penalty.l1_ratio == 1:
         return np.count_nonzero(slopes, axis=1)  # type: ignore[no-any-return]
-    x, y = x if penalty.is_ridge else x * (slopes != 0)[:, None], np.zeros(x.shape[:2])
-    if is_wide(x):
-        used = slopes.any(axis=0) | penalty.is_ridge
-        return wide_ridge(x[:, :, used], y, np.sqrt(l2[:, used]))[1]
-    return ridge(x, y, np.sqrt(l2))[1]
+    if not penalty.is_ridge:
+        used = np.flatnonzero(slopes.any(axis=0))
+        if not len(used):
+            return np.zeros(len(slopes))
+        if 2 * len(used) < x.shape[2] or is_wide(x):
+            x, slopes, l2 = x[:, :, used], slopes[:, used], l2[:, used]
+            x = x if is_wide(x) else triangularize(x)
+        x = x * (slopes != 0)[:, None]
+    return ridge(x, np.zeros(x.shape[:2]), np.sqrt(l2))[1]
 
 
 def _by_svd(system: System, penalty: Penalty, strengths: Array) -> tuple[Array, Array]:
@@ -154,11 +159,17 @@ def _by_signs(system: System, penalty: Penalty, strengths: Array) -> tuple[Array
     return slopes.swapaxes(0, 1), solved
 
 
-def _repays_a_guess(system: System, penalty: Penalty) -> bool:
-    """A lasso's path has a step for every term, which QR beats where rows are plenty."""
+def _repays_a_guess(system: System, penalty: Penalty, l1: Array) -> bool:
+    """A lasso's path has a step for every term, which QR beats where rows are plenty.
+
+    There it also beats an elastic net's, if few terms pull hard enough to enter.
+    """
     is_tall = (system.summary.counts.used >= 2 * system.n_terms).all()
     is_long = system.n_groups > 0 and min(system.n_terms, penalty.max_iter) > _FEW_STEPS
-    return is_long and not (is_tall and penalty.l1_ratio == 1)
+    if not is_long or (is_tall and penalty.l1_ratio == 1):
+        return False
+    contenders = np.count_nonzero(np.abs(times(system.x.mT, system.y)) > l1, axis=1)
+    return not is_tall or bool(contenders.max() > _FEW_STEPS)
 
 
 def _guess(system: System, penalty: Penalty, strength: Array) -> Array:

@@ -263,3 +263,36 @@ def test_models_without_standard_errors_say_so():
             fit.inference()
         with pytest.raises(TypeError, match="`interval` does not apply"):
             fit.predict(interval="confidence")
+
+
+def _sandwich_by_pairs(frame, kernel):
+    """Standard errors of y on a, when `kernel` weighs the product of every two rows' scores."""
+    x, y = frame.select(pl.lit(1.0), "a").to_numpy(), frame["y"].to_numpy()
+    solver = np.linalg.pinv(x)
+    scores = solver * (y - x @ solver @ y)
+    return np.sqrt(np.diag(scores @ kernel @ scores.T))
+
+
+def test_three_ways_of_clustering():
+    ways = [DATA[name].to_numpy() for name in ("firm", "year", "g")]
+    same, n, kernel = [way[:, None] == way for way in ways], DATA.height, 0
+    for chosen in ([0], [1], [2], [0, 1], [0, 2], [1, 2], [0, 1, 2]):
+        together = np.all([same[i] for i in chosen], axis=0)
+        count = len(np.unique(together, axis=0))
+        kernel = kernel - (-1) ** len(chosen) * together * count / (count - 1) * (n - 1) / (n - 2)
+    fit = DATA.regr.ols("y", "a", cov=regr.cluster("firm", "year", "g"))
+    assert_allclose(fit.inference()["std_error"], _sandwich_by_pairs(DATA, kernel), 1e-10)
+    assert fit.metrics()["n_clusters"][0] == 5
+
+
+@pytest.mark.parametrize("lags", [0, 1, 3, 10_000])
+def test_newey_west_within_units_counts_the_periods_of_the_panel(lags):
+    panel = DATA.sample(300, seed=0, shuffle=True).with_columns(year=pl.col("year") * 5)
+    panel = pl.concat([panel, panel.head(20).with_columns(pl.col("y") + 1)])  # with gaps and ties
+    firm, period = panel["firm"].to_numpy(), panel["year"].to_numpy() // 5
+    bartlett = np.maximum(1 - np.abs(period[:, None] - period) / (lags + 1), 0)
+    fit = panel.regr.ols("y", "a", cov=regr.hac(lags, "year", within="firm"))
+    expected = _sandwich_by_pairs(panel, bartlett * (firm[:, None] == firm))
+    assert_allclose(fit.inference()["std_error"], expected, 1e-10)
+    with pytest.raises(ValueError, match="needs `order_by`"):
+        regr.hac(1, within="firm")

@@ -8,7 +8,6 @@ from polars_regr.linalg import threads
 from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
-from polars_regr.linalg.ragged import places_within
 from polars_regr.linalg.rows import Rows, rows_per_block
 from polars_regr.linalg.triangles import cholesky, diagonal
 
@@ -23,16 +22,21 @@ def products(partition: Partition, columns: Sequence[Array] | Array) -> Array:
     return root.mT @ root
 
 
-def newey_west(partition: Partition, scores: Array, lags: int) -> Array:
-    """Cross-products with Bartlett weights on `lags` neighbours. The rows lie group by group."""
-    place = places_within(partition.sizes)
+def newey_west(partition: Partition, scores: Array, clock: Array, lags: int, reach: int) -> Array:
+    """Cross-products with Bartlett weights on rows up to `lags` apart on the `clock`.
+
+    It rises from each row to the next. Rows over `reach` apart belong to different series.
+    """
     earlier = np.zeros(scores.shape)
 
     def look_back(span: slice) -> None:
-        for lag in range(1, min(lags, int(place[span].max(initial=0))) + 1):
-            later = slice(max(span.start, lag), span.stop)
-            share = (place[later] >= lag) * (1 - lag / (lags + 1))
-            earlier[:, later] += scores[:, later.start - lag : later.stop - lag] * share
+        for back in range(1, min(lags + 1, span.stop)):
+            later = slice(max(span.start, back), span.stop)
+            before = slice(later.start - back, later.stop - back)
+            apart = clock[later] - clock[before]
+            if not (near := apart <= min(lags, reach)).any():
+                break
+            earlier[:, later] += scores[:, before] * (near * (1 - apart / (lags + 1)))
 
     threads.run(look_back, threads.spans(partition.n_rows, rows_per_block(len(scores))))
     size = len(scores)

@@ -1,8 +1,9 @@
 """The choices of `cov`: robust estimates of the coefficients' covariance, each a further pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import combinations
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -11,7 +12,6 @@ import polars as pl
 from polars_regr.arguments import Options, as_column, each, option, whole
 from polars_regr.design.layout import Role
 from polars_regr.frame.inputs import Column, Input
-from polars_regr.frame.keys import group_rows, key_table
 from polars_regr.frame.timeline import Timeline
 from polars_regr.inference.sandwich import (
     blind_directions,
@@ -27,12 +27,14 @@ from polars_regr.linalg.ragged import runs_of
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution, Sandwich
 from polars_regr.linalg.triangles import diagonal
-from polars_regr.passes.batch import Batch, Encoding, View
+from polars_regr.passes.batch import View
 from polars_regr.passes.totals import absorb
 from polars_regr.passes.training import Training
 
 # One less a leverage that counts as one.
 _NO_ROOM = 1e-10
+# Each further way doubles the work.
+_MOST_WAYS = 10
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ def _lone_rows(scorer: Scorer, view: View) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Cluster(Covariance):
-    """CR1. With two columns: the first, plus the second, less their intersection."""
+    """CR1. With several columns: each way, less the intersections of two, plus those of three."""
 
     name = "cluster"
     metrics = ("n_clusters",)
@@ -129,10 +131,10 @@ class Cluster(Covariance):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.columns) not in (1, 2):
+        if not 0 < len(self.columns) <= _MOST_WAYS:
             raise ValueError(
-                f"regr.cluster takes one or two `columns`, not {len(self.columns)}; to cluster on "
-                "a combination, pass `pl.struct(...)`"
+                f"regr.cluster takes 1 to {_MOST_WAYS} `columns`, not {len(self.columns)}; to "
+                "cluster on a combination, pass `pl.struct(...)`"
             )
 
     def __str__(self) -> str:
@@ -147,22 +149,25 @@ class Cluster(Covariance):
     def estimate(
         self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
-        task = partial(self._sums, training.encoding, scorer)
-        batches = training.rows_source().map(task, solution.coefficients.shape[1] + 2)
-        totals = reduce(lambda total, more: list(map(_absorbed, total, more)), batches)
-        n_groups, n = len(solution.status), solution.counts.used
-        correction = (n - 1) / solution.residual_dof
+        labels, n_groups = training.layout.inputs_of("cov"), len(solution.status)
+        ways = [way for i in range(len(labels)) for way in combinations(labels, i + 1)]
+        batches = training.map(partial(_cluster_sums, ways, n_groups > 1, scorer))
+        totals = reduce(lambda total, more: list(map(_added, total, more)), batches)
+        correction = (solution.counts.used - 1) / solution.residual_dof
         meats, counts = [], []
         for keys, sums in totals:
-            owner = keys[:, 0].to_numpy() if n_groups > 1 else np.zeros(keys.height, np.intp)
-            clusters = Partition.from_codes(owner, n_groups)
+            clusters = Partition.whole(keys.height)
+            if n_groups != 1:
+                owner = keys[:, 0].to_numpy() if n_groups else np.zeros(0, np.intp)
+                clusters = Partition.from_codes(owner, n_groups)
             count = clusters.count(sums[:, 0] > 0)
             scale = correction * ratio(count, count - 1.0)
             meats.append(products(clusters, sums.T[1:].copy()) * scale[:, None, None])
             counts.append(count)
-        meat = meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]
+        signed = [own if len(way) % 2 else -own for way, own in zip(ways, meats, strict=True)]
+        meat = np.sum(signed, axis=0)
         blind = np.zeros_like(meat) if may_be_singular(meat, solution.rank, noise).any() else None
-        for label, own in zip(training.layout.inputs_of("cov"), meats, strict=False):
+        for label, own in zip(labels, meats, strict=False):
             if may_be_singular(own, solution.rank, noise).any():
                 moments = training.reduce(partial(_mark_moments, label, scorer))
                 blind = blind_directions(moments, own, noise) + (0 if blind is None else blind)
@@ -170,37 +175,27 @@ class Cluster(Covariance):
         dof = np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan)
         return Sandwich(meat, dof, fewest, blind)
 
-    def _sums(
-        self, encoding: Encoding, scorer: Scorer, batch: Batch
-    ) -> list[tuple[pl.DataFrame, Array]]:
-        """For each way of clustering: the clusters, and their counts and summed scores."""
-        view = encoding.training_view(batch)
-        partition, order = view.rows.usable_order()
-        scores = scorer(view.rows.taken(partition, order), view.groups)
-        columns = [scores.fitted, *scores.values()]
-        labels = list(map(batch.read, encoding.layout.inputs_of("cov")))
-        labels = labels if order is None else [label.gather(order) for label in labels]
-        owner = [pl.Series(view.groups.repeat(partition.sizes))] if encoding.keys.height > 1 else []
-        found = []
-        for way in [[label] for label in labels] + [labels] * (len(labels) > 1):
-            keys, clusters = group_rows(key_table([*owner, *way]))
-            found.append((keys, clusters.sums(columns)))
-        return found
+
+def _cluster_sums(
+    ways: Sequence[Sequence[Input]], grouped: bool, scorer: Scorer, view: View
+) -> list[tuple[pl.DataFrame, Array]]:
+    """For each way of clustering: the clusters, and their counts and summed scores."""
+    scores = scorer((view := view.compact()).rows, view.groups)
+    columns = [scores.fitted, *scores.values()]
+    found = (view.levels(way, grouped) for way in ways)
+    return [(keys, clusters.sums(columns)) for keys, clusters in found]
 
 
-def _absorbed(
+def _added(
     total: tuple[pl.DataFrame, Array], more: tuple[pl.DataFrame, Array]
 ) -> tuple[pl.DataFrame, Array]:
     return absorb(*total, *more)
 
 
 def _mark_moments(label: Input, scorer: Scorer, view: View) -> tuple[Array, Array]:
-    partition, order = view.rows.usable_order()
-    scores = scorer(view.rows.taken(partition, order), view.groups)
-    hashes = mixed(view.batch.read(label).hash().to_numpy())
-    return mark_moments(
-        partition, scores.weighted_rows(), hashes if order is None else hashes[order]
-    )
+    scores = scorer((view := view.compact()).rows, view.groups)
+    hashes = mixed(view.read(label).hash().to_numpy())
+    return mark_moments(view.rows.partition, scores.weighted_rows(), hashes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,17 +203,25 @@ class Hac(Covariance):
     """Newey and West's estimator. It holds the rows in memory, to put them in order.
 
     Rows with one time are one period, and their scores are summed, after Driscoll and Kraay.
+    That is done for each unit of a panel, if `within` names them.
     """
 
     name = "hac"
     lags: int = option(whole, 0)
     order_by: Column | None = option(as_column, default=None)
+    within: Column | None = option(as_column, default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.within is not None and self.order_by is None:
+            raise ValueError("regr.hac needs `order_by` with `within`, to count the periods")
 
     def __str__(self) -> str:
-        return f"hac, {self.lags} lags"
+        return f"hac, {self.lags} lags" + " within units" * (self.within is not None)
 
     def roles(self) -> list[Role[Column]]:
-        return [] if self.order_by is None else [Role("order_by", (self.order_by,))]
+        given = {"order_by": self.order_by, "within": self.within}
+        return [Role(name, (column,)) for name, column in given.items() if column is not None]
 
     def test_dof(self, models: Array, own: Array) -> Array:
         return np.minimum(models, own)  # only periods of several rows limit it
@@ -226,29 +229,46 @@ class Hac(Covariance):
     def estimate(
         self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
-        view = training.whole()
-        groups, order = view.rows.usable_order()
-        periods, firsts = groups, None
-        if self.order_by is not None:
-            times = view.batch.read(training.layout.inputs_of("order_by")[0])
-            timeline = Timeline.of(groups, times if order is None else times.gather(order))
-            if (turn := timeline.partition.order) is not None:
-                order = turn if order is None else order[turn]
-            if timeline.ties is not None:
-                firsts = runs_of(timeline.ties[0])[0]
-                periods = Partition(np.bincount(groups.codes[firsts], minlength=groups.n_groups))
-        rows = view.rows.taken(groups, order)
-        scores = scorer(rows, view.groups).values()
-        sums = scores if firsts is None else np.add.reduceat(scores, firsts, axis=1)
-        meat, blind = newey_west(periods, sums, self.lags), None
+        view = training.whole().compact()
+        rows, groups = view.rows, view.rows.partition
+        order, clock = self._clock(training, view)
+        rows = rows if order is None else rows.taken(groups, order)
+        firsts, periods, sums = runs_of(clock)[0], groups, scorer(rows, view.groups).values()
+        if len(firsts) < len(clock):
+            periods = Partition(np.bincount(groups.codes[firsts], minlength=groups.n_groups))
+            sums = np.add.reduceat(sums, firsts, axis=1)
+        meat, blind = newey_west(periods, sums, clock[firsts], self.lags, len(clock)), None
         if may_be_singular(meat, solution.rank, noise).any():
-            places = np.arange(groups.n_rows) if firsts is None else timeline.ties[0]  # type: ignore[index]
             weighted = scorer(rows, view.groups).weighted_rows()
-            moments = mark_moments(groups, weighted, mixed(places.astype(np.uint64)))
+            moments = mark_moments(groups, weighted, mixed(clock.astype(np.uint64)))
             blind = blind_directions(moments, meat, noise)
         dof = np.where(periods.sizes < groups.sizes, periods.sizes - 1.0, np.inf)
         left = solution.residual_dof
         return Sandwich(meat, np.where((dof > 0) & (left > 0), dof, np.nan), blind=blind)
+
+    def _clock(self, training: Training, view: View) -> tuple[Array | None, Array]:
+        """The order of the rows, and the number of their periods in that order.
+
+        The numbers jump by more than the rows from one group or unit to the next.
+        """
+        series, layout = view.rows.partition, training.layout
+        order, periods = None, np.arange(series.n_rows)
+        if layout.order is not None:
+            timeline = Timeline.of(series, view.read(layout.order))
+            order = timeline.partition.order
+            if timeline.ties is not None:
+                periods = (timeline.ties[0] == periods).cumsum()
+        owner = series.codes
+        if units := layout.inputs_of("within"):
+            owner = view.levels(units, training.keys.height > 1)[1].codes
+            owner = owner if order is None else owner[order]
+            turn = np.argsort(owner, kind="stable")
+            order, owner, periods = (
+                turn if order is None else order[turn],
+                owner[turn],
+                periods[turn],
+            )
+        return order, periods + owner * np.int64(2 * series.n_rows + 1)
 
 
 def as_cov(name: str, cov: object) -> Covariance | None:

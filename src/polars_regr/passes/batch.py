@@ -1,7 +1,7 @@
 """Some rows of a frame, and their conversion to the core's arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -114,11 +114,45 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A batch as one target's fit sees it. `groups` gives the fit's position of each group."""
+    """A batch as one target's fit sees it. `groups` gives the fit's position of each group.
+
+    `picked` says which of the batch's rows are in `rows`, unless all are, in their order.
+    """
 
     batch: Batch
     rows: Rows
     groups: Array
+    picked: Array | None = None
+    _levels: dict[object, tuple[pl.DataFrame, Partition]] = field(default_factory=dict)
+
+    def compact(self) -> "View":
+        """Only the usable rows, lying group by group, as Float64."""
+        partition, order = self.rows.usable_order()
+        rows = self.rows.taken(partition, order)
+        if order is None:
+            return replace(self, rows=rows)
+        picked = order if self.picked is None else self.picked[order]
+        return View(self.batch, rows, self.groups, picked)
+
+    def read(self, source: Input) -> pl.Series:
+        series = self.batch.read(source)
+        return series if self.picked is None else series.gather(self.picked)
+
+    def owners(self) -> Array:
+        """The fit's position of each row's group."""
+        return self.groups[self.rows.partition.codes]
+
+    def labels(self, sources: Sequence[Input], grouped: bool) -> pl.DataFrame:
+        """Each row's labels as a key, which starts with its owner if the fit is `grouped`."""
+        owner = [pl.Series(self.owners())] if grouped else []
+        return key_table([*owner, *map(self.read, sources)])
+
+    def levels(self, sources: Sequence[Input], grouped: bool) -> tuple[pl.DataFrame, Partition]:
+        """The distinct `labels` and their rows. An effect is often a cluster too, so it is kept."""
+        key = tuple((source.column, source.path) for source in sources)
+        if key not in self._levels:
+            self._levels[key] = group_rows(self.labels(sources, grouped))
+        return self._levels[key]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The passes that every fit makes, and what they leave for a model to work with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -78,6 +78,10 @@ class Training(Encoding):
             (self.summary, self.rounding, self.status, more),
             self.summary.n_groups,
         )
+
+    def map(self, task: Callable[[View], T]) -> Iterator[T]:
+        """One more pass: what `task` makes of each batch."""
+        return self.rows_source().map(partial(_through, self.encoding, task), _width(self.layout))
 
     def reduce(self, task: Callable[[View], T]) -> T:
         """One more pass: merge the stacks that `task` makes of each batch's groups."""

@@ -28,6 +28,7 @@ class Inferential(Model):
     """
 
     intervals: ClassVar[tuple[str, ...]] = ("confidence", "prediction")
+    has_influence: ClassVar[bool] = True  # whether a row's leverage tells how it moves the fit
 
     linear = True
 
@@ -134,5 +135,6 @@ def with_inference(model: Model, what: str) -> Inferential:
     if not (model.has_inference and isinstance(model, Inferential)):
         raise TypeError(
             f"{what} does not apply to this {model.name} fit: it has no standard errors"
+            + model.lacks
         )
     return model

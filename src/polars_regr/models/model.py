@@ -41,6 +41,11 @@ class Model(Options):
         return False
 
     @property
+    def lacks(self) -> str:
+        """What to add when a verb does not apply, if that is not plain from the model."""
+        return ""
+
+    @property
     def shift_invariant(self) -> bool:
         """Whether polynomials may be read about other centres without changing the fit."""
         return False

@@ -113,7 +113,8 @@ class Influence(Augment):
         return {**super().own_schema(plan), **floats(*(self.prefix + name for name in own))}
 
     def check(self, model: Model) -> None:
-        with_inference(model, "`diagnostics`")
+        if not with_inference(model, "`diagnostics`").has_influence:
+            raise TypeError(f"`diagnostics` does not apply to a {model.name} fit; leave it out")
 
     def inputs(self, plan: Plan) -> list[Input]:
         return super().inputs(plan) + _weights(plan)

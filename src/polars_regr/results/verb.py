@@ -25,5 +25,5 @@ class Verb:
             names = {verb.name for verb in Verb.table if verb.applies(model)}
             raise TypeError(
                 f"`{self.name}()` does not apply to this {model.name} fit, which has "
-                f"{', '.join(sorted(names))}"
+                f"{', '.join(sorted(names))}{model.lacks}"
             )

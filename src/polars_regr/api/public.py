@@ -15,6 +15,7 @@ from polars_regr.api.namespaces import on
 from polars_regr.api.penalised import cv
 from polars_regr.api.robust import cluster, hac
 from polars_regr.api.saved import load, merge
+from polars_regr.api.side_by_side import compare, table
 from polars_regr.api.window_fits import ExprWindowFit, LazyWindowFit, WindowFit
 from polars_regr.api.workers import partitioned
 from polars_regr.errors import FitError, FitWarning
@@ -31,6 +32,7 @@ __all__ = [
     "WindowFit",
     "categorical",
     "cluster",
+    "compare",
     "cv",
     "fourier",
     "hac",
@@ -43,5 +45,6 @@ __all__ = [
     "scale",
     "show_progress",
     "spline",
+    "table",
     "wavelet",
 ]

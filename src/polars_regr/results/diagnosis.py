@@ -28,7 +28,7 @@ class Diagnose(GroupVerb):
 
     @classmethod
     def suits(cls, model: Model) -> bool:
-        return model.linear
+        return model.linear and model.separate_groups
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         labels = [("check", pl.String()), ("term", pl.String())]

@@ -53,15 +53,7 @@ class GroupVerb(Verb):
         self.check(plan.model)
         if self.has_term_columns:
             plan.layout.design.require_known_terms(f"`{self.name}()`")
-        columns = [(key.name, key.dtype) for key in keys]
-        columns += [("target", pl.String())] * plan.layout.several_targets + self.own_schema(plan)
-        if len(schema := dict(columns)) < len(columns):
-            name = next(name for name, n in Counter(name for name, _ in columns).items() if n > 1)
-            raise ValueError(
-                f"`{self.name}()` would have two columns named {name!r}; rename that key or "
-                f"feature with `pl.col({name!r}).alias(...)`"
-            )
-        return schema
+        return keyed_schema(f"{self.name}()", plan, keys, self.own_schema(plan))
 
     def frame(self, fitted: Fitted) -> pl.DataFrame:
         return self.evaluate(fitted)[0]
@@ -72,6 +64,20 @@ class GroupVerb(Verb):
         with np.errstate(all="ignore"):
             tables = [self.compute(fit) for fit in fitted.targets]
         return assemble(fitted.plan, fitted.keys, schema, tables)
+
+
+def keyed_schema(
+    what: str, plan: Plan, keys: Sequence[Input], own: list[tuple[str, pl.DataType]]
+) -> Schema:
+    columns = [(key.name, key.dtype) for key in keys]
+    columns += [("target", pl.String())] * plan.layout.several_targets + own
+    if len(schema := dict(columns)) < len(columns):
+        name = next(name for name, n in Counter(name for name, _ in columns).items() if n > 1)
+        raise ValueError(
+            f"`{what}` would have two columns named {name!r}; rename that key or "
+            f"feature with `pl.col({name!r}).alias(...)`"
+        )
+    return schema
 
 
 def assemble(

@@ -1,1 +1,24 @@
-CASES = {}
+"""Absorbed effects and instruments."""
+
+import polars as pl
+
+import polars_regr as regr
+from tests.cases.case import LINEAR, Case
+
+UNIT, PERIOD = (pl.col("t") % 5).alias("unit"), (pl.col("t") % 3).alias("period")
+VERBS = (*LINEAR, "inference", "covariance", "effects")
+
+CASES = {
+    "one effect": Case("ols", {"absorb": "label", "cov": "hc3"}, verbs=VERBS),
+    "three effects": Case(
+        "ols",
+        {"absorb": ["label", UNIT, PERIOD], "weights": "w", "cov": regr.cluster(UNIT)},
+        ("a", regr.poly("c", 2)),
+        verbs=VERBS,
+    ),
+    "combined effect": Case(
+        "ols",
+        {"absorb": [("label", PERIOD)], "cov": regr.hac(20, "t", within="label")},
+        verbs=VERBS,
+    ),
+}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from polars_regr.api.base import Namespace, Result
-from polars_regr.api.robust import Cov
+from polars_regr.api.robust import Absorb, Cov
 from polars_regr.arguments import Columns
 from polars_regr.frame.inputs import Column
 from polars_regr.models.gradient_descent import GradientDescent
@@ -21,6 +21,7 @@ class LinearModels(Namespace[Result]):
         weights: Column | None = None,
         intercept: bool = True,
         min_samples: int | None = None,
+        absorb: Absorb | None = None,
         cov: Cov = "classical",
         positive: bool = False,
     ) -> Result:
@@ -33,6 +34,8 @@ class LinearModels(Namespace[Result]):
             weights: Precision weights. Rows with zero weight are left out.
             intercept: Whether to fit a constant term.
             min_samples: Groups with fewer usable rows get no result.
+            absorb: Fixed effects, which take the intercept's place: a list of columns of any
+                dtype, in which a tuple stands for the combinations of its columns.
             cov: How to estimate standard errors: "classical", "hc0" to "hc3",
                 `regr.cluster(...)` or `regr.hac(...)`.
             positive: Keep every coefficient but the intercept at or above zero.

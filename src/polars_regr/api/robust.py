@@ -1,11 +1,13 @@
-"""The `cov` argument."""
+"""The `cov` and `absorb` arguments."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from polars_regr.arguments import as_columns
 from polars_regr.frame.inputs import Column
 from polars_regr.models.covariance import Cluster, Covariance, Hac
 
+Absorb: TypeAlias = Column | Sequence[Column | tuple[Column, ...]]
 Cov: TypeAlias = Literal["classical", "hc0", "hc1", "hc2", "hc3"] | Covariance
 
 

@@ -15,13 +15,16 @@ def total_squares(summary: Summary, *, centred: Array | bool) -> Array:
     return np.where(total > (MARGIN * EPS) ** 2 * level, total, np.nan)
 
 
-def goodness(summary: Summary, rss: Array, dof: Array, *, centred: Array) -> dict[str, Array]:
+def goodness(
+    summary: Summary, rss: Array, dof: Array, *, centred: Array, total: Array | None = None
+) -> dict[str, Array]:
     """`dof` is the number of fitted parameters, the intercept included.
 
-    R² is `centred` in the groups whose model holds a constant.
+    R² is `centred` in the groups whose model holds a constant. `total` replaces the summary's
+    total sum of squares.
     """
     n, left = summary.counts.used, summary.residual_dof(dof)
-    unexplained = rss / total_squares(summary, centred=centred)
+    unexplained = rss / (total_squares(summary, centred=centred) if total is None else total)
     variance = np.where(left > 0, rss / n, np.nan)
     log_likelihood = (summary.log_weight - n * (np.log(2 * np.pi * variance) + 1)) / 2
     return {

@@ -54,11 +54,43 @@ class Sandwich(Stack):
 
 
 @dataclass(frozen=True)
+class Effect:
+    """The levels of one absorbed effect in all groups, sorted by group and label.
+
+    `keys` is a table of the labels, after the group if there are several. `values` are the
+    effect's part of each term, and of the target. The `marks` of a row's levels add up to zero if
+    the data identifies the sum of their values.
+    """
+
+    keys: Annotated[Any, "table"]
+    values: Annotated[Floats, "k L"]
+    marks: Annotated[Floats, "L"]
+
+
+@dataclass(frozen=True)
+class Absorbed(Stack):
+    """What absorbed effects took out of the columns, after their `centres`.
+
+    The `effects` are common to all groups, and know each by its one of `places`. They use up `dof`
+    degrees of freedom, of which `nested` lie within clusters. `total_squares` is the target's.
+    """
+
+    effects: tuple[Effect, ...]
+    places: Annotated[Ints, "G"]
+    centres: Annotated[Floats, "G k"]
+    dof: Annotated[Ints, "G"]
+    nested: Annotated[Ints, "G"]
+    singletons: Annotated[Ints, "G"]
+    total_squares: Annotated[Floats, "G"]
+
+
+@dataclass(frozen=True)
 class LinearSolution(Solution):
     """Predicts `level + slopes · (terms − origin)`, in the basis in which the rows were read.
 
     `coefficients` `(G, q)` are in the user's rounding, intercept first, NaN where unidentified.
     `dof` counts the fitted parameters, or their effective number under a penalty.
+    Where effects were `absorbed`, all of this is about rows from which they have been taken.
     """
 
     summary: Summary
@@ -71,6 +103,7 @@ class LinearSolution(Solution):
     dof: Annotated[Floats, "G"]
     rss: Annotated[Floats, "G"]
     sandwich: Sandwich | None = None
+    absorbed: Absorbed | None = None
 
     @classmethod
     def of(
@@ -143,8 +176,8 @@ class LinearSolution(Solution):
         return self.summary.residual_dof(self.dof)
 
     def has_constant(self) -> Array:
-        """Which groups have an intercept, or terms that span one."""
-        if self.intercept:
+        """Which groups have an intercept or effects, or terms that span one."""
+        if self.intercept or self.absorbed is not None:
             return np.ones(len(self.rank), bool)
         return self.system.spans_constant()
 

@@ -41,13 +41,15 @@ _MOST_WAYS = 10
 class Scores:
     """The whitened rows `(r, n)`, their working weights, and their weighted residuals.
 
-    All are zero in groups without a result, whose rows are not `fitted`.
+    All are zero in groups without a result, whose rows are not `fitted`. `absorbed` is the
+    leverage that effects give to a row of unit weight, where it is needed.
     """
 
     rows: Array
     weights: Array | float
     residuals: Array
     fitted: Array
+    absorbed: Array | float = 0.0
 
     def values(self, inflation: Array | float = 1.0) -> Array:
         self.rows[:] *= self.residuals * inflation
@@ -57,7 +59,7 @@ class Scores:
         return self.rows * np.sqrt(self.weights)
 
     def leverage(self) -> Array:
-        return self.weights * np.einsum("rn,rn->n", self.rows, self.rows)  # type: ignore[no-any-return]
+        return self.weights * (np.einsum("rn,rn->n", self.rows, self.rows) + self.absorbed)  # type: ignore[no-any-return]
 
 
 # Takes only usable rows, and the position in the fit of each of their groups.
@@ -153,7 +155,8 @@ class Cluster(Covariance):
         ways = [way for i in range(len(labels)) for way in combinations(labels, i + 1)]
         batches = training.map(partial(_cluster_sums, ways, n_groups > 1, scorer))
         totals = reduce(lambda total, more: list(map(_added, total, more)), batches)
-        correction = (solution.counts.used - 1) / solution.residual_dof
+        nested = 0 if solution.absorbed is None else solution.absorbed.nested
+        correction = (solution.counts.used - 1) / (solution.residual_dof + nested)
         meats, counts = [], []
         for keys, sums in totals:
             clusters = Partition.whole(keys.height)

@@ -80,12 +80,18 @@ class Inferential(Model):
         return Estimate(solution, whitening, self.dispersion(solution), dof, meat, blind, True)
 
     def completed(self, fit: TargetFit) -> Solution:
-        if self.cov is None or fit.linear.sandwich is not None:
-            return fit.solution
-        solution = replace(fit.linear, sandwich=(sandwich := self.sandwich(fit, fit.linear)))
+        return self.with_sandwich(fit, fit.linear)
+
+    def with_sandwich(self, training: Training, solution: LinearSolution) -> LinearSolution:
+        if self.cov is None or solution.sandwich is not None:
+            return solution
+        solution = replace(solution, sandwich=(sandwich := self.sandwich(training, solution)))
         if sandwich.blind is not None:
-            self._warn_of_nulls(fit, solution)
+            self._warn_of_nulls(training, solution)
         return solution
+
+    def refuse_leverage(self, what: str) -> None:
+        """Raise if the estimate does not tell how sure a row's fitted value is."""
 
     def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
         assert self.cov is not None
@@ -128,7 +134,8 @@ class Inferential(Model):
         if not fitted.all():
             whitened[:, ~fitted] = residuals[~fitted] = 0
             weights = np.where(fitted, 1.0 if weights is None else weights, 0)
-        return Scores(whitened, 1.0 if weights is None else weights, residuals, fitted)
+        absorbed = rows.extras.get("leverage", 0.0)
+        return Scores(whitened, 1.0 if weights is None else weights, residuals, fitted, absorbed)
 
 
 def with_inference(model: Model, what: str) -> Inferential:

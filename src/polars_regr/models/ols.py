@@ -11,15 +11,18 @@ from polars_regr.arguments import (
 )
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
-from polars_regr.inference.estimate import classical_f_test, robust_f_test
-from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.solution import LinearSolution
+from polars_regr.inference.estimate import classical_f_test, f_test, robust_f_test
+from polars_regr.linalg.arrays import Array, times
+from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.system import System
+from polars_regr.models.absorbing import Absorbing, with_effects, within_goodness
 from polars_regr.models.covariance import Covariance, as_cov
-from polars_regr.models.inferential import Inferential
 from polars_regr.models.least_squares import LeastSquares
 from polars_regr.models.model import TargetFit, as_linear, floats
+from polars_regr.passes.absorbing import Within
+from polars_regr.passes.prepared import Prepared
+from polars_regr.passes.training import Training
 from polars_regr.solvers.penalised.active_set import active_set
 
 DEFAULT_TOL = 1e-12
@@ -27,7 +30,7 @@ DEFAULT_MAX_ITER = 10_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Ols(Inferential, LeastSquares):
+class Ols(Absorbing, LeastSquares):
     name = "ols"
 
     cov: Covariance | None = option(as_cov, default=None)
@@ -37,6 +40,8 @@ class Ols(Inferential, LeastSquares):
         super().__post_init__()
         if self.positive and self.cov is not None:
             raise ValueError("a fit with `positive=True` has no standard errors; leave out `cov`")
+        if self.positive and self.absorb:
+            raise ValueError("`positive=True` cannot be combined with `absorb`; leave one out")
 
     @property
     def shift_invariant(self) -> bool:
@@ -48,17 +53,33 @@ class Ols(Inferential, LeastSquares):
 
     @property
     def needs_only_summary(self) -> bool:
-        return self.cov is None
+        return self.cov is None and not self.absorb
+
+    def fit(self, training: Training) -> Solution:
+        if not self.absorb:
+            return super().fit(training)
+        within = Within.of(self.levels(Prepared.of(training), training.summary), training.summary)
+        system = System(within.summary, training.rounding, False)
+        solution = with_effects(self.solve(system, within.status), within.absorbed())
+        return self.with_sandwich(self.scored_rows(within), solution)
 
     def metrics_schema(self, layout: Layout) -> Schema:
         test = floats("f_statistic", "f_p_value") if self.has_inference else {}
-        return {**super().metrics_schema(layout), **test, **self.cov_schema()}
+        within = floats("r2_within") if self.absorb else {}
+        own = {**test, **self.cov_schema(), **within, **self.effects_schema()}
+        return {**super().metrics_schema(layout), **own}
 
     def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
         solution = as_linear(fit.completed)
         figures = {**super().metrics(fit), **self.cov_metrics(fit)}
         if not self.has_inference:
             return figures
+        if self.absorb:
+            figures |= {**within_goodness(solution), **self.effects_metrics(solution)}
+        if self.cov is None and self.absorb:
+            explained = np.square(times(solution.system.x, solution.slopes)).sum(axis=1)
+            wald = explained / self.dispersion(solution)
+            return figures | f_test(wald, solution.rank, solution.residual_dof)
         if self.cov is None:
             return figures | classical_f_test(solution)
         return figures | robust_f_test(self.estimate(solution))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -133,6 +134,16 @@ class View:
             return replace(self, rows=rows)
         picked = order if self.picked is None else self.picked[order]
         return View(self.batch, rows, self.groups, picked)
+
+    def without(self, dropped: Array) -> "View":
+        """A compact view, less some more rows."""
+        if not dropped.any():
+            return self
+        return replace(self, rows=replace(self.rows, dropped=dropped)).compact()
+
+    def with_rows(self, **changes: Any) -> "View":
+        """The same rows with other columns."""
+        return replace(self, rows=replace(self.rows, **changes))
 
     def read(self, source: Input) -> pl.Series:
         series = self.batch.read(source)

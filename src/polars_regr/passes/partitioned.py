@@ -78,6 +78,9 @@ class PartitionedSource(Source):
     def map(self, task: Callable[[Batch], T], width: int) -> Iterator[T]:
         return chain.from_iterable(self._run(partial(_mapped, task, width)))
 
+    def stream(self, task: Callable[[Batch], T], width: int, n_groups: int) -> Iterator[T]:
+        return chain.from_iterable(self._run(partial(_streamed, task, width, n_groups)))
+
     def reduce(self, task: Callable[[Batch], T], width: int) -> tuple[pl.DataFrame, T]:
         return reduced(self._run(methodcaller("reduce", task, width)))
 
@@ -144,3 +147,7 @@ def _require_same_labels(layout: Layout, schema: Schema) -> None:
 
 def _mapped(task: Callable[[Batch], Any], width: int, source: Source) -> list[Any]:
     return list(source.map(task, width))
+
+
+def _streamed(task: Callable[[Batch], Any], width: int, n_groups: int, source: Source) -> list[Any]:
+    return list(source.stream(task, width, n_groups)) or _mapped(task, width, source)

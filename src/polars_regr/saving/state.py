@@ -3,6 +3,7 @@
 An array is named by its place among the fields of the records, which declare what they hold.
 """
 
+import io
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass, replace
@@ -19,6 +20,7 @@ from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.summary import Summary
+from polars_regr.models.absorbing import Absorbing
 from polars_regr.models.model import TargetFit
 from polars_regr.results.fitted import Plan
 
@@ -34,12 +36,21 @@ def arrays_of(fit: TargetFit) -> dict[str, Array]:
 def _walk(name: str, value: Any, known: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
     if isinstance(value, np.ndarray):
         yield name[1:], value
+    elif isinstance(value, pl.DataFrame):
+        yield name[1:], _as_bytes(value)
     elif is_dataclass(value):
         fields = {n: getattr(value, n) for n in value.__dataclass_fields__ if n not in known}
         yield from _walk(name, fields, known)
     elif isinstance(value, dict | tuple):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _walk(f"{name}.{key}", part, known)
+
+
+def _as_bytes(table: pl.DataFrame) -> Array:
+    """A table of labels as an Arrow stream. An Enum's dtype would list unused labels too."""
+    table = table.cast({n: pl.String for n, dtype in table.schema.items() if dtype == pl.Enum})
+    table.write_ipc_stream(buffer := io.BytesIO())
+    return np.frombuffer(buffer.getvalue(), np.uint8)
 
 
 def restore(plan: Plan, target: Input, keys: pl.DataFrame, arrays: dict[str, Array]) -> TargetFit:
@@ -58,6 +69,8 @@ def restore(plan: Plan, target: Input, keys: pl.DataFrame, arrays: dict[str, Arr
     learned = Learned(_bases(design, reader.array), centres)
     if arrays or not solution.is_sound() or (centres is None) == bool(design.centred):
         raise ValueError("its arrays do not suit its model")
+    if isinstance(model, Absorbing):
+        model.check_effects(plan.layout, solution)
     given = plan.layout, target, keys, learned, accumulated, model.min_samples, None
     return TargetFit(*given, model=model, solution=solution)
 
@@ -110,13 +123,16 @@ class _Reader:
         origin, parts = get_origin(hint), get_args(hint)
         if origin in (Union, UnionType):
             present = any(f"{other}.".startswith(f"{name}.") for other in self._arrays)
-            (inner,) = set(parts) - {NoneType}
-            return self._field(name, inner, lead, free) if present else None
+            (given,) = set(parts) - {NoneType}
+            return self._field(name, given, lead, free) if present else None
         if origin is tuple:
-            count = sum(other.startswith(f"{name}.") for other in self._arrays)
+            inner = (other.removeprefix(name) for other in self._arrays if other.startswith(name))
+            count = len({rest.split(".")[1] for rest in inner if rest.startswith(".")})
             return tuple(self._field(f"{name}.{i}", parts[0], lead, free) for i in range(count))
         if origin is not Annotated:
             return self.record(name, hint, lead, free)
+        if parts[-1] == "table":
+            return pl.read_ipc_stream(io.BytesIO(self.array(name, "u", ["_"], {}).tobytes()))
         axes = [part for axis in parts[-1].split() for part in (lead if axis == "G" else [axis])]
         if is_dataclass(parts[0]):
             return self.record(name, parts[0], axes, free)  # type: ignore[arg-type]

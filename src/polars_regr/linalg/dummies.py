@@ -1,0 +1,281 @@
+"""Least squares on the dummies of several effects, from sums by level alone.
+
+The first effect has the most levels, and is eliminated exactly. That leaves the Schur complement
+over the *rest* of the levels. Levels belong to groups, and no row links two groups.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, combinations, pairwise
+
+import numpy as np
+
+from polars_regr.compat import cached, thread_count
+from polars_regr.linalg import threads
+from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.connections import Pairs, components, pair
+from polars_regr.linalg.multigrid import (
+    Blocks,
+    Matrix,
+    Operator,
+    VCycle,
+    conjugate_gradients,
+    without_diagonal,
+)
+from polars_regr.linalg.ragged import places_within, ranges
+from polars_regr.linalg.rows import rows_per_block
+
+# The error that a solve leaves in a column, as a share of its spread.
+TOLERANCE = 1e-11
+# Marks that differ by less are equal.
+SAME_MARK = 1e-5
+# The most levels of the rest, in a group, for which its complement is decomposed.
+MOST_DENSE = 2_000
+_MOST_FOR_RANK = 1_000
+_MOST_DENSE_CELLS = 1 << 27
+# What forming the complement may cost, in products with it: at once, and if the steps stall.
+_CHEAP, _AFFORDABLE = 4, 300
+
+
+@dataclass(frozen=True, eq=False)
+class Dummies:
+    """For each effect, the group and the weight of each level. A level may have no weight."""
+
+    owners: Sequence[Array]
+    n_groups: int
+    weights: Sequence[Array]
+    pairs: Pairs
+
+    def solve(
+        self,
+        sums: Sequence[Array],
+        sizes: Array,
+        start: Sequence[Array] | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> tuple[list[Array], Array]:
+        """Each effect's values `(c, L)` that fit `c` columns, and which groups have converged.
+
+        `sums` `(c, L)` are the columns' weighted sums by level, and `sizes` `(c, G)` their norms.
+        """
+        means, done = sums[0] * self._inverse, np.ones(self.n_groups, bool)
+        if len(sums) == 1:
+            return [means], done
+        with threads.single_threaded_blas():
+            wanted = np.hstack([sums[b] - means @ self.pairs[0, b] for b in self._rest])
+            x = np.zeros_like(wanted) if start is None else np.hstack(start[1:])
+            problem = x, wanted, (tolerance * sizes) ** 2
+            if direct := self._cost > _CHEAP:
+                done = self._iterate(self._product, self._jacobi, problem, self._cost > _AFFORDABLE)
+            if not direct or (not done.all() and self._cost <= _AFFORDABLE):
+                done = self._iterate(*self._formed(), problem, True)
+            means -= self._means_of(x)
+        return [means, *(np.ascontiguousarray(x[:, span]) for span in self._spans)], done
+
+    def _iterate(
+        self, apply: Operator, precondition: Operator, problem: tuple[Array, ...], patient: bool
+    ) -> Array:
+        solve = partial(conjugate_gradients, apply, precondition, self._blocks, patient=patient)
+        x, wanted, goals = problem
+        large = sum(table.size for table in self.pairs.values()) > 1 << 17
+        spans = threads.spans(len(x), min(-(-len(x) // thread_count()), 8) if large else 8)
+        done = threads.run(solve, [(x[s], wanted[s], goals[s]) for s in spans])
+        return np.asarray(np.all(done, axis=0))
+
+    @property
+    def _rest(self) -> range:
+        return range(1, len(self.weights))
+
+    @cached
+    def _spans(self) -> list[slice]:
+        edges = accumulate(map(len, self.weights[1:]), initial=0)
+        return [slice(*each) for each in pairwise(edges)]
+
+    @cached
+    def _blocks(self) -> Blocks:
+        return Blocks(np.concatenate(self.owners[1:]), self.n_groups)
+
+    @cached
+    def _inverse(self) -> Array:
+        return ratio(np.ones(1), self.weights[0])
+
+    @cached
+    def _diagonal(self) -> Array:
+        return np.concatenate(self.weights[1:])
+
+    @cached
+    def _cost(self) -> float:
+        """About how many products with the complement it costs to form it."""
+        tables = [self.pairs[0, b] for b in self._rest]
+        degrees = [np.diff(t.indptr) for t in tables if not isinstance(t, np.ndarray)]
+        if not degrees or sum(map(np.sum, degrees)) < 1000:
+            return _CHEAP + 1.0
+        total = np.sum(degrees, axis=0, dtype=float)
+        return float(total @ total / total.sum())
+
+    def _means_of(self, x: Array) -> Array:
+        """The mean, in each level of the first effect, of the rest's values."""
+        parts = (self.pairs[0, b] @ x[:, s].T for b, s in enumerate(self._spans, 1))
+        return sum(parts, start=next(parts)).T * self._inverse  # type: ignore[no-any-return]
+
+    def _product(self, x: Array) -> Array:
+        """With the complement, which is not formed."""
+        image, means = x * self._diagonal, self._means_of(x)
+        for b, span in enumerate(self._spans, 1):
+            image[:, span] -= means @ self.pairs[0, b]
+            for c, other in enumerate(self._spans, 1):
+                if c != b:
+                    image[:, span] += x[:, other] @ pair(self.pairs, c, b)
+        return image
+
+    def _jacobi(self, residuals: Array) -> Array:
+        return ratio(residuals, self._diagonal)
+
+    @cached
+    def _complement(self) -> tuple[list[Matrix], Pairs]:
+        """Each effect's own block is the Laplacian of some links. Then the blocks between two."""
+        from scipy.sparse import csr_array
+
+        def through_first(effects: tuple[int, int]) -> Matrix:
+            left, right = (self.pairs[0, b] for b in effects)
+            if isinstance(left, np.ndarray):
+                return (left.T * self._inverse) @ right
+            shares = left.data * self._inverse.repeat(np.diff(left.indptr))
+            shares = csr_array((shares, left.indices, left.indptr), left.shape).T
+            return (shares if isinstance(right, np.ndarray) else shares.tocsr()) @ right
+
+        between = list(combinations(self._rest, 2))
+        found = threads.run(through_first, [*((b, b) for b in self._rest), *between])
+        links = [without_diagonal(csr_array(each)) for each in found[: len(self._rest)]]
+        crossed = zip(between, found[len(links) :], strict=True)
+        return links, {key: self.pairs[key] - each for key, each in crossed}
+
+    def _formed(self) -> tuple[Operator, Operator]:
+        """The product with the complement, and a cycle on each effect's own block."""
+        links, between = self._complement
+        cycles = list(zip(map(VCycle, links), self._spans, strict=True))
+
+        def product(x: Array) -> Array:
+            image = np.hstack([(cycle.laplacian @ x[:, span].T).T for cycle, span in cycles])
+            for (b, c), block in between.items():
+                left, right = self._spans[b - 1], self._spans[c - 1]
+                image[:, left] += (block @ x[:, right].T).T
+                image[:, right] += x[:, left] @ block
+            return image
+
+        def precondition(residuals: Array) -> Array:
+            found = np.empty_like(residuals)
+            for cycle, span in cycles:
+                found[:, span] = cycle(np.ascontiguousarray(residuals[:, span].T)).T
+            return found
+
+        return product, precondition
+
+    @cached
+    def components(self) -> tuple[Array, Array]:
+        """The connected component of each level of the first two effects."""
+        return components(self.pairs[0, 1])
+
+    def count(self, effect: int, marked: Array) -> Array:
+        """How many marked levels of an effect each group has."""
+        if self.n_groups == 1:
+            return np.array([np.count_nonzero(marked)])
+        return np.bincount(self.owners[effect][marked], minlength=self.n_groups)
+
+    def rank(self, marks: Sequence[Array]) -> Array:
+        """Each group's rank. `marks` are random values of the levels that add up to 0 in each row.
+
+        It is an upper bound where the marks show that a third effect repeats more of the others
+        than a constant, and the rest has too many levels to decompose.
+        """
+        live = [own > 0 for own in self.weights]
+        levels = [self.count(effect, own) for effect, own in enumerate(live)]
+        rank: Array = np.sum(levels, axis=0)
+        irregular = np.zeros(self.n_groups, bool)
+        for c in self._rest:
+            owners, own, some = self.owners[c][live[c]], marks[c][live[c]], np.zeros(self.n_groups)
+            some[owners] = own
+            if c > 1 and (np.abs(own - some[owners]) <= SAME_MARK).all():
+                rank -= levels[c] > 0
+                continue
+            irregular[owners[np.abs(own - some[owners]) > SAME_MARK]] |= c > 1
+            found = [self.components if c == 1 else components(self.pairs[b, c]) for b in range(c)]
+            firsts = [np.unique(of_c[live[c]], return_index=True)[1] for _, of_c in found]
+            rank -= np.max([np.bincount(owners[i], minlength=self.n_groups) for i in firsts], 0)
+        small = np.flatnonzero(irregular & (np.sum(levels[1:], axis=0) <= _MOST_FOR_RANK))
+        for groups, _, roots in self._inverse_roots(small) if len(small) else ():
+            rank[groups] = levels[0][groups] + roots.any(axis=1).sum(axis=1)
+        return rank
+
+    def _inverse_roots(self, groups: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Some of `groups` with `m` levels in the rest, those `(g, m)`, and roots `(g, m, m)`.
+
+        A root times its transpose is a generalised inverse of the group's complement.
+        """
+        from scipy.sparse import block_array, csr_array, diags_array
+
+        links, between = self._complement
+        own = {b: diags_array(each.sum(axis=1)) - each for b, each in enumerate(links, 1)}
+        rows = [
+            [csr_array(own[b] if b == c else pair(between, b, c)) for c in self._rest]
+            for b in self._rest
+        ]
+        matrix, owners = block_array(rows, format="csr"), self._blocks.owners
+        order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners, None, self.n_groups)
+        starts, places = sizes.cumsum() - sizes, np.empty(len(order), np.intp)
+        places[order] = places_within(sizes)
+        for size in np.unique(sizes[groups][sizes[groups] > 0]).tolist():
+            alike = groups[sizes[groups] == size]
+            for chosen in (alike[s] for s in threads.spans(len(alike), (1 << 22) // size**2)):
+                levels = order[ranges(starts[chosen], sizes[chosen])]
+                cells, dense = matrix[levels].tocoo(), np.zeros((len(levels), size))
+                dense[cells.row, places[cells.col]] = cells.data
+                scale = ratio(np.ones(1), np.sqrt(self._diagonal[levels])).reshape(-1, size, 1)
+                values, axes = np.linalg.eigh(dense.reshape(-1, size, size) * scale * scale.mT)
+                lengths = np.where(values > 1e-11, values, np.inf) ** -0.5
+                yield chosen, levels.reshape(-1, size), axes * scale * lengths[:, None]
+
+    def leverage(self) -> "Leverage":
+        from scipy.sparse import csr_array, diags_array, hstack
+
+        if not self._rest:
+            return Leverage(self._inverse)
+        owners = self._blocks.owners
+        width = int(np.bincount(owners).max(initial=0))
+        if width > MOST_DENSE or width * len(owners) > _MOST_DENSE_CELLS:
+            raise ValueError(
+                f"hc2 and hc3 need each row's leverage, which is worked out only for up to "
+                f"{MOST_DENSE:,} levels beside those of the largest effect (fewer in many groups), "
+                f"and `absorb` has {width:,}; use `cov='hc1'` or `regr.cluster(...)`"
+            )
+        root = np.zeros((len(owners), width))
+        for _, levels, roots in self._inverse_roots(np.arange(self.n_groups)):
+            root[levels, : levels.shape[1]] = roots
+        tables = hstack([csr_array(self.pairs[0, b]) for b in self._rest], format="csr")
+        shares = diags_array(self._inverse, format="csr") @ tables
+        return Leverage(self._inverse, shares, root, [span.start for span in self._spans])
+
+
+@dataclass(frozen=True, eq=False)
+class Leverage:
+    """The leverage that the dummies give to a row of unit weight."""
+
+    of_first: Array
+    shares: Matrix = None  # of each level of the rest, in each level of the first effect
+    root: Array | None = None
+    starts: Sequence[int] = ()
+
+    def of(self, codes: Sequence[Array]) -> Array:
+        found: Array = self.of_first[codes[0]]
+        if (root := self.root) is None:
+            return found
+
+        def add(span: slice) -> None:
+            levels, places = np.unique(codes[0][span], return_inverse=True)
+            points = (self.shares[levels] @ root)[places]
+            for own, start in zip(codes[1:], self.starts, strict=True):
+                points -= root[own[span] + start]
+            found[span] += np.vecdot(points, points)
+
+        threads.run(add, threads.spans(len(found), rows_per_block(8 * root.shape[1])))
+        return found

@@ -1,0 +1,143 @@
+"""What the models that can absorb fixed effects have in common."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from polars_regr.arguments import as_column, as_columns, option
+from polars_regr.design.layout import Layout, Role
+from polars_regr.frame.inputs import Column, Schema
+from polars_regr.frame.keys import look_up
+from polars_regr.inference.goodness import goodness, total_squares
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.dummies import SAME_MARK
+from polars_regr.linalg.solution import Absorbed, LinearSolution
+from polars_regr.linalg.status import Status
+from polars_regr.linalg.summary import Summary
+from polars_regr.models.covariance import Heteroskedastic
+from polars_regr.models.inferential import Inferential
+from polars_regr.models.model import TargetFit
+from polars_regr.passes.absorbing import Within, sound_rows
+from polars_regr.passes.batch import View
+from polars_regr.passes.levels import Effects, Levels, demeaned, owners_of, summed_over, with_codes
+from polars_regr.passes.prepared import Prepared
+
+
+def as_effects(name: str, value: object) -> tuple[tuple[Column, ...], ...]:
+    """A list of effects, each a column or a tuple of them."""
+    given = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    effects = tuple(
+        tuple(as_columns(name, each))
+        if isinstance(each, list | tuple)
+        else (as_column(name, each),)
+        for each in given
+    )
+    if not all(effects):
+        raise ValueError(f"`{name}` holds an empty combination; name its columns")
+    return effects
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Absorbing(Inferential):
+    """With effects, its solution is that of the rows without them, and is complete at once."""
+
+    absorb: tuple[tuple[Column, ...], ...] = option(as_effects, default=())
+
+    @property
+    def absorbed(self) -> Sequence[str]:
+        return ["^".join(map(_name, effect)) for effect in self.absorb]
+
+    def roles(self) -> Sequence[Role[Column]]:
+        columns = tuple(column for effect in self.absorb for column in effect)
+        return [*super().roles(), *[Role("absorb", columns, predicts=True)] * bool(columns)]
+
+    def effects(self, layout: Layout) -> Effects:
+        inputs = iter(layout.inputs_of("absorb"))
+        return [list(islice(inputs, len(effect))) for effect in self.absorb]
+
+    def check_effects(self, layout: Layout, solution: LinearSolution) -> None:
+        """Refuse effects from a file that do not suit the model."""
+        n_groups, absorbed = len(solution.status), solution.absorbed
+        effects = absorbed.effects if absorbed else ()
+        for effect, columns in zip(effects, self.effects(layout), strict=True):
+            shape = len(effect.marks), len(columns) + (n_groups > 1)
+            owners = owners_of(effect.keys, n_groups)
+            if effect.keys.shape != shape or not np.isin(owners, np.arange(n_groups)).all():
+                raise ValueError("its levels do not suit its effects")
+
+    def refuse_leverage(self, what: str) -> None:
+        if self.absorb:
+            raise ValueError(
+                f"{what} would ignore the uncertainty of the absorbed effects; pass the columns of "
+                "`absorb` as `regr.categorical` features instead"
+            )
+
+    def levels(self, rows: Prepared, raw: Summary) -> Levels:
+        return Levels.of(sound_rows(rows, raw), self.effects(rows.layout))
+
+    def scored_rows(self, within: Within) -> Prepared:
+        """The rows that the covariance is estimated from."""
+        inflates = isinstance(self.cov, Heteroskedastic) and self.cov.variant > 1
+        return within.with_leverage() if inflates else within.rows
+
+    def predict(self, fit: TargetFit, view: View) -> Array:
+        if not self.absorb:
+            return super().predict(fit, view)
+        view, level = self.without_effects(fit, view)
+        return fit.solution.predict(view.rows, view.groups) + level
+
+    def without_effects(self, fit: TargetFit, view: View) -> tuple[View, Array]:
+        """Any rows without their effects, and the effects' part of their linear predictor."""
+        absorbed = absorbed_of(fit.linear)
+        placed, codes = replace(view, groups=absorbed.places[view.groups]), []
+        for effect, columns in zip(absorbed.effects, self.effects(fit.layout), strict=True):
+            if not effect.keys.height:
+                return view, np.full(len(view.rows.target), np.nan)
+            labels = placed.labels(columns, effect.keys.width > len(columns))
+            codes.append(look_up(effect.keys, labels))
+        blank = with_codes(view, codes).with_rows(target=np.broadcast_to(0.0, len(codes[0])))
+        within = demeaned(absorbed.centres, [each.values for each in absorbed.effects], blank)
+        known = np.abs(summed_over([each.marks for each in absorbed.effects], codes)) <= SAME_MARK
+        known &= np.min(codes, axis=0) >= 0
+        return within, np.where(known, -within.rows.target, np.nan)
+
+    def advice(self, fit: TargetFit, reason: Status) -> str:
+        if not self.absorb:
+            return super().advice(fit, reason)
+        return "Look for weights that are many orders of magnitude from the rest"
+
+    def effects_schema(self) -> Schema:
+        """The metrics that `absorb` adds."""
+        names = ("df_absorbed", "n_singletons") if self.absorb else ()
+        return dict.fromkeys(names, pl.Int64())
+
+    def effects_metrics(self, solution: LinearSolution) -> Mapping[str, Array]:
+        if (absorbed := solution.absorbed) is None:
+            return {}
+        return {"df_absorbed": absorbed.dof, "n_singletons": absorbed.singletons}
+
+
+def absorbed_of(solution: LinearSolution) -> Absorbed:
+    assert solution.absorbed is not None
+    return solution.absorbed
+
+
+def with_effects(solution: LinearSolution, absorbed: Absorbed) -> LinearSolution:
+    return replace(solution, absorbed=absorbed, dof=solution.dof + absorbed.dof)
+
+
+def within_goodness(solution: LinearSolution) -> dict[str, Array]:
+    """The measures of fit of least squares with effects, and how much the terms add to them."""
+    summary, rss, total = solution.summary, solution.rss, absorbed_of(solution).total_squares
+    figures = goodness(summary, rss, solution.dof, centred=solution.has_constant(), total=total)
+    within = total_squares(summary, centred=False)
+    return {**figures, "r2_within": np.where(within > 1e-26 * total, 1 - rss / within, np.nan)}
+
+
+def _name(column: Column) -> str:
+    if isinstance(column, str):
+        return column
+    return column.meta.output_name(raise_if_undetermined=False) or "expression"

@@ -1,0 +1,247 @@
+"""The step that takes fixed effects out of every column, which all models with them share.
+
+One pass sums by level, and the effects are solved from the sums. The next subtracts them, and
+summarises what is left.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polars_regr.frame.inputs import Input
+from polars_regr.inference.goodness import total_squares
+from polars_regr.linalg.accumulate import accumulate
+from polars_regr.linalg.arrays import Array, norms
+from polars_regr.linalg.connections import without_singletons
+from polars_regr.linalg.dummies import Dummies, Leverage
+from polars_regr.linalg.solution import Absorbed, Effect
+from polars_regr.linalg.status import Status, marked, status_of_rows
+from polars_regr.linalg.summary import Summary
+from polars_regr.linalg.triangles import diagonal
+from polars_regr.passes.batch import View
+from polars_regr.passes.levels import Levels, codes_of, demeaned, summed_over
+from polars_regr.passes.prepared import Prepared
+
+# A column of which a smaller share is left is absorbed once more, to take out the solver's error.
+_LITTLE_LEFT = 1e-3
+_SAMPLE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Within:
+    """Rows without their effects and without singletons, and their summary.
+
+    `values` and `marks` are as in `Effect`, and `counts` has each level's rows that are left.
+    """
+
+    levels: Levels
+    dummies: Dummies
+    rows: Prepared
+    summary: Summary
+    status: Array
+    centres: Array
+    values: Sequence[Array]
+    marks: Sequence[Array]
+    counts: Sequence[Array]
+    singletons: Array
+    total_squares: Array
+
+    @classmethod
+    def of(cls, levels: Levels, raw: Summary) -> "Within":
+        """`raw` is the summary of the levels' rows as they are."""
+        rows, sizes = levels.rows, np.nan_to_num(norms(raw.r).T)
+        # A mean that is small beside the spread costs no digits.
+        centres = np.where(np.abs(raw.mean) > 4 * raw.spread, raw.mean, 0)
+        dummies, sums = levels.tally(rows, centres)
+        values, marks, done = _solved(dummies, sums, sizes, raw.weight)
+
+        counts, singletons, whole = _counts(levels, dummies), np.zeros(raw.n_groups, np.int64), raw
+        gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
+        alone = partial(_without, gone) if any(map(np.any, gone)) else None
+        for again in (True, False):
+            rows = levels.rows.then(partial(demeaned, centres, values))
+            fitted = rows if alone is None else rows.then(alone)
+            summary = fitted.reduce(summary_of)
+            if not (again and _has_little_left(summary, sizes.T)):
+                break
+            _, sums = levels.tally(rows, np.zeros_like(centres))
+            least = np.maximum(norms(summary.r).T, 1e-8 * sizes)
+            more, also = dummies.solve(sums, least)
+            values, done = [a + b for a, b in zip(values, more, strict=True)], done & also
+        if alone is not None:
+            whole = levels.rows.then(_target_alone).then(alone).reduce(summary_of)
+            singletons = raw.counts.used - summary.counts.used
+        summary = replace(summary, counts=replace(raw.counts, used=summary.counts.used))
+        status = marked(
+            status_of_rows(summary.counts, rows.min_samples), ~done, Status.NOT_CONVERGED
+        )
+        status = marked(status, overflowed(raw), Status.NON_FINITE)
+        given = levels, dummies, fitted, summary, status, centres, values, marks, counts
+        return cls(*given, singletons, total_squares(whole, centred=True))
+
+    def absorbed(self, columns: list[int] | slice = slice(None)) -> Absorbed:
+        """What a fit keeps, of the `columns` that are its terms and target."""
+        dof = self.dummies.rank(self.marks) - self.singletons
+        effects = {
+            place: Effect(keys, values[columns], marks)
+            for place, keys, values, marks in zip(
+                self.levels.order, self.levels.keys, self._normalised(), self.marks, strict=True
+            )
+        }
+        return Absorbed(
+            effects=tuple(effects[place] for place in range(len(effects))),
+            places=np.arange(len(dof)),
+            centres=self.centres[:, columns],
+            dof=dof,
+            nested=self._nested(dof),
+            singletons=self.singletons,
+            total_squares=self.total_squares,
+        )
+
+    def _normalised(self) -> list[Array]:
+        """The values, with those of later effects at zero in their first level, as dummies are.
+
+        That holds in each component of the two largest. A level without rows has NaN.
+        """
+        dummies, order, values = self.dummies, self.levels.order, list(self.values)
+        live = [own > 0 for own in dummies.weights]
+
+        def move(source: int, sink: int, parts: Sequence[Array]) -> None:
+            first = np.zeros(max(own.max(initial=0) for own in parts) + 1, np.intp)
+            levels = np.flatnonzero(live[source])[::-1]
+            first[parts[source][levels]] = levels
+            if len(levels):
+                shift = values[source][:, first]
+                for effect, sign in ((source, -1), (sink, 1)):
+                    own = shift if len(first) == 1 else shift[:, parts[effect]]
+                    values[effect] = values[effect] + sign * own
+
+        if len(values) > 1:
+            move(int(order[1] > order[0]), int(order[1] < order[0]), dummies.components)
+        for effect, place in enumerate(order):
+            if place and (effect > 1 or min(order[:2]) == place):
+                move(effect, order.index(0), dummies.owners)
+        return [
+            v if own.all() else np.where(own, v, np.nan)
+            for v, own in zip(values, live, strict=True)
+        ]
+
+    def _nested(self, dof: Array) -> Array:
+        """How many of `dof` a cluster's correction leaves out: those of effects that it holds."""
+        levels, dummies = self.levels, self.dummies
+        clusters = self.rows.layout.inputs_of("cov")
+        counted, any_nested = np.ones_like(dof), np.zeros(len(dof), bool)
+        for effect, columns in enumerate(levels.effects if clusters else ()):
+            own = {(source.column, source.path) for source in columns}
+            nested = np.full(len(dof), any((c.column, c.path) in own for c in clusters))
+            for cluster in clusters:
+                if not nested.all():
+                    nested |= dummies.count(effect, self._straddling(effect, cluster)) == 0
+            counted += ~nested * (dummies.count(effect, self.counts[effect] > 0) - 1)
+            any_nested |= nested
+        return np.where(any_nested, np.maximum(dof - counted, 0), 0)
+
+    def _straddling(self, effect: int, cluster: Input) -> Array:
+        """Levels that lie in several clusters: at least one in each group that has any."""
+        task = partial(_clusters_of_levels, effect, len(self.counts[effect]), cluster)
+        seen, mixed = np.zeros(len(self.counts[effect]), np.uint64), False
+        if (kept := self.rows.kept) is not None and len(kept.groups) == 1:
+            n_rows = kept.rows.partition.n_rows
+            if (found := task(kept, slice(n_rows // 2, n_rows // 2 + _SAMPLE))[1]).any():
+                return found
+        for more, more_mixed in self.rows.map(task):
+            mixed = mixed | more_mixed | ((seen != more) & (seen > 0) & (more > 0))
+            seen = np.maximum(seen, more)
+            if self.dummies.count(effect, np.asarray(mixed)).all():
+                break
+        return np.asarray(mixed)
+
+    def with_leverage(self) -> Prepared:
+        """The rows, each with the leverage that its effects give it at unit weight."""
+        return self.rows.then(partial(_with_leverage, self.dummies.leverage()))
+
+
+def overflowed(summary: Summary) -> Array:
+    return ~np.isfinite(norms(summary.r).sum(axis=1) + summary.weight)  # type: ignore[no-any-return]
+
+
+def sound_rows(rows: Prepared, raw: Summary) -> Prepared:
+    """Without the groups whose values overflow, which would spoil the solver for the others."""
+    lost = overflowed(raw)
+    return rows.then(partial(_without_groups, lost)) if lost.any() else rows
+
+
+def _without_groups(lost: Array, view: View) -> View:
+    return view.without(lost[view.owners()])
+
+
+def summary_of(view: View) -> Summary:
+    return accumulate(view.rows)
+
+
+def _solved(
+    dummies: Dummies, sums: Sequence[Array], sizes: Array, weight: Array
+) -> tuple[list[Array], list[Array], Array]:
+    """The effects' values and marks, and which groups have converged."""
+    marks: list[Array] = [np.zeros(len(own)) for own in dummies.weights]
+    if len(sums) < 3:
+        values, done = dummies.solve(sums, sizes)
+    else:  # a column of zeros, solved from a random start, keeps the part that no row shows
+        rng = np.random.default_rng(0)
+        sums = [np.vstack([own, zeros]) for own, zeros in zip(sums, marks, strict=True)]
+        start = [np.zeros(own.shape) for own in sums]
+        for own in start[1:]:
+            own[-1] = rng.normal(size=len(own[-1]))
+        found, done = dummies.solve(sums, np.vstack([sizes, np.sqrt(np.nan_to_num(weight))]), start)
+        values, marks = [own[:-1] for own in found], [own[-1] for own in found]
+    if len(sums) > 1:
+        first, second = dummies.components
+        marks[:2] = marks[0] + first, marks[1] - second
+    return values, marks, done
+
+
+def _counts(levels: Levels, dummies: Dummies) -> Sequence[Array]:
+    """Each level's rows that are no singletons."""
+    if levels.rows.layout.weights is not None:
+        dummies, _ = levels.tally(levels.rows.then(_unweighted))
+    if any((own == 1).any() for own in dummies.weights):
+        return without_singletons(dummies.weights, dummies.pairs)
+    return dummies.weights
+
+
+def _has_little_left(summary: Summary, sizes: Array) -> bool:
+    left = np.abs(diagonal(summary.r[:, :, : summary.r.shape[1]]))
+    left = np.pad(left, [(0, 0), (0, sizes.shape[1] - left.shape[1])])
+    return bool((left < _LITTLE_LEFT * sizes)[summary.counts.used > 0].any())
+
+
+def _unweighted(view: View) -> View:
+    return view.with_rows(weights=None)
+
+
+def _target_alone(view: View) -> View:
+    return view.with_rows(inputs=[], expand=None)
+
+
+def _without(gone: Sequence[Array], view: View) -> View:
+    return view.without(summed_over(gone, codes_of(view.rows)))
+
+
+def _with_leverage(leverage: Leverage, view: View) -> View:
+    return view.with_rows(extras={**view.rows.extras, "leverage": leverage.of(codes_of(view.rows))})
+
+
+def _clusters_of_levels(
+    effect: int, n_levels: int, cluster: Input, view: View, span: slice = slice(None)
+) -> tuple[Array, Array]:
+    """A cluster of each level, as a hash or zero, and whether the level has others."""
+    codes = codes_of(view.rows)[effect][span]
+    labels = view.batch.read(cluster)
+    labels = labels[span] if view.picked is None else labels.gather(view.picked[span])
+    hashes = np.maximum(labels.hash().to_numpy(), 1)
+    seen, mixed = np.zeros(n_levels, np.uint64), np.zeros(n_levels, bool)
+    seen[codes] = hashes
+    mixed[codes[seen[codes] != hashes]] = True
+    return seen, mixed

@@ -1,0 +1,190 @@
+"""The levels of absorbed effects: finding them, numbering rows by them, and summing by them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import look_up
+from polars_regr.linalg import threads
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.connections import cross_table
+from polars_regr.linalg.dummies import Dummies
+from polars_regr.linalg.rows import Rows, rows_per_block
+from polars_regr.passes.batch import View
+from polars_regr.passes.checksum import CHANGED
+from polars_regr.passes.prepared import Prepared
+
+T = TypeVar("T")
+# The columns of each effect.
+Effects: TypeAlias = Sequence[Sequence[Input]]
+
+_CODES = "level of effect "
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Rows that carry their `codes_of` each effect, and the effects' sorted `keys`.
+
+    The effect with the most levels comes first. `order` gives each one's place in the call.
+    """
+
+    rows: Prepared
+    effects: Effects
+    keys: Sequence[pl.DataFrame]
+    order: Sequence[int]
+
+    @classmethod
+    def of(cls, rows: Prepared, effects: Effects) -> "Levels":
+        grouped = rows.keys.height > 1
+        if rows.kept is None:
+            keys = folded(rows.map(partial(_distinct, effects, grouped)), _united, _n_keys)
+            keys = [table.sort(table.columns) for table in keys]
+        else:
+            keys = [rows.kept.levels(effect, grouped)[0] for effect in effects]
+        order = sorted(range(len(keys)), key=lambda i: -keys[i].height)
+        effects, keys = [effects[i] for i in order], [keys[i] for i in order]
+        known = keys if rows.kept is None else None
+        rows = replace(rows, n_levels=_n_keys(keys)).then(partial(_coded, effects, known, grouped))
+        return cls(rows, effects, keys, order)
+
+    def tally(
+        self, rows: Prepared | None = None, centres: Array | None = None
+    ) -> tuple[Dummies, list[Array]]:
+        """A pass for the dummies' cross-products, and theirs with columns about `centres` `(G, c)`.
+
+        `rows` are ours, after any further steps.
+        """
+        rows, sizes = rows or self.rows, [table.height for table in self.keys]
+        n_groups, n_rows = rows.keys.height, int(rows.summary.counts.used.sum())
+        dense = {
+            (a, b): n_groups == 1
+            and sizes[a] * sizes[b] <= min(2 * n_rows, max(64 * sizes[a], 1 << 22))
+            for a, b in combinations(range(len(sizes)), 2)
+        }
+        parts = rows.map(partial(_tallies, sizes, dense, centres))
+        found = folded(parts, _summed, lambda part: sum(table.size for table in part))
+        pairs = dict(zip(dense, found, strict=False))
+        sums = found[len(pairs) :]
+        owners = [owners_of(table, n_groups) for table in self.keys]
+        return Dummies(owners, n_groups, [s[0] for s in sums], pairs), [s[1:] for s in sums]
+
+
+def owners_of(keys: pl.DataFrame, n_groups: int) -> Array:
+    """The group of each level."""
+    return keys[:, 0].to_numpy() if n_groups > 1 else np.zeros(keys.height, np.intp)
+
+
+def codes_of(rows: Rows) -> list[Array]:
+    """For each effect, the position of each row's level."""
+    return [codes for name, codes in rows.extras.items() if name.startswith(_CODES)]
+
+
+def with_codes(view: View, codes: Sequence[Array]) -> View:
+    named = {f"{_CODES}{i}": own.astype(np.intp, copy=False) for i, own in enumerate(codes)}
+    return view.with_rows(extras={**view.rows.extras, **named})
+
+
+def summed_over(values: Sequence[Array], codes: Sequence[Array]) -> Array:
+    """For each row, the sum of its levels' values."""
+    parts = (own.take(at, mode="wrap") for own, at in zip(values, codes, strict=True))
+    total: Array = next(parts)
+    for part in parts:
+        total += part
+    return total
+
+
+def demeaned(centres: Array, values: Sequence[Array], view: View) -> View:
+    """The view's terms and target, less their `centres` `(G, c)` and each effect's `values`."""
+    rows, codes, centres = view.rows, codes_of(view.rows), centres[view.groups].T
+    out = np.empty((len(centres), len(rows.target)))
+    owner = rows.partition.codes if len(view.groups) != 1 else None
+
+    def subtract(span: slice) -> None:
+        at = [own[span] for own in codes]
+        for j, column in enumerate([*rows.terms(span), rows.target[span]]):
+            column = _about(column, centres[j], None if owner is None else owner[span])
+            np.subtract(column, summed_over([own[j] for own in values], at), out=out[j, span])
+
+    threads.run(subtract, threads.spans(out.shape[1], 2 * rows_per_block(len(out))))
+    return view.with_rows(inputs=list(out[:-1]), target=out[-1], expand=None)
+
+
+def folded(parts: Iterator[T], join: Callable[[list[T]], T], size: Callable[[T], int]) -> T:
+    """Join the parts, whenever those that wait are as large as the total so far."""
+    waiting = [next(parts)]
+    for part in parts:
+        waiting.append(part)
+        del part
+        if sum(map(size, waiting[1:])) >= size(waiting[0]) // 4:
+            waiting = [join(waiting)]
+    return join(waiting) if len(waiting) > 1 else waiting[0]
+
+
+def _about(column: Array, centres: Array, owner: Array | None) -> Array:
+    if not centres.any():
+        return column
+    return column - (centres if owner is None else centres.take(owner))
+
+
+def _distinct(effects: Effects, grouped: bool, view: View) -> list[pl.DataFrame]:
+    return [view.levels(effect, grouped)[0] for effect in effects]
+
+
+def _united(parts: list[list[pl.DataFrame]]) -> list[pl.DataFrame]:
+    return [pl.concat(tables).unique() for tables in zip(*parts, strict=True)]
+
+
+def _n_keys(tables: Sequence[pl.DataFrame]) -> int:
+    return sum(table.height for table in tables)
+
+
+def _coded(
+    effects: Effects, keys: Sequence[pl.DataFrame] | None, grouped: bool, view: View
+) -> View:
+    """Without `keys`, the view holds all the rows."""
+    if keys is None:
+        return with_codes(view, [view.levels(effect, grouped)[1].codes for effect in effects])
+    pairs = zip(keys, effects, strict=True)
+    codes = [look_up(known, view.labels(effect, grouped)) for known, effect in pairs]
+    if any(own.min(initial=0) < 0 for own in codes):
+        raise RuntimeError(CHANGED)
+    return with_codes(view, codes)
+
+
+def _tallies(
+    sizes: Sequence[int], dense: dict[tuple[int, int], bool], centres: Array | None, view: View
+) -> list[Any]:
+    """The table of each pair of effects, then each effect's weights and sums `(1 + c, L)`."""
+    rows, codes = view.rows, codes_of(view.rows)
+    weights, owner = rows.weights, rows.partition.codes if len(view.groups) != 1 else None
+    columns = [] if centres is None else [*rows.terms(), rows.target]
+    sums = [np.empty((1 + len(columns), size)) for size in sizes]
+
+    def cross(a: int, b: int) -> Any:
+        return cross_table(codes[a], codes[b], weights, (sizes[a], sizes[b]), dense=dense[a, b])
+
+    def total(j: int) -> None:
+        column = weights
+        if j and centres is not None:
+            column = _about(columns[j - 1], centres[view.groups, j - 1], owner)
+            column = column if weights is None else column * weights
+        for own, out in zip(codes, sums, strict=True):
+            out[j] = np.bincount(own, column, out.shape[1])
+
+    tasks = [partial(cross, *key) for key in dense]
+    tasks += [partial(total, j) for j in range(1 + len(columns))]
+    return [*threads.run(lambda task: task(), tasks)[: len(dense)], *sums]
+
+
+def _summed(parts: list[list[Any]]) -> list[Any]:
+    total = parts.pop()
+    while parts:
+        for i, table in enumerate(parts.pop()):
+            total[i] += table
+    return total

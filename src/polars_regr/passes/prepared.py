@@ -1,0 +1,77 @@
+"""Passes over rows that have been worked on, which are kept if there is room."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from polars_regr.linalg import stacks
+from polars_regr.passes.batch import Batch, Encoding, View
+from polars_regr.passes.training import Training
+
+T = TypeVar("T")
+Step: TypeAlias = Callable[[View], View]
+
+_LEAST_CELLS = 1 << 21
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prepared(Training):
+    """A training whose passes see only usable rows, group by group, after some `steps`.
+
+    If the rows are `kept`, the steps have been taken. Otherwise a batch has enough rows to repay
+    work on all of `n_levels`.
+    """
+
+    steps: tuple[Step, ...] = ()
+    kept: View | None = None
+    n_levels: int = 0
+
+    @classmethod
+    def of(cls, training: Training) -> "Prepared":
+        given = (getattr(training, field.name) for field in fields(Training))
+        kept = training.held(np.arange(training.keys.height))
+        return cls(*given, kept=kept).then(View.compact)
+
+    def then(self, step: Step) -> "Prepared":
+        """The step must not write to its view."""
+        if self.kept is None:
+            return replace(self, steps=(*self.steps, step))
+        return replace(self, kept=step(self.kept))
+
+    def map(self, task: Callable[[View], T]) -> Iterator[T]:
+        if self.kept is not None:
+            return iter([task(self.kept)])
+        width = len(self.design.terms) + len(self.layout.inputs)
+        least = max(self.n_levels, _LEAST_CELLS // width)
+        task_of_batch = partial(_through, self.encoding, self.steps, task)
+        return self.rows_source().stream(task_of_batch, width, least // 2)
+
+    def reduce(self, task: Callable[[View], T]) -> T:
+        parts = self.map(partial(_with_groups, task))
+        groups, first = next(parts)
+        total = stacks.scatter(first, groups, self.keys.height)
+        for groups, part in parts:
+            total = stacks.merge_into(total, groups, part)
+        return total
+
+    def whole(self) -> View:
+        if self.kept is not None:
+            return self.kept
+        return _through(self.encoding, self.steps, lambda view: view, self.rows_source().whole())
+
+
+def _through(
+    encoding: Encoding, steps: Sequence[Step], task: Callable[[View], T], batch: Batch
+) -> T:
+    with np.errstate(all="ignore"):
+        view = encoding.training_view(batch)
+        for step in steps:
+            view = step(view)
+        return task(view)
+
+
+def _with_groups(task: Callable[[View], T], view: View) -> tuple[np.ndarray, T]:
+    return view.groups, task(view)

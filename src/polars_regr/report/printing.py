@@ -36,6 +36,7 @@ def headline(plan: Plan) -> str:
     text = plan.model.name + (f" ({', '.join(shown)})" if shown else "")
     text += f" of {_names(layout.targets)}"
     text += f" on {_names(layout.design.inputs)}" if layout.design.inputs else ""
+    text += f", absorbing {', '.join(plan.model.absorbed)}" if plan.model.absorbed else ""
     text += f", by {_names(layout.by)}" if layout.by else ""
     return text + (f", weighted by {layout.weights.name}" if layout.weights else "")
 

@@ -85,7 +85,8 @@ class PredictInterval(Predict):
         return floats(self.output, f"{self.output}_low", f"{self.output}_high")
 
     def check(self, model: Model) -> None:
-        if self.kind not in with_inference(model, "`interval`").intervals:
+        (model := with_inference(model, "`interval`")).refuse_leverage("`interval`")
+        if self.kind not in model.intervals:
             raise ValueError(
                 f"`interval={self.kind!r}` does not apply to a {model.name} fit; use 'confidence'"
             )
@@ -113,7 +114,8 @@ class Influence(Augment):
         return {**super().own_schema(plan), **floats(*(self.prefix + name for name in own))}
 
     def check(self, model: Model) -> None:
-        if not with_inference(model, "`diagnostics`").has_influence:
+        (model := with_inference(model, "`diagnostics`")).refuse_leverage("`diagnostics`")
+        if not model.has_influence:
             raise TypeError(f"`diagnostics` does not apply to a {model.name} fit; leave it out")
 
     def inputs(self, plan: Plan) -> list[Input]:

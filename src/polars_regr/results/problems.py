@@ -89,6 +89,8 @@ def _failure(fit: TargetFit) -> str:
             return f"{lead}. {fit.model.advice(fit, reason)}"
         if fit.model.min_samples > 1:
             lead += f", and `min_samples` is {fit.model.min_samples}"
+        if fit.model.absorbed:
+            lead += "; rows alone in a level of `absorb` do not count"
         if counts.outside[0]:
             lead += f"; {counts.outside[0]:,} are outside the given `knots` or `levels`"
         return f"{lead}; {columns}" if (columns := _blame(fit, infinite=False)) else lead

@@ -12,12 +12,14 @@ from polars_regr.design.layout import Layout
 from polars_regr.errors import warn
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import key_table, key_text, look_up
+from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.status import failed
 from polars_regr.models.model import Model, TargetFit
 from polars_regr.passes.batch import Batch, View
 from polars_regr.passes.checksum import SameRows
+from polars_regr.passes.common_levels import with_common_levels
 from polars_regr.passes.source import Source
 from polars_regr.passes.training import Training, train
 
@@ -113,6 +115,8 @@ class Fitted:
     @classmethod
     def of(cls, plan: Plan, trainings: Sequence[Training]) -> "Fitted":
         with np.errstate(all="ignore"):
+            if not plan.model.separate_groups:
+                trainings = list(map(with_common_levels, trainings))
             targets = tuple(TargetFit.of(plan.model, each) for each in trainings)
         layout = trainings[0].layout
         return cls(plan if layout is plan.layout else Plan(plan.model, layout), targets)
@@ -138,10 +142,23 @@ class Fitted:
         keyed = batch if batch.by == layout.by else Batch(batch.frame, layout.by)
         partition, groups = keyed.locate(self.keys)
         misses.count_flags(batch, layout)
-        misses.unseen += int(partition.sizes[groups < 0].sum())
+        served = [_serving(fit, groups) for fit in self.targets]
+        unseen = np.any([own < 0 for _, own in served], axis=0)
+        misses.unseen += int(partition.sizes[unseen].sum())
         if misses.unseen and not misses.example:
             misses.quote_unseen(self.keys, key_table([batch.read(key) for key in layout.by]))
-        return (_predict(fit, batch, partition, groups, misses) for fit in self.targets)
+        return (_predict(fit, batch, partition, own, misses) for fit, own in served)
+
+
+def _serving(fit: TargetFit, groups: Array) -> tuple[TargetFit, Array]:
+    """A fit and the places of `groups` in it, with the unseen ones if the model has an answer."""
+    if not (unseen := groups < 0).any() or (other := fit.model.unseen(fit)) is None:
+        return fit, groups
+    chosen = fit.of_groups(np.maximum(groups, 0))
+    learned, solution = stacks.put(
+        (chosen.learned, chosen.solution), unseen, (other.learned, other.solution)
+    )
+    return replace(chosen, learned=learned, solution=solution), np.arange(len(groups))
 
 
 def _predict(

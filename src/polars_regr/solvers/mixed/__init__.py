@@ -1,0 +1,1 @@
+"""Linear mixed models of one grouping, from the groups' summaries."""

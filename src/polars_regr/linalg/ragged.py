@@ -26,6 +26,16 @@ class Ragged:
     def starts(self) -> Array:
         return starts_of(self.sizes)
 
+    @cached
+    def owners(self) -> Array:
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    def table(self, values: Array) -> Array:
+        """A number for each item, as a row for each run, filled up with zeros."""
+        table = np.zeros((len(self.sizes), self.sizes.max(initial=1)), values.dtype)
+        table[self.owners, places_within(self.sizes)] = values
+        return table
+
     @property
     def shape(self) -> tuple[int, int]:
         """The number of runs, and their average length."""
@@ -38,7 +48,7 @@ class Ragged:
     def replaced(self, index: Index, runs: "Ragged") -> "Ragged":
         chosen = np.arange(len(self.sizes))
         chosen[index] = len(self.sizes) + np.arange(len(runs.sizes))
-        return Ragged.joined([self, runs])[chosen]
+        return self.joined([self, runs])[chosen]
 
 
 def starts_of(sizes: Array) -> Array:

@@ -6,6 +6,7 @@ Other axes may differ in length between stacks that are combined; they are padde
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, Self, TypeVar
 
@@ -108,7 +109,7 @@ def scatter(stack: S, index: Array, n_groups: int) -> S:
 
     def blank(array: Any) -> Any:
         if isinstance(array, Ragged):
-            return Ragged(array.values[:0], np.zeros(n_groups, np.intp))
+            return replace(array[:0], sizes=np.zeros(n_groups, np.intp))
         return np.zeros((n_groups, *array.shape[1:]), array.dtype)
 
     return put(transform(blank, stack), index, stack)
@@ -182,7 +183,9 @@ def merge_runs(stack: S, groups: Array, n_groups: int) -> S:
 
 
 def _joined(*parts: Any) -> Any:
-    return Ragged.joined(parts) if isinstance(parts[0], Ragged) else np.concatenate(_padded(*parts))
+    return (
+        parts[0].joined(parts) if isinstance(parts[0], Ragged) else np.concatenate(_padded(*parts))
+    )
 
 
 def _padded(*arrays: Array) -> Sequence[Array]:

@@ -35,7 +35,6 @@ from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.hashing import mixed, text_hashes
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.rows import Rows
-from polars_regr.linalg.summary import Summary
 from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.training import Summarise, Training
 from polars_regr.solvers.folds import MAX_FOLDS, Cuts, Folds, ForwardFolds, NamedFolds, RandomFolds
@@ -221,13 +220,8 @@ def _about_centres(layout: Layout, split: Callable[[View], Folds], view: View) -
     for position, centre in zip(layout.design.centred, centres.values.T, strict=True):
         inputs[position] = inputs[position] - centre[rows.partition.codes]
 
-    def placed(parts: Summary) -> Summary:
-        each = centres.values[:, None].repeat(parts.weight.shape[1], axis=1)
-        return replace(parts, centres=replace(centres, values=each))
-
     folds = split(replace(view, rows=replace(rows, inputs=inputs)))
-    summaries = {name: part for name, part in vars(folds).items() if isinstance(part, Summary)}
-    return replace(folds, **{name: placed(part) for name, part in summaries.items()})
+    return folds.changed(lambda parts, owners: replace(parts, centres=stacks.take(centres, owners)))
 
 
 def _random_folds(inputs: list[Input], count: int, seed: int, view: View) -> RandomFolds:

@@ -99,7 +99,8 @@ class ElasticNet(LeastSquares):
         folds = self.cv.folds_of(training)
         validate = partial(self._validate, self.cv, training.intercept)
         with threads.single_threaded_blas():  # its threads slow down the merges of folds
-            cells = folds.parts.weight.shape[1] * path_cells(training.summary, self._n_alphas)
+            each = len(folds.parts.labels) // max(training.summary.n_groups, 1) or 1
+            cells = each * path_cells(training.summary, self._n_alphas)
             problems = folds, training.summary, training.rounding, training.status
             return in_path_chunks(validate, problems, self.penalty, cells)
 

@@ -64,7 +64,7 @@ class Splits:
             return _Named(labels.shape[1], layout.inputs_of("folds")[0], labels)
         if isinstance(folds, RandomFolds):
             inputs = [*(identity_of(layout) if identity is None else identity), training.target]
-            return _Random(folds.parts.weight.shape[1], inputs, cv.seed, have_copies(folds))
+            return _Random(folds.count, inputs, cv.seed, have_copies(folds))
         cuts = cv.cuts(training, pooled=pooled)
         return _Forward(cuts.starts.shape[1], layout, cuts)
 
@@ -111,17 +111,9 @@ class _Forward(Splits):
 
     def __call__(self, view: View) -> Places:
         times, owners, cuts = ordered_rows(self.layout, view)[1], _owners(view), self.cuts
-
-        def passed(limits: Array) -> Array:
-            total = np.zeros(len(times), np.int64)
-            for place, limit in enumerate(limits.T):
-                total += (times >= limit[owners]) & (place < cuts.count)[owners]
-            return total
-
-        stretch = passed(cuts.starts)
-        return Places(
-            _usable(view), stretch - 1, stretch if cuts.ends is None else passed(cuts.ends)
-        )
+        stretch = cuts.passed(cuts.starts, owners, times)
+        since = stretch if cuts.ends is None else cuts.passed(cuts.ends, owners, times)
+        return Places(_usable(view), stretch - 1, since)
 
 
 class _Random(Splits):

@@ -18,12 +18,13 @@ from polars_regr.design.terms import Learned
 from polars_regr.frame.inputs import Input, Reader
 from polars_regr.frame.keys import NO_KEYS, comparable_type, key_table, look_up
 from polars_regr.linalg import stacks
-from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.arrays import Array, Index
 from polars_regr.linalg.summary import Summary
 from polars_regr.passes.batch import Encoding
 from polars_regr.passes.ranges import within_ranges
 from polars_regr.passes.source import Source
 from polars_regr.passes.training import Summarise, Training, accumulate_all, learn
+from polars_regr.solvers.folds import Folds
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,11 +219,9 @@ def _restated(training: Training, encoding: Encoding, place: Array) -> Any:
         return training.accumulated
     states = training.learned.state, stacks.take(encoding.learned.state, place)
 
-    def restate(part: Any) -> Any:
-        if isinstance(part, Summary):
-            return restated(part, old, states[0], new, states[1])
-        if isinstance(part, stacks.Stack):
-            return type(part)(*(restate(getattr(part, n)) for n in part.__dataclass_fields__))
-        return part
+    def restate(summary: Summary, owners: Index = slice(None)) -> Summary:
+        before, after = stacks.take(states, owners)
+        return restated(summary, old, before, new, after)
 
-    return restate(training.accumulated)
+    own = training.accumulated
+    return own.changed(restate) if isinstance(own, Folds) else restate(own)

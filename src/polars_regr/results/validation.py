@@ -28,7 +28,7 @@ from polars_regr.results.fitted import Fitted, Misses, Plan
 from polars_regr.results.group_verbs import Table, finite
 from polars_regr.results.reading_verb import Reading, ReadingVerb, columns_behind
 from polars_regr.results.score import losses_of
-from polars_regr.solvers.folds import Folds, RandomFolds, flattened, unflattened
+from polars_regr.solvers.folds import Folds, RandomFolds
 
 T = TypeVar("T")
 
@@ -133,9 +133,7 @@ class _Validation(Reading):
         folds: Folds = self.cv.folds_of(training)
         if isinstance(folds, RandomFolds) and (have_copies(folds) & ~failed(training.status)).any():
             return None
-        pair = folds.splits()
-        count, (trained, tested) = pair[1].weight.shape[1], flattened(pair)
-        owners = np.arange(training.keys.height).repeat(count)
+        trained, tested, owners = folds.trained(), folds.parts.values, folds.parts.owners
         each = replace(
             training,
             keys=pl.DataFrame(height=len(owners)),
@@ -151,7 +149,7 @@ class _Validation(Reading):
                 return None
         lost = failed(solution.status)
         found = _squares(solution, tested), tested.weight * ~lost, tested.counts.used * lost
-        return unflattened(_HeldOut(*found, solution.status), count)
+        return stacks.transform(folds.parts.table, _HeldOut(*found, solution.status))
 
     def _from_refits(self, training: Training) -> _HeldOut:
         model, source = self.plan.model, training.rows_source()

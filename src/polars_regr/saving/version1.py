@@ -57,11 +57,12 @@ def migrated(metadata: Mapping[str, str], table: pl.DataFrame) -> dict[str, Any]
         rows = state.slice(i * height, height)
         if _has_hashed_labels(own, roles, rows):
             closed = _HASHED
+        if "summary.parts.weight" in own:
+            _unpad_folds(own)
         if "solution.sandwich.dof" in own and model["cov"]["kind"] == "hac":
             # It held n − k, which only a t test used, and must not limit a z test.
             dof = fetch(rows, own["solution.sandwich.dof"]) + np.inf
-            content = b64encode(dof.astype("<f8").tobytes()).decode()
-            own["solution.sandwich.dof"] = {"dtype": "float64", "shape": [height], "bytes": content}
+            own["solution.sandwich.dof"] = _entry(dof)
     return {
         **{key: _plain(layout[key]) for key in ("targets", "several_targets", "by", "weights")},
         "model": model,
@@ -74,6 +75,24 @@ def migrated(metadata: Mapping[str, str], table: pl.DataFrame) -> dict[str, Any]
         "state": old["state"],
         "arrays": arrays,
     }
+
+
+def _entry(array: Any) -> dict[str, Any]:
+    content = b64encode(array.astype(array.dtype.newbyteorder("<")).tobytes()).decode()
+    return {"dtype": array.dtype.name, "shape": list(array.shape), "bytes": content}
+
+
+def _unpad_folds(arrays: dict[str, Any]) -> None:
+    """Every group had the same number of folds, along a second axis."""
+    for parts in ("summary.parts", "summary.pasts"):
+        for name in [name for name in arrays if name.startswith(f"{parts}.")]:
+            n_groups, count, *rest = (entry := arrays.pop(name))["shape"]
+            flat = {**entry, "shape": [n_groups * count, *rest]}
+            arrays[name.replace(parts, f"{parts}.values")] = flat
+        if f"{parts}.values.weight" in arrays:
+            labels = arrays.pop("summary.labels", _entry(np.tile(np.arange(count), n_groups)))
+            arrays[f"{parts}.labels"] = {**labels, "shape": [n_groups * count]}
+            arrays[f"{parts}.sizes"] = _entry(np.full(n_groups, count))
 
 
 def _fields(node: Any) -> Any:

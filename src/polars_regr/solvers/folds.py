@@ -1,24 +1,21 @@
 """Each group's rows split into folds, with a summary for every fold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from itertools import accumulate as running
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from polars_regr.compat import cached
 from polars_regr.linalg import stacks
-from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, Ints
 from polars_regr.linalg.hashing import row_hashes
 from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.ragged import Ragged, places_within, starts_of
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Summary
-
-S = TypeVar("S")
+from polars_regr.solvers.fold_parts import Parts
 
 MAX_FOLDS = 1000
 _TALLIES = 32
@@ -28,36 +25,40 @@ _MOST_COPIES = 3
 
 @dataclass(frozen=True)
 class Folds(Stack):
-    """`parts` has a summary for each group and fold: its arrays are `(G, K, ...)`."""
+    """Each of `parts` is left out in turn."""
 
-    parts: Annotated[Summary, "G K"]
+    parts: Parts
 
     @cached
     def summary(self) -> Summary:
         """The summary of all the rows."""
-        return stacks.in_chunks(
-            lambda parts: reduce(Summary.merge, each_fold(parts)),
-            self.parts,
-            len(self.parts.weight),
-        )
+        return stacks.in_chunks(Parts.total, self.parts, len(self.parts.sizes))
 
-    def splits(self) -> tuple[Summary, Summary]:
-        """The rows to train on and to test on, `(G, K, ...)`. Each fold is left out in turn."""
-        folds = each_fold(self.parts)
-        if len(folds) == 1:
-            return stacks.transform(np.zeros_like, self.parts), self.parts
-        before = list(running(folds[:-1], Summary.merge))
-        after = list(running(folds[:0:-1], Summary.merge))[::-1]
-        middle = map(Summary.merge, before[:-1], after[1:])
-        return side_by_side([after[0], *middle, before[-1]]), self.parts
+    @property
+    def count(self) -> int:
+        """The most parts that a group has."""
+        return int(self.parts.sizes.max(initial=1))
 
-    def shares(self, tested: Summary) -> Array:
-        """How much each fold `(G, K)` counts in the mean error."""
-        return np.ones_like(tested.weight)
+    def merge(self, other: Self) -> Self:
+        return replace(self, parts=self.parts.merge(other.parts))
+
+    def changed(self, change: Callable[[Summary, Array], Summary]) -> Self:
+        """The same folds, with `change(summaries, their groups)` for all their summaries."""
+        own = {name: parts for name, parts in vars(self).items() if isinstance(parts, Parts)}
+        new: Any = {name: replace(p, values=change(p.values, p.owners)) for name, p in own.items()}
+        return replace(self, **new)
+
+    def trained(self) -> Summary:
+        """For each of `parts`, the rows to train on when it is tested."""
+        return self.parts.others()
+
+    def shares(self) -> Array:
+        """How much each of `parts` counts in its group's mean error."""
+        return np.ones_like(self.parts.values.weight)
 
     def unfair(self, rank: Array) -> Array:
         """The groups whose folds do not stand for their rows."""
-        return np.zeros(len(self.parts.weight), bool)
+        return np.zeros(len(self.parts.sizes), bool)
 
 
 @dataclass(frozen=True)
@@ -79,53 +80,50 @@ class RandomFolds(Folds):
             places += rows.partition.codes * np.int64(2 * _TALLIES)
         places = places if rows.dropped is None else places[~rows.dropped]
         counts = np.bincount(places, minlength=n_groups * 2 * _TALLIES).reshape(-1, 2, _TALLIES)
-        return cls(accumulate_folds(rows, folds, n_folds), counts[:, 0] - counts[:, 1])
+        codes = folds if n_groups == 1 else rows.partition.codes * np.int64(n_folds) + folds
+        return cls(Parts.of(rows, codes, np.full(n_groups, n_folds)), counts[:, 0] - counts[:, 1])
 
     def merge(self, other: "RandomFolds") -> "RandomFolds":
-        return RandomFolds(merge_folds(self.parts, other.parts), self.tallies + other.tallies)
+        return RandomFolds(self.parts.merge(other.parts), self.tallies + other.tallies)
 
-    def shares(self, tested: Summary) -> Array:
-        return tested.weight  # the folds of a small group are uneven
+    def shares(self) -> Array:
+        return self.parts.values.weight  # the folds of a small group are uneven
 
     def unfair(self, rank: Array) -> Array:
-        used = self.parts.counts.used
-        n, squares = used.sum(axis=1), np.square(self.tallies, dtype=np.float64).sum(axis=1)
+        used = self.parts.values.counts.used
+        n, squares = self.parts.sum(used), np.square(self.tallies, dtype=np.float64).sum(axis=1)
         # Near interpolation, the estimate that would replace the folds is the worse one.
         lumpy = (squares > _MOST_COPIES * n) & (n > 2 * rank)
-        return lumpy | (np.count_nonzero(used, axis=1) < 2)  # type: ignore[no-any-return]
+        return lumpy | (self.parts.sum(np.sign(used)) < 2)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
 class NamedFolds(Folds):
-    """`labels` `(G, K)` holds a hash of each fold's label. Zero is an empty place."""
+    """A fold's label is a hash of the user's. Zero is an empty place."""
 
-    labels: Annotated[Ints, "G K"]
+    def __post_init__(self) -> None:
+        _require_few(self.parts.sizes)
 
     @classmethod
     def of(cls, rows: Rows, codes: Array, labels: Array) -> "NamedFolds":
         """`codes` gives each row's place in `labels`."""
-        table, places = place_labels(rows.partition.codes, codes + 1, rows.partition.n_groups)
-        return cls(accumulate_folds(rows, places, table.shape[1]), np.insert(labels, 0, 0)[table])
+        found, entries = _distinct_labels(rows.partition.codes, codes, rows.partition.n_groups)
+        return cls(Parts.of(rows, entries, found.sizes, labels[found.values]))
 
-    def merge(self, other: "NamedFolds") -> "NamedFolds":
-        ours, theirs = np.nonzero(self.labels), np.nonzero(other.labels)
-        groups = np.concatenate([ours[0], theirs[0]])
-        labels = np.concatenate([self.labels[ours], other.labels[theirs]])
-        table, places = place_labels(groups, labels, len(self.labels))
-
-        def placed(values: Array, entries: slice) -> Array:
-            result = np.zeros((*table.shape, *values.shape[1:]), values.dtype)
-            result[groups[entries], places[entries]] = values
-            return result
-
-        count = len(ours[0])
-        left = stacks.transform(lambda array: placed(array[ours], slice(count)), self.parts)
-        right = stacks.transform(lambda a: placed(a[theirs], slice(count, None)), other.parts)
-        return NamedFolds(merge_folds(left, right), table)
+    @property
+    def labels(self) -> Array:
+        """Each group's labels `(G, K)`."""
+        return self.parts.table(self.parts.labels)
 
 
 def place_labels(groups: Array, labels: Array, n_groups: int) -> tuple[Array, Array]:
     """Each group's distinct labels `(G, K)`, and the place of every entry among them."""
+    found, entries = _distinct_labels(groups, labels, n_groups)
+    return found.table(found.values), places_within(found.sizes)[entries]
+
+
+def _distinct_labels(groups: Array, labels: Array, n_groups: int) -> tuple[Ragged, Array]:
+    """Each group's distinct labels, and the place of every entry among those of all groups."""
     distinct = np.unique(labels)
     pairs = groups.astype(np.int64) * len(distinct) + np.searchsorted(distinct, labels)
     if n_groups * len(distinct) <= 4 * len(pairs):  # counting is faster than sorting
@@ -134,53 +132,16 @@ def place_labels(groups: Array, labels: Array, n_groups: int) -> tuple[Array, Ar
     else:
         found, inverse = np.unique(pairs, return_inverse=True)
     owner, label = np.divmod(found, max(len(distinct), 1))
-    places = np.arange(len(found)) - np.searchsorted(owner, owner)
-    if (count := int(places.max(initial=0)) + 1) > MAX_FOLDS:
+    _require_few(sizes := np.bincount(owner, minlength=n_groups))
+    return Ragged(distinct[label], sizes), inverse
+
+
+def _require_few(sizes: Array) -> None:
+    if (count := int(sizes.max(initial=0))) > MAX_FOLDS:
         raise ValueError(
             f"`folds` has at least {count:,} labels in one group, and the limit is {MAX_FOLDS:,}; "
             "combine them, for example with `folds=pl.col(...).hash() % 10`"
         )
-    table = np.zeros((n_groups, count), labels.dtype)
-    table[owner, places] = distinct[label]
-    return table, places[inverse]
-
-
-def accumulate_folds(rows: Rows, folds: Array, n_folds: int) -> Summary:
-    """The summaries `(G, K, ...)` of rows that each have a fold in `range(n_folds)`."""
-    n_groups, expand = rows.partition.n_groups, rows.expand
-    codes = folds if n_groups == 1 else rows.partition.codes * np.int64(n_folds) + folds
-    rows = replace(rows, partition=Partition.from_codes(codes, n_groups * n_folds))
-    if expand is not None:
-        rows = replace(rows, expand=lambda inputs, at, out: expand(inputs, at // n_folds, out))
-    return unflattened(accumulate(rows), n_folds)
-
-
-def merge_folds(left: Summary, right: Summary) -> Summary:
-    return unflattened(flattened(left).merge(flattened(right)), left.weight.shape[1])
-
-
-def each_fold(parts: Summary) -> list[Summary]:
-    def fold(place: int) -> Summary:
-        return stacks.transform(lambda array: array[:, place], parts)
-
-    return [fold(place) for place in range(parts.weight.shape[1])]
-
-
-def side_by_side(folds: Sequence[Summary]) -> Summary:
-    """The inverse of `each_fold`."""
-    shape = len(folds), folds[0].n_groups
-    return stacks.transform(
-        lambda array: array.reshape(*shape, *array.shape[1:]).swapaxes(0, 1), stacks.concat(folds)
-    )
-
-
-def flattened(parts: S) -> S:
-    """A stack `(G, K, ...)` with every fold as a group of its own."""
-    return stacks.transform(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), parts)
-
-
-def unflattened(stack: S, n_folds: int) -> S:
-    return stacks.transform(lambda a: a.reshape(len(a) // n_folds, n_folds, *a.shape[1:]), stack)
 
 
 @dataclass(frozen=True)
@@ -228,6 +189,16 @@ class Cuts(Stack):
         ranks = changes[np.searchsorted(changes, ranks, side="right") - 1]
         return cls(count, starts, times.take(np.maximum(ranks - gap_rows, first), mode="clip"))
 
+    def passed(self, limits: Array, owners: Array, times: Array) -> Array:
+        """How many of its group's `limits`, the starts or the ends, each time has reached."""
+        width, flat = limits.shape[1], limits.ravel()
+        place = first = owners * np.int64(width)
+        stop = first + self.count[owners]
+        for bit in reversed(range(width.bit_length())):  # bisection
+            last = place + ((1 << bit) - 1)
+            place = place + (((last < stop) & (flat.take(last, mode="clip") <= times)) << bit)
+        return np.broadcast_to(place - first, times.shape)
+
 
 @dataclass(frozen=True)
 class ForwardFolds(Folds):
@@ -236,35 +207,24 @@ class ForwardFolds(Folds):
     `pieces` counts the summaries that were merged. Stretches only line up if they had one `Cuts`.
     """
 
-    pasts: Annotated[Summary, "G K"] | None
+    pasts: Parts | None
     pieces: Annotated[Ints, "G"]
 
     @classmethod
     def of(cls, rows: Rows, times: Array, cuts: Cuts) -> "ForwardFolds":
-        codes = rows.partition.codes if rows.partition.n_groups > 1 else slice(None)
+        owners = np.zeros(1, np.intp) if rows.partition.n_groups == 1 else rows.partition.codes
+        sizes = cuts.count + 1
 
-        def stretches(limits: Array) -> Summary:
-            passed = np.zeros(len(times), np.int64)
-            for place, limit in enumerate(np.ascontiguousarray(limits.T)):
-                passed += (times >= limit[codes]) & (place < cuts.count)[codes]
-            return accumulate_folds(rows, passed, limits.shape[1] + 1)
+        def stretches(limits: Array) -> Parts:
+            codes = starts_of(sizes)[owners] + cuts.passed(limits, owners, times)
+            return Parts.of(rows, codes, sizes)
 
         pasts = None if cuts.ends is None else stretches(cuts.ends)
         return cls(stretches(cuts.starts), pasts, np.ones(len(cuts.count), np.int64))
 
     def merge(self, other: "ForwardFolds") -> "ForwardFolds":
-        parts, pasts = _merged(self.parts, other.parts), None
-        if self.pasts is not None and other.pasts is not None:
-            pasts = _merged(self.pasts, other.pasts)
-        return ForwardFolds(parts, pasts, self.pieces + other.pieces)
+        pasts = None if self.pasts is None or other.pasts is None else self.pasts.merge(other.pasts)
+        return ForwardFolds(self.parts.merge(other.parts), pasts, self.pieces + other.pieces)
 
-    def splits(self) -> tuple[Summary, Summary]:
-        pasts = each_fold(self.parts if self.pasts is None else self.pasts)[:-1]
-        tested = stacks.transform(lambda array: array[:, 1:], self.parts)
-        return side_by_side(list(running(pasts, Summary.merge))), tested
-
-
-def _merged(left: Summary, right: Summary) -> Summary:
-    count = len(left.weight)
-    both = stacks.concat([left, right])  # pads to one number of stretches
-    return merge_folds(stacks.take(both, slice(count)), stacks.take(both, slice(count, None)))
+    def trained(self) -> Summary:
+        return (self.parts if self.pasts is None else self.pasts).earlier()

@@ -69,10 +69,10 @@ def cross_validate(
     folds: Folds, system: System, penalty: Penalty, alphas: Array, strength: Strength
 ) -> Validation:
     """Validate descending `alphas` `(G, A)`. `system` is that of all the groups' rows."""
-    trained, tested = folds.splits()
-    unfair = folds.unfair(system.rank)
-    usable = (trained.weight > 0) & (tested.weight > 0) & ~(unfair | system.overflowed)[:, None]
-    at = np.nonzero(usable)
+    parts, unfair = folds.parts, folds.unfair(system.rank)
+    trained, tested, owners = folds.trained(), parts.values, parts.owners
+    usable = (trained.weight > 0) & (tested.weight > 0) & ~(unfair | system.overflowed)[owners]
+    at = np.flatnonzero(usable)
     intercept = system.intercept
 
     def test(part: tuple[Summary, Summary, Rounding, Array]) -> Array:
@@ -81,19 +81,20 @@ def cross_validate(
         slopes = solve_path(System(train, rounding, intercept), penalty, strengths)
         return _held_out_squares(train, held_out, slopes, intercept) / held_out.weight[:, None]
 
-    pairs = stacks.transform(lambda array: array[at], (trained, tested))
-    problems = (*pairs, stacks.take(system.rounding, at[0]), alphas[at[0]])
-    errors = np.zeros((*usable.shape, alphas.shape[1]))
-    if usable.any():
-        errors[at] = in_path_chunks(
-            test, problems, penalty, path_cells(system.summary, alphas.shape[1])
-        )
+    pairs = (trained, tested) if usable.all() else stacks.take((trained, tested), at)
+    problems = (*pairs, *stacks.take((system.rounding, alphas), owners[at]))
+    cells, errors = path_cells(system.summary, alphas.shape[1]), alphas[:0]
+    if len(at):
+        errors = in_path_chunks(test, problems, penalty, cells)
+    errors = stacks.scatter(errors, at, len(owners))
 
-    n_folds, shares = usable.sum(axis=1), folds.shares(tested) * usable
-    shares = (shares / shares.sum(axis=1, keepdims=True))[:, None]
-    mean = (shares @ errors)[:, 0]
-    errors -= mean[:, None]
-    variance = (shares @ np.square(errors, out=errors))[:, 0] / (n_folds - 1)[:, None]
+    n_folds, shares = parts.sum(usable.astype(np.int64)), (folds.shares() * usable)[:, None]
+    total = parts.sum(shares)
+    mean = parts.sum(shares * errors) / total
+    errors -= mean[owners]
+    errors *= errors
+    errors *= shares
+    variance = parts.sum(errors) / (total * (n_folds - 1)[:, None])
     result = Validation(mean, np.sqrt(variance), n_folds)
     if len(chosen := np.flatnonzero(unfair & (system.summary.counts.used > 1))):
         own = System(*stacks.take((system.summary, system.rounding), chosen), intercept)

@@ -78,7 +78,7 @@ def test_the_axis_is_a_named_feature_or_its_column():
     intercept, slope = fit.coefficients().row(0)
     curve = rows(chart := fit.plot.fit(), part="fit")
     close(curve["y"], intercept + slope * curve["x"])
-    assert "w (transformed)" in drawn(chart)
+    assert "log(w)" in drawn(chart)
     curve = rows(fit.plot.fit(x="c"), part="fit")
     close(curve["y"], intercept + slope * curve["x"].log())
 

@@ -21,7 +21,7 @@ def test_an_unseen_group_is_quoted(verb, lazy):
 @pytest.mark.parametrize(
     ("slip", "message"),
     [
-        (lambda: DATA.regr.ols("y ~ a + b"), "`ols` does not read formulas.*list of `features`"),
+        (lambda: DATA.regr.ols("y"), "`ols` needs `features`, or a formula"),
         (lambda: DATA.regr.ols("y", "a", "b"), "one list of `features`"),
         (lambda: DATA.regr.ols("y", "a", fit_intercept=False), "'fit_intercept'.*, intercept,"),
         (lambda: DATA.regr.rolling_ols("y", "a", window=5), "by name: window_size"),
@@ -39,7 +39,7 @@ def test_a_foreign_call_gets_a_way_out(slip, message):
 
 @pytest.mark.parametrize("term", ["a+label", "a, b", "C(label)", "a:label"])
 def test_a_formula_term_is_not_taken_for_a_typo(term):
-    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="formulas are not read"):
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="a formula stands for both"):
         DATA.regr.ols("y", term)
 
 
@@ -82,3 +82,31 @@ def test_a_model_without_a_verb_asks_for_one(model):
     for context in (frame.select, frame.with_columns, frame.group_by("g").agg):
         with pytest.raises(TypeError, match="choose a result"):
             context(unfinished)
+
+
+def test_a_file_without_rows_or_with_a_title():
+    with pytest.raises(TypeError, match="the data has no rows"):
+        pl.read_csv(b"x,y\n").regr.ols("y ~ x")
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="`skip_rows=`"):
+        pl.read_csv(b"Sales,,\nx,y,z\n1,2,3\n").regr.ols("y", "x")
+
+
+def test_a_key_that_is_all_null_is_warned_of():
+    with pytest.warns(regr.FitWarning, match="'k' in `by` is null in every row"):
+        DATA.with_columns(k=None).regr.ols("y", "a", by="k")
+
+
+def test_prints_and_charts_show_what_was_fitted():
+    features = [pl.col("c").log(), (pl.col("a") + 9).sqrt(), pl.col("b").exp().alias("z")]
+    fit = DATA.regr.ols(pl.col("w").log(), features, cov=regr.cluster("g", "label"))
+    assert str(fit).startswith("ols of log(w) on log(c), sqrt(a + 9), z\n")
+    assert "clustered standard errors (g, label)" in str(fit)
+    assert fit.coefficients().columns == ["intercept", "c", "a", "z"]
+    assert "log(w) on log(c)" in fit.plot.fit().to_json()
+
+
+def test_a_grouped_print_shows_standard_errors():
+    fit = DATA.regr.ols("y ~ a", by="g", cov="hc1")
+    estimate, error = fit.inference().select("estimate", "std_error").row(3)
+    assert f"{estimate:.6g} ({error:.3g})" in str(fit)
+    assert "hc1 standard errors, in parentheses" in str(fit)

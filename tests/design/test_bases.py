@@ -173,6 +173,7 @@ def test_categorical_agrees_with_dummies():
 
 
 @pytest.mark.parametrize(("model", "options"), [("ols", {}), ("ridge", {"alpha": 5})])
+@pytest.mark.filterwarnings("ignore:.*groups lack the baseline")
 def test_each_group_has_the_levels_it_saw(model, options, interface):
     lacks = pl.col("label") == pl.col("g").replace_strict({0: "north", 1: "west"}, default="")
     frame, features = sample().filter(~lacks), ["a", regr.categorical("label")]

@@ -82,6 +82,7 @@ KEYS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*is null in every row")
 @pytest.mark.parametrize("key", KEYS, ids=lambda key: str(key.dtype.base_type()))
 def test_keys_and_levels_of_any_dtype(key, path):
     data = DATA.with_columns(key=key.gather(DATA["t"] % 3))

@@ -70,6 +70,10 @@ DESIGNS = [
     ["a", LABEL, regr.interact("a", LABEL)],
     [regr.interact(LABEL, regr.poly("b", 2)), regr.poly("b", 2)],
     [LABEL, regr.categorical("k"), regr.interact(LABEL, regr.categorical("k"))],
+    [regr.interact(LABEL, regr.categorical("k"))],
+    [LABEL, regr.interact(LABEL, regr.categorical("k"))],
+    [regr.interact("a", regr.categorical("k")), regr.interact("a", LABEL)],
+    [regr.interact("b", regr.interact(LABEL, regr.categorical("k"))), "b", LABEL],
 ]
 
 

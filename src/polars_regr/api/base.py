@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from polars_regr.api.formulas import Formula, FormulaRequest
 from polars_regr.arguments import as_column, as_columns, flag
+from polars_regr.design.arithmetic import Values
 from polars_regr.design.layout import Request
 from polars_regr.models.model import Model
 
@@ -39,13 +42,11 @@ def _explained(method: Callable[..., Any]) -> Callable[..., Any]:
             if error.__traceback__ and error.__traceback__.tb_next:  # the arguments did fit
                 raise
             problem = str(error).removeprefix(f"{method.__qualname__}() ")
-        if any(isinstance(each, str) and "~" in each for each in args):
-            problem = "does not read formulas"
         parameters = inspect.signature(method).parameters.values()
         options = ", ".join(each.name for each in parameters if each.kind == each.KEYWORD_ONLY)
         raise TypeError(
-            f"`{method.__name__}` {problem}. It takes a `target`, one list of `features`, and "
-            f"these options by name: {options}"
+            f"`{method.__name__}` {problem}. It takes a formula, or a `target` and one list of "
+            f"`features`, and these options by name: {options}"
         )
 
     return call
@@ -66,14 +67,56 @@ class Namespace(Explained, Generic[Result]):
 
 
 def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
-    """The model and the columns that a method's arguments name."""
+    """The model and the columns that a method's arguments name, by a formula or one by one."""
+    target, features = arguments["target"], arguments["features"]
+    if features is None and isinstance(target, str) and "~" in target:
+        return _read_formula(kind, arguments, target)
+    if not (isinstance(features, str) and features.lstrip().startswith("~")):
+        return _read(kind, arguments)
+    # Only the data can tell whether this is the name of a column, so its errors must wait.
+    plain = None
+    with suppress(TypeError, ValueError):
+        plain = _read(kind, arguments)
+    try:
+        return _read_formula(kind, arguments, features, plain and plain[1])
+    except (TypeError, ValueError) as error:
+        if plain is None:
+            raise
+        return plain[0], FormulaRequest.of(plain[1], features, Values(), plain[1], error)
+
+
+def _read_formula(
+    kind: type[M], arguments: dict[str, Any], text: str, plain: Request | None = None
+) -> tuple[M, Request]:
+    formula = Formula(text)
+    if "target" not in formula.arguments and arguments["features"] is None:
+        raise formula.places["features"].error("name the target before `~`")
+    for name, place in formula.places.items():
+        if name not in arguments:
+            raise place.error(f"this gives `{name}`, which `{kind.name}` does not take")
+        if name == "intercept":
+            is_given = formula.arguments[name] and not arguments[name]
+        else:
+            is_given = name not in ("target", "features") and arguments[name] is not None
+        if is_given:
+            raise place.error(f"`{name}` is given both here and as an argument; leave one out")
+    model, request = _read(kind, arguments | formula.arguments)
+    return model, FormulaRequest.of(request, text, formula.values, plain)
+
+
+def _read(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
     shared = "self", "target", "features", "by", "weights", "intercept", "endogenous"
     model = kind(**{name: value for name, value in arguments.items() if name not in shared})
     _, target, features, by, weights, intercept, endogenous = map(arguments.get, shared)
     leading = [] if endogenous is None else as_columns("endogenous", endogenous)
+    if features is None and not (leading or model.absorbed):
+        raise TypeError(
+            f"`{kind.name}` needs `features`, or a formula such as 'y ~ a + b'; for an intercept "
+            "alone pass `[]`"
+        )
     request = Request(
         targets=as_columns("target", target),
-        features=[*leading, *as_columns("features", features)],
+        features=[*leading, *as_columns("features", () if features is None else features)],
         by=() if by is None else as_columns("by", by),
         weights=None if weights is None else as_column("weights", weights),
         intercept=flag("intercept", intercept) and not model.absorbed,
@@ -82,6 +125,7 @@ def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
         several_targets=isinstance(target, list | tuple),
         roles=model.roles(),
         n_endogenous=len(leading),
+        absorbed=model.absorbed,
     )
     if not request.targets:
         raise ValueError("`target` is empty; name the column to explain")

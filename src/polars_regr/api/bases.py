@@ -132,7 +132,7 @@ def scale(column: Column) -> pl.Expr:
 def interact(left: Column, right: Column) -> pl.Expr:
     """The product `a*b` of each term of `left` with each term of `right`."""
     sources = (as_column("left", left), as_column("right", right))
-    return _basis(Recipe("interact", sources, _interact))
+    return _basis(Recipe("interact", sources, products))
 
 
 def _knots(knots: Sequence[float | date | timedelta]) -> tuple[float, ...]:
@@ -186,5 +186,5 @@ def _poly(degree: int, resolver: Resolver, sources: Sequence[Column]) -> list[Ba
     return [Poly(tuple(resolver.bases(sources)), degree)]
 
 
-def _interact(resolver: Resolver, sources: Sequence[Column]) -> list[Basis]:
+def products(resolver: Resolver, sources: Sequence[Column]) -> list[Basis]:
     return [Interact(tuple(map(resolver.one_basis, sources)))]

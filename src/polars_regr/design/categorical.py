@@ -82,14 +82,18 @@ class Categorical(OfColumn):
         """The levels with the reference first."""
         return levels[np.argsort(~self._is_reference(levels), kind="stable")]
 
+    @property
+    def lacks_reference(self) -> bool:
+        if self.reference is None or self.levels is None:
+            return False
+        return not self._is_reference(self.levels).any()
+
     def require_reference(self) -> None:
-        levels = self.levels
-        if self.reference is None or levels is None or self._is_reference(levels).any():
-            return
-        raise ValueError(
-            f"`reference` is {self.reference[0]!r}, which is no level of {self.source}; those are "
-            + ", ".join([*map(repr, levels.head(12)), *["..."] * (len(levels) > 12)])
-        )
+        if self.reference is not None and self.lacks_reference:
+            raise ValueError(
+                f"`reference` is {self.reference[0]!r}, which is no level of {self.source}; those "
+                f"are {', '.join(map(repr, self.labels[:12]))}{', ...' * (len(self.labels) > 12)}"
+            )
 
     def _is_reference(self, levels: pl.Series) -> Array:
         if self.reference is None:

@@ -59,7 +59,8 @@ class _Span:
     """The margins that the features so far span, each with the numeric product it multiplies."""
 
     def __init__(self, columns: Mapping[str, str], constant: bool, absorbed: Collection[str]):
-        self._columns, self._absorbed = columns, absorbed
+        self._columns = columns
+        self._absorbed = {name for effect in absorbed for name in (effect, *effect.split("^"))}
         self._taken: set[tuple[Product, frozenset[str]]] = set()
         if constant:
             self._taken.add(((), frozenset()))

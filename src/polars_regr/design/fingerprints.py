@@ -14,6 +14,7 @@ import polars as pl
 
 from polars_regr.arguments import text
 from polars_regr.compat import as_subclass, with_functions
+from polars_regr.design.arithmetic import Written
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Input, exact
 
@@ -118,7 +119,9 @@ def require_expressions(layout: Layout, inputs: Sequence[Input]) -> None:
 
 
 def describe(expression: pl.Expr) -> dict[str, Any]:
-    """A column under any name is saved as it is, and anything else by its fingerprint."""
+    """A column under any name, or a formula's term, is saved as it is; else a fingerprint."""
+    if isinstance(expression, Written):
+        return {"formula": expression.text}
     if not isinstance(expression, Absent):
         if expression.meta.is_column():
             return {"column": expression.meta.output_name()}
@@ -146,6 +149,8 @@ class Offered:
         self._wanted: dict[str, None] = {}
 
     def restore(self, description: dict[str, Any]) -> pl.Expr:
+        if "formula" in description:
+            return Written.of(text("formula", description["formula"]))
         if "column" in description:
             column = exact(text("column", description["column"]))
             return column.alias(description["alias"]) if "alias" in description else column

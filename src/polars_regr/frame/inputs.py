@@ -85,6 +85,7 @@ class Catalog:
             self.mentioned.add(column)
             return [Input(column, outputs[column], column, argument)]
         selected = selected_by(column, self.describe, argument)
+        is_selected = bool(selected) and column.meta.has_multiple_outputs()
         if selected == tuple(outputs) and (len(selected) > 1 or column.meta.is_column_selection()):
             # Each output stands for its own column, and is found by that name in any frame.
             outputs, selected = {name: outputs[name] for name in selected if name not in hidden}, ()
@@ -101,7 +102,7 @@ class Catalog:
             self.mentioned.update(outputs)
             return [Input(name, dtype, name, argument) for name, dtype in outputs.items()]
         slot = self._slots.setdefault(id(column), f"{self._prefix}{len(self._slots)}")
-        several = column.meta.has_multiple_outputs()
+        several = is_selected or len(outputs) > 1
         self.computed[slot] = pl.struct(column) if several else column
         return [
             Input(name, dtype, slot, argument, (name,) * several, selected)
@@ -156,25 +157,41 @@ def describe_in(schema: Schema) -> Callable[[Column, str], Schema]:
     return describe
 
 
-def require_columns(names: Iterable[str], schema: Schema, argument: str) -> None:
+def closest(name: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    folded = {each.strip().casefold(): each for each in known}
+    close = get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.6)
+    return folded[close[0]] if close else None
+
+
+def require_columns(names: Iterable[str], schema: Schema, argument: str | None) -> None:
+    """Without an `argument`, the names are those in a formula."""
     for name in names:
         if name not in schema:
-            from difflib import get_close_matches
-
-            folded = {known.strip().casefold(): known for known in schema}
-            close = get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.6)
-            shown = ", ".join(map(repr, list(schema)[:12])) + (", ..." if len(schema) > 12 else "")
-            hint = f"did you mean {folded[close[0]]!r}?" if close else f"the columns are {shown}"
-            if len(schema) == 1 and (
-                marks := [mark for mark in ";\t|" if mark in next(iter(schema))]
-            ):
-                hint = f"it has one column, {shown}: read the file with `separator={marks[0]!r}`"
-            parts = {part.strip() for part in re.split(r"[~+*:,()]", name)}
-            if " ~ " in name or " + " in name or (len(parts) > 1 and parts & schema.keys()):
-                hint = (
-                    "formulas are not read, so pass the target and a list of features: names, "
-                    "expressions, or bases such as `regr.categorical` and `regr.interact`"
-                )
+            where = f" in `{argument}`" if argument else ""
             raise pl.exceptions.ColumnNotFoundError(
-                f"column {name!r} in `{argument}` is not in the data; {hint}"
+                f"column {name!r}{where} is not in the data; {_hint(name, schema, argument)}"
             )
+
+
+def _hint(name: str, schema: Schema, argument: str | None) -> str:
+    shown = ", ".join(map(repr, list(schema)[:12])) + (", ..." if len(schema) > 12 else "")
+    parts = {part.strip() for part in re.split(r"[~+*:,()]", name)}
+    is_formula = " ~ " in name or " + " in name or (len(parts) > 1 and parts & schema.keys())
+    if is_formula and argument in ("target", "features"):
+        return (
+            "a formula stands for both the target and the features, as in `ols('y ~ a + log(b)')`, "
+            "and on an expression starts with `~`"
+        )
+    if len(schema) == 1 and (marks := [mark for mark in ";\t|" if mark in next(iter(schema))]):
+        return f"it has one column, {shown}: read the file with `separator={marks[0]!r}`"
+    if (close := closest(name, schema)) is not None:
+        return f"did you mean {close!r}?"
+    if (
+        len(schema) == 1
+        or "" in schema
+        or any(known.startswith("_duplicated_") for known in schema)
+    ):
+        return f"the columns are {shown}; if the file has a title, read it with `skip_rows=`"
+    return f"the columns are {shown}"

@@ -34,24 +34,32 @@ class TextColumnError(TypeError):
     @classmethod
     def of(cls, source: Input, values: pl.Series | None = None) -> "TextColumnError":
         """The error for `source`, quoting the first of `values` that is not a number."""
-        problem, hints = "", [*list(_FORMATS.values())[:2], _missing("...")]
-        if values is not None:
-            values = values.drop_nulls()
-            bad = values.filter(values.cast(pl.Float64, strict=False).is_null())
-            hints = _hints(bad) if values.str.contains(r"\d").any() else []
-            problem = f" (it holds {bad[0][:60]!r})" if len(bad) else ""
-            problem = " (it has no values)" if values.is_empty() else problem
-        advice = "; ".join(["If it holds numbers, cast it with `.cast(pl.Float64)`", *hints])
-        if _DATES in hints:
-            advice = "; ".join([_DATES, *hints[:-1]])
-        elif source.argument == "features":
-            advice += f". If it holds labels, use `regr.categorical({source.name!r})`"
-            advice += ", or `C(...)` in a formula"
-        elif source.argument == "target":
-            advice += f". If it holds two outcomes, use `pl.col({source.name!r}) == ...`"
-        error = cls(f"{source} is String, not numbers{problem}. {advice}.")
+        error = cls(_message(source, values))
         error.source = source
         return error
+
+
+def _message(source: Input, values: pl.Series | None) -> str:
+    if values is not None and values.is_empty():
+        return f"the data has no rows; {source} is String, as in any file of only a header"
+    problem, hints = "", [*list(_FORMATS.values())[:2], _missing("...")]
+    if values is not None:
+        values = values.drop_nulls()
+        bad = values.filter(values.cast(pl.Float64, strict=False).is_null())
+        hints = _hints(bad) if values.str.contains(r"\d").any() else []
+        problem = f" (it holds {bad[0][:60]!r})" if len(bad) else ""
+        problem = " (it has no values)" if values.is_empty() else problem
+    advice = "; ".join(["If it holds numbers, cast it with `.cast(pl.Float64)`", *hints])
+    if _DATES in hints:
+        advice = "; ".join([_DATES, *hints[:-1]])
+    elif source.argument == "features":
+        advice += f". If it holds labels, use `regr.categorical({source.name!r})`"
+        advice += ", or `C(...)` in a formula"
+    elif source.argument == "target":
+        advice += f". If it holds two outcomes, use `pl.col({source.name!r}) == ...`"
+    if values is None:
+        advice += ". A file with no rows, or with a title (`skip_rows=`), also reads as text"
+    return f"{source} is String, not numbers{problem}. {advice}."
 
 
 def refuse_numbers(source: Input, labels: pl.Series) -> None:

@@ -6,13 +6,20 @@ from html import escape
 
 import numpy as np
 
+from polars_regr.design.basis import Number
+from polars_regr.design.categorical import Categorical
+from polars_regr.design.layout import Layout
+from polars_regr.design.levels import leaves
+from polars_regr.design.terms import Design
 from polars_regr.errors import counted
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.numbers import to_series
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.status import Status
+from polars_regr.models.absorbing import Absorbing
 from polars_regr.models.inferential import with_inference
 from polars_regr.models.model import TargetFit
+from polars_regr.report.names import title
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import Metrics
 from polars_regr.results.inference_verbs import TEST_COLUMNS, Inference
@@ -34,11 +41,15 @@ def headline(plan: Plan) -> str:
     options = ((name, vars(plan.model)[name]) for name in plan.model.shown)
     shown = [f"{name}={_cell(v)}" for name, v in options if v and isinstance(v, str | float)]
     text = plan.model.name + (f" ({', '.join(shown)})" if shown else "")
-    text += f" of {_names(layout.targets)}"
-    text += f" on {_names(layout.design.inputs)}" if layout.design.inputs else ""
-    text += f", absorbing {', '.join(plan.model.absorbed)}" if plan.model.absorbed else ""
-    text += f", by {_names(layout.by)}" if layout.by else ""
-    return text + (f", weighted by {layout.weights.name}" if layout.weights else "")
+    text += f" of {_names(layout, layout.targets)}"
+    text += f" on {_names(layout, layout.design.inputs)}" if layout.design.inputs else ""
+    if isinstance(plan.model, Absorbing) and (effects := plan.model.effects(layout)):
+        names = ["^".join(title(layout, source) for source in effect) for effect in effects]
+        text += f", absorbing {_listed(names)}"
+    for role, words in (("instruments", "with instruments"), ("offset", "with offset")):
+        text += f", {words} {_names(layout, own)}" if (own := layout.inputs_of(role)) else ""
+    text += f", by {_names(layout, layout.by)}" if layout.by else ""
+    return text + (f", weighted by {_names(layout, [layout.weights])}" if layout.weights else "")
 
 
 def sections(fitted: Fitted) -> list[Section]:
@@ -48,7 +59,7 @@ def sections(fitted: Fitted) -> list[Section]:
         with np.errstate(all="ignore"):
             section = _of_groups(fit) if layout.by else _of_one_group(fit)
         if layout.several_targets:
-            section.lines.insert(0, f"target {fit.target.name}")
+            section.lines.insert(0, f"target {_names(layout, [fit.target])}")
         found.append(section)
     if more := len(fitted.targets) - len(found):
         found.append(Section([f"... {counted(more, 'more target')}"], []))
@@ -70,13 +81,12 @@ def _of_one_group(fit: TargetFit) -> Section:
     lines = [_counts(fit), *("   ".join(shown[i : i + 4]) for i in range(0, len(shown), 4))]
     if not fit.model.linear:
         return Section(lines, [])
-    names = fit.design.coefficient_names
+    names, lines = _term_titles(fit.layout), lines + _baselines(fit.layout.design)
     columns = [("term", names), ("estimate", fit.linear.coefficients[0])]
-    if fit.model.has_inference and len(names) <= 1000:
+    if _shows_errors(fit):
         tests = Inference(0.95).compute(fit).columns[2:]
         columns += zip(TEST_COLUMNS[1:], tests, strict=True)
-        cov = with_inference(fit.model, "").cov
-        lines.append(f"{cov or 'classical'} standard errors, 95% intervals")
+        lines.append(f"{_kind_of_errors(fit)}, 95% intervals")
     return Section(lines, _table(columns, len(names), _MOST_TERMS, "term"))
 
 
@@ -84,13 +94,49 @@ def _of_groups(fit: TargetFit) -> Section:
     first = fit.of_groups(slice(_MOST_GROUPS))
     keys: list[Sequence[object]] = [series.to_list() for series in fit.keys.head(_MOST_GROUPS)]
     columns = list(zip([key.name for key in fit.layout.by], keys, strict=True))
+    lines = [_counts(fit)]
     if fit.model.linear:
-        names = fit.layout.design.coefficient_names
-        columns += list(zip(names, first.linear.coefficients.T, strict=True))[:_MOST_COLUMNS]
+        names, lines = _term_titles(fit.layout), lines + _baselines(fit.layout.design)
+        cells = first.linear.coefficients[:, :_MOST_COLUMNS].T.tolist()
+        if _shows_errors(fit):
+            errors = np.reshape(Inference(0.95).compute(first).columns[2], (-1, len(names)))
+            cells = [list(map(_with_error, *pair)) for pair in zip(cells, errors.T, strict=False)]
+            lines.append(f"{_kind_of_errors(fit)}, in parentheses")
+        columns += zip(names, cells, strict=False)
         columns += [("...", ["..."] * _MOST_GROUPS)] * (len(names) > _MOST_COLUMNS)
     figures = _metrics(first)
     columns += [(name, figures[name]) for name in _OF_EACH_GROUP if name in figures]
-    return Section([_counts(fit)], _table(columns, fit.keys.height, _MOST_GROUPS, "group"))
+    return Section(lines, _table(columns, fit.keys.height, _MOST_GROUPS, "group"))
+
+
+def _term_titles(layout: Layout) -> list[str]:
+    design = layout.design
+    names = design.coefficient_names
+    for part, _, terms in design.spans[:_MOST_TERMS]:
+        if isinstance(part, Number):
+            names[design.intercept + terms.start] = title(layout, part.source)
+    return names
+
+
+def _baselines(design: Design) -> list[str]:
+    labelled = (basis for basis, _ in leaves(design) if isinstance(basis, Categorical))
+    found = [f"{b.source.name}[{b.labels[0]}]" for b in labelled if b.labels and not b.full]
+    return [f"baseline {_listed(found)}"] if found else []
+
+
+def _shows_errors(fit: TargetFit) -> bool:
+    return fit.model.has_inference and 0 < len(fit.design.coefficient_names) <= 1000
+
+
+def _kind_of_errors(fit: TargetFit) -> str:
+    if not (cov := with_inference(fit.model, "").cov):
+        return "classical standard errors"
+    columns = [source for role in cov.roles() for source in fit.layout.inputs_of(role.name)]
+    return f"{cov} standard errors" + (f" ({_names(fit.layout, columns)})" if columns else "")
+
+
+def _with_error(estimate: float, error: float) -> str:
+    return _cell(estimate) + ("" if np.isnan(error) else f" ({error:.3g})")
 
 
 def _metrics(fit: TargetFit) -> dict[str, Sequence[object]]:
@@ -137,22 +183,26 @@ def _cell(value: object) -> str:
     return text if len(text) <= 40 else text[:37] + "..."
 
 
-def _names(inputs: Sequence[Input]) -> str:
-    names = list(dict.fromkeys(source.name for source in inputs))
+def _names(layout: Layout, inputs: Sequence[Input]) -> str:
+    return _listed([title(layout, source) for source in dict.fromkeys(inputs)])
+
+
+def _listed(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
     more = f" and {len(names) - _MOST_COLUMNS:,} more" if len(names) > _MOST_COLUMNS else ""
-    return ", ".join(names[:_MOST_COLUMNS]) + more
+    return ", ".join(map(_cell, names[:_MOST_COLUMNS])) + more
 
 
 def as_html(fitted: Fitted) -> str:
     return framed(headline(fitted.plan), "".join(map(_section, sections(fitted))))
 
 
-def framed(title: str, body: str) -> str:
-    """Some HTML under a title, which is plain text."""
+def framed(heading: str, body: str) -> str:
+    """Some HTML under a heading, which is plain text."""
     # The classes stop Jupyter from reading the text between two dollar signs as a formula.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'
-        f"<p><strong>{escape(title)}</strong></p>{body}</div>"
+        f"<p><strong>{escape(heading)}</strong></p>{body}</div>"
     )
 
 

@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from polars_regr.design.categorical import Categorical
 from polars_regr.design.flags import nan_in_words
+from polars_regr.design.levels import leaves
 from polars_regr.errors import FitError, counted, warn
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import key_text
@@ -30,6 +32,9 @@ def report(fitted: Fitted) -> None:
     """Raise if an ungrouped fit has no result, and warn once about any other trouble."""
     if not fitted.plan.layout.by and all(failed(t.solution.status)[0] for t in fitted.targets):
         raise FitError(_failure(fitted.targets[0]))
+    for basis, _ in leaves(fitted.plan.layout.design):
+        if isinstance(basis, Categorical) and basis.labels:
+            basis.require_reference()
     if (message := problems_of(fitted)) is not None:
         warn(message)
 
@@ -58,13 +63,40 @@ def _findings(fit: TargetFit) -> list[str]:
     layout, target = fit.layout, fit.target
     own = {s: n for s, n in fit.made_nan.items() if s == target or s.argument != "target"}
     found += [f"{words}; those were left out" for words in nan_in_words(own, layout.computed)]
-    found += fit.model.warnings(fit)
+    found += [*_other_baselines(fit), *_null_keys(fit), *fit.model.warnings(fit)]
     if outside.any():
         found.append(
             f"{outside.sum():,} rows outside a basis's range or `levels` were left out "
             "(splines can `extrapolate=`)"
         )
     return found
+
+
+def _other_baselines(fit: TargetFit) -> list[str]:
+    if not (fit.model.linear and fit.design.learns):
+        return []
+    found = {}
+    for basis, state in leaves(fit.design, fit.learned.state):
+        if isinstance(basis, Categorical) and not (basis.fixed or basis.full) and basis.labels:
+            seen, baselines = state
+            wanted = basis.labels[0] if basis.reference is None else str(basis.reference[0])
+            lacking = seen.any(axis=1) & ((baselines > 0) | basis.lacks_reference)
+            # Groups that share no level, as products within stores, invite no comparison.
+            if lacking.any() and (seen.sum(axis=0).max() > 1 or basis.reference is not None):
+                found[basis.source] = (
+                    f"{lacking.sum():,} of {len(seen):,} groups lack the baseline {wanted!r} of "
+                    f"{basis.source}{_first_keys(fit, lacking)}, and are compared with their own "
+                    "first level (choose one that all have with `reference=`)"
+                )
+    return list(found.values())
+
+
+def _null_keys(fit: TargetFit) -> list[str]:
+    return [
+        f"{key} is null in every row, so it separates no groups"
+        for key, column in zip(fit.layout.by, fit.keys, strict=False)
+        if 0 < len(column) == column.null_count()
+    ]
 
 
 def _deficiency(fit: TargetFit, groups: Array) -> str:

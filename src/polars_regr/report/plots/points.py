@@ -5,6 +5,7 @@ import polars as pl
 
 from polars_regr.arguments import text
 from polars_regr.frame.inputs import Input, require_columns
+from polars_regr.report.names import title
 from polars_regr.report.plots.curves import column, is_label
 from polars_regr.report.plots.labels import Axis, on_axis, shown
 from polars_regr.report.plots.sampling import Drawn
@@ -37,7 +38,8 @@ def sampling_note(*samples: Drawn) -> list[str]:
 def with_axis(
     subject: Subject, table: pl.DataFrame, field: str, source: Input | None
 ) -> tuple[pl.DataFrame, Axis]:
-    name, label = (source.name, is_label(subject, source)) if source else ("prediction", False)
+    name = title(subject.plan.layout, source) if source else "prediction"
+    label = source is not None and is_label(subject, source)
     axis, values = on_axis(name, table.get_column(field), label=label)
     if source and source.dtype.is_integer() and not label:
         axis = Axis(axis.title, "whole")
@@ -48,10 +50,7 @@ def target_axis(subject: Subject) -> Axis:
     layout, targets = subject.plan.layout, subject.facets.targets
     if len(targets) > 1:
         return Axis("target")
-    target = layout.targets[targets[0]]
-    expression = layout.computed.get(target.column)
-    disguised = expression is not None and target.name in expression.meta.root_names()
-    return Axis(shown(target.name) + " (transformed)" * disguised)
+    return Axis(shown(title(layout, layout.targets[targets[0]])))
 
 
 def require_targets(table: pl.DataFrame) -> pl.DataFrame:

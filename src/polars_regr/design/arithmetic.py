@@ -1,0 +1,155 @@
+"""The values in a formula, such as `log(x)` and `I(a / b)`, as Polars expressions."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from polars_regr.compat import as_subclass
+from polars_regr.design.syntax import COMPARISONS, Node, split
+from polars_regr.frame.inputs import Schema, closest, exact, require_columns
+from polars_regr.frame.numbers import is_label, scale_of
+
+MAX_STEPS = 200
+FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
+    "log": pl.Expr.log,
+    "log1p": pl.Expr.log1p,
+    "exp": pl.Expr.exp,
+    "sqrt": pl.Expr.sqrt,
+    "abs": pl.Expr.abs,
+    "I": lambda value: value,
+}
+BASES = ("C", "categorical", "poly", "fourier", "spline", "wavelet", "scale", "interact")
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_OPERATORS |= {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
+_OPERATORS |= {">": operator.gt, ">=": operator.ge}
+_FOREIGN = {"bs": "spline", "ns": "spline", "cr": "spline", "s": "spline", "ln": "log"}
+_FOREIGN |= {"factor": "C", "as.factor": "C", "relevel": "C", "i": "C", "standardize": "scale"}
+
+
+class Written(pl.Expr):
+    """An expression that a formula's `text` gives, and names. So a file can hold it."""
+
+    text: str
+
+    @classmethod
+    def of(cls, text: str) -> "Written":
+        (node,) = split(text)
+        return Values().written(node)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Written.of, (self.text,)
+
+
+class Values:
+    """Reads the columns and values of one formula, and remembers what it needs of the data."""
+
+    def __init__(self) -> None:
+        self._uses: list[tuple[Node, str | None]] = []  # names, with "numbers" or "text" if it must
+        self._known: dict[tuple[object, ...], Written] = {}
+        self._steps = 0
+
+    @property
+    def names(self) -> list[str]:
+        return [node.value for node, _ in self._uses]
+
+    def column(self, node: Node) -> "str | Written":
+        if node.kind != "name":
+            return self.written(node)
+        self._uses.append((node, None))
+        return node.value
+
+    def written(self, node: Node) -> Written:
+        if (key := node.key) not in self._known:
+            self._steps, before = 0, len(self._uses)
+            expression = self._value(node).alias(node.written)
+            if len(self._uses) == before:
+                raise node.error("this names no column; a column's name is quoted with backticks")
+            self._known[key] = as_subclass(Written, expression, text=node.written)
+        return self._known[key]
+
+    def check(self, schema: Schema) -> None:
+        for node, needed in self._uses:
+            try:
+                require_columns([node.value], schema, None)
+            except pl.exceptions.ColumnNotFoundError as error:
+                raise node.error(error, type(error)) from None
+            dtype = schema[node.value]
+            if needed not in (
+                None,
+                "text" if dtype == pl.String or is_label(dtype) else scale_of(dtype),
+            ):
+                problem = f"this needs {needed}, but column {node.value!r} is {dtype}"
+                raise node.error(f"{problem}; convert it, or compute the term first", TypeError)
+
+    def _value(self, node: Node) -> pl.Expr:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise node.error(f"one term may have {MAX_STEPS} parts; compute this one first")
+        match node.kind:
+            case "name":  # as a float, since integers would wrap round
+                self._uses.append((node, "numbers"))
+                return exact(node.value).cast(pl.Float64)
+            case "number":
+                return pl.lit(float(node.value), pl.Float64)
+            case "group":
+                return self._value(node.parts[0])
+            case "sign":
+                return (
+                    -self._number(node.parts[0]) if node.value == "-" else self._number(*node.parts)
+                )
+            case "power":
+                return self._number(node.parts[0]).pow(self._number(node.parts[1]))
+            case "call":
+                return self._call(node)
+            case "chain" if node.operators[0] in COMPARISONS:
+                return self._comparison(node)
+            case "chain" if node.operators[0] != ":":
+                total = self._number(node.parts[0])
+                for sign, part in zip(node.operators, node.parts[1:], strict=True):
+                    total = _OPERATORS[sign](total, self._number(part))
+                return total
+        raise node.error(
+            "expected a column or arithmetic; a column's name is quoted with backticks"
+        )
+
+    def _number(self, node: Node) -> pl.Expr:
+        value = self._value(node)
+        return value.cast(pl.Float64) if _is_comparison(node) else value
+
+    def _call(self, node: Node) -> pl.Expr:
+        if node.value in BASES:
+            raise node.error(f"`{node.value}` makes terms, and cannot stand for a value")
+        if node.value not in FUNCTIONS:
+            known = [*FUNCTIONS, *BASES]
+            close = _FOREIGN.get(node.value) or closest(node.value.rpartition(".")[2], known)
+            hint = f"did you mean `{close}`?" if close else f"there are {', '.join(known)}"
+            raise node.error(f"there is no function {node.value!r}; {hint}")
+        if len(node.parts) != 1:
+            raise node.error(f"`{node.value}` takes one value")
+        return FUNCTIONS[node.value](
+            (self._value if node.value == "I" else self._number)(*node.parts)
+        )
+
+    def _comparison(self, node: Node) -> pl.Expr:
+        if len(node.parts) > 2:
+            raise node.error("compare two values at a time, as in `I((a < x) * (x < b))`")
+        compare = _OPERATORS[node.operators[0]]
+        name, label = sorted(node.parts, key=lambda part: part.kind == "text")
+        if label.kind != "text":  # Polars counts NaN as the largest number
+            return compare(*(self._number(part).fill_nan(None) for part in node.parts))  # type: ignore[no-any-return]
+        if name.kind != "name" or node.operators[0] not in ("==", "!="):
+            raise node.error("text can only be compared with a column, by `==` or `!=`")
+        self._uses.append((name, "text"))
+        return compare(exact(name.value).cast(pl.String), pl.lit(label.value))  # type: ignore[no-any-return]
+
+
+def _is_comparison(node: Node) -> bool:
+    if node.kind == "group" or (node.kind, node.value) == ("call", "I"):
+        return _is_comparison(node.parts[0])
+    return node.kind == "chain" and node.operators[0] in COMPARISONS

@@ -1,0 +1,117 @@
+"""Time means what the user meant."""
+
+from datetime import date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import polars_regr as regr
+from tests.support import INTERFACES, assert_same, numbers, run
+
+HOURS = pl.datetime_range(
+    datetime(2024, 3, 5), datetime(2024, 3, 15), "1h", time_zone="America/New_York", eager=True
+)
+LOCAL = pl.DataFrame({"t": HOURS, "y": 10 * np.sin(HOURS.dt.hour().to_numpy() * np.pi / 12)})
+UTC = LOCAL.with_columns(pl.col("t").dt.convert_time_zone("UTC"))
+STARTS = pl.date_range(date(2015, 1, 1), date(2020, 12, 1), "1mo", eager=True)
+MONTHS = {
+    "starts": STARTS,
+    "ends": STARTS.dt.month_end(),
+    "twentieths": STARTS.dt.offset_by("19d"),
+    "last working days": STARTS.dt.month_end().dt.add_business_days(0, roll="backward"),
+    "zoned": STARTS.cast(pl.Datetime).dt.replace_time_zone("Asia/Tokyo"),
+}
+
+
+def daily(rows):
+    return rows.regr.ols("y", regr.fourier("t", "1d"))
+
+
+def test_waves_keep_the_fitted_zone(tmp_path):
+    daily(LOCAL).save(tmp_path / "fit")
+    for fit in (daily(LOCAL), regr.load(tmp_path / "fit"), daily(LOCAL[:99]).update(UTC[99:])):
+        assert fit.score(UTC)["rmse"][0] < 1e-12
+    with pytest.raises(ValueError, match=r"America/New_York.*UTC.*convert_time_zone"):
+        regr.merge([daily(LOCAL), daily(UTC)])
+
+
+@pytest.mark.parametrize("feature", ["t", regr.fourier("t", "1d")])
+def test_zoned_against_naive_is_refused(feature):
+    naive = LOCAL.with_columns(pl.col("t").dt.replace_time_zone(None))
+    for fitted, new in ((LOCAL, naive), (naive, LOCAL)):
+        fit = fitted.regr.ols("y", feature)
+        for verb in (fit.predict, fit.update):
+            with pytest.raises(TypeError, match="time_zone=None"):
+                verb(new)
+        with pytest.raises(ValueError, match=r"differs|clock"):
+            regr.merge([fit, new.regr.ols("y", feature)])
+
+
+def test_a_bare_period_is_refused():
+    with pytest.raises(TypeError, match=r"bare number 24.*'24h'"):
+        LOCAL.regr.ols("y", regr.fourier("t", 24))
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+def test_yearly_rows_show_no_season(interface):
+    years = [date(year, 1, 1) for year in range(2000, 2008)]
+    data = pl.DataFrame({"t": [*years, date(2008, 7, 1), date(2008, 1, 1)]})
+    data = data.with_columns(y=pl.Series([3.0, 1, 4, 1, 5, 9, 2, 7, None, None]))
+    with pytest.warns(regr.FitWarning, match="rank_deficient|null for 1 row"):
+        found = run(interface, data, "ols", "y", [regr.fourier("t", "1y")], "predict")
+    assert found["prediction"][-2:].to_list() == [None, pytest.approx(4)]
+
+
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+@pytest.mark.parametrize("name", MONTHS)
+def test_monthly_rows_show_twelve_months(name, tmp_path):
+    data = pl.DataFrame({"t": MONTHS[name], "y": np.random.default_rng(0).normal(size=72)})
+
+    def make(rows):
+        return rows.regr.ols("y", regr.fourier("t", "1y", 6))
+
+    make(data[:36]).save(tmp_path / "fit")
+    first = regr.load(tmp_path / "fit")
+    means = data.select(pl.mean("y").over(pl.col("t").dt.month()))["y"]
+    for fit in (make(data), first.update(data[36:]), regr.merge([first, make(data[36:])])):
+        assert fit.metrics()["rank"][0] == 12
+        assert_allclose(fit.predict(data)["prediction"], means, atol=1e-9)
+
+
+def test_each_group_has_its_own_spacing():
+    days = pl.date_range(date(2015, 1, 1), date(2017, 1, 1), eager=True)
+    exact = np.sin(2 * np.pi * days.to_physical().to_numpy() / 365.2425)
+    monthly = np.sin(np.arange(72) * np.pi / 6)
+    data = pl.DataFrame(
+        {"g": [0] * len(days) + [1] * 72, "t": pl.concat([days, STARTS]), "y": [*exact, *monthly]}
+    )
+    fit = data.regr.ols("y", regr.fourier("t", "1y"), by="g")
+    assert_allclose(numbers(fit.coefficients(), "g"), [0, 1, 0] * 2, atol=1e-12)
+
+
+@pytest.mark.parametrize("unit", ["us", "ns"])
+@pytest.mark.parametrize("interface", INTERFACES)
+def test_a_line_through_close_timestamps(interface, unit):
+    times = [datetime(2024, 5, 6, 7, 8, 9) + timedelta(microseconds=i) for i in range(100)]
+    data = pl.DataFrame({"t": pl.Series(times).dt.cast_time_unit(unit), "y": np.arange(100.0)})
+    assert_allclose(run(interface, data, "ols", "y", ["t"], "residuals")["residual"], 0, atol=1e-9)
+    fit = data[:40].regr.ols("y", "t").update(data[40:])
+    assert_allclose(fit.coefficients()["t"], 86_400e6, rtol=1e-12)
+    assert_allclose(fit.residuals(data)["residual"], 0, atol=1e-9)
+    moving = data.regr.rolling_ols("y", "t", window_size=10).residuals()["residual"]
+    assert_allclose(moving[10:], 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", ["ols", "huber", "quantile", "rolling_ols"])
+def test_a_datetime_still_counts_in_days_since_1970(model):
+    days = LOCAL.with_columns(pl.col("t").dt.epoch("us") / 86_400e6)
+    options = {"window_size": 50} if model == "rolling_ols" else {}
+    found, wanted = (
+        getattr(rows.with_columns(y=pl.col("y") + np.sqrt(np.arange(rows.height))).regr, model)(
+            "y", "t", **options
+        ).coefficients()
+        for rows in (LOCAL, days)
+    )
+    assert_same(found.drop("t", strict=False), wanted.drop("t", strict=False), 1e-6)

@@ -173,3 +173,30 @@ def test_a_table_of_groups_and_of_other_models():
     ]:
         with pytest.raises(ValueError, match=message):
             regr.table(**arguments)
+
+
+@quiet
+def test_absorbed_effects_count_as_their_dummies():
+    frame, g = DATA.with_columns(level=pl.col("g") * 1.5), regr.categorical("g")
+    ols, spline = frame.regr.ols, regr.spline("b", 4)
+    within = ols("y", ["a", "level", "b"], absorb="g")
+    dummies = ols("y", ["a", "b", g])
+    for ours, wanted in [
+        ((ols("y", "a"), within), (ols("y", "a"), dummies)),
+        ((within, ols("y", "a", absorb="g")), (ols("y", ["a", g]), dummies)),
+        (
+            [ols("y", x, absorb="g") for x in ("b", spline)],
+            [ols("y", [x, g]) for x in ("b", spline)],
+        ),
+    ]:
+        assert_allclose(last_test(*ours), last_test(*wanted), 1e-7)
+    assert_same(within.anova().drop_nulls(), dummies.anova()[:2])
+    assert within.diagnose()["check"].unique().sort().to_list() == ["condition_number", "vif"]
+    for other in (ols("y", "c"), ols("y", "a", absorb="label")):
+        assert last_test(other, within) == (None,) * 3
+    assert last_test(ols("y", "a"), ols("y", "a", absorb="g", cov="hc1")) == (None,) * 3
+    with pytest.raises(ValueError, match="alone in an absorbed level"):
+        regr.compare([ols("y", "a"), ols("y", "a", absorb=pl.col("t").clip(0, 5))])
+    lines = regr.table([ols("y", "a"), within]).rows_by_key("term", unique=True)
+    assert lines["g effects"] == ("no", "yes")
+    assert lines["Within R²"] == ("", f"{within.metrics()['r2_within'].item():.3f}")

@@ -12,12 +12,13 @@ from polars_regr.inference.estimate import Estimate, wald_test
 from polars_regr.inference.hypothesis import joint_test, values_of
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.status import failed
+from polars_regr.models.glm import Glm
 from polars_regr.models.inferential import with_inference
 from polars_regr.models.model import Model, TargetFit, floats
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import Table, assemble, keyed_schema, labelled
 from polars_regr.results.inference_verbs import from_estimate
-from polars_regr.results.nesting import SAME, restrictions
+from polars_regr.results.nesting import SAME, restrictions, shares_terms
 
 _FIGURES = ("rank", "aic", "bic")
 _COLUMNS = {
@@ -28,8 +29,8 @@ _COLUMNS = {
     "df": pl.Int64(),
     **floats("p_value"),
 }
-# Options that leave the likelihood as it is.
-_IMMATERIAL = ("cov", "min_samples")
+# Options in which nested fits may differ.
+_IMMATERIAL = ("cov", "min_samples", "absorb")
 
 
 def comparison_schema(plans: Mapping[str, Plan]) -> Schema:
@@ -85,21 +86,22 @@ def _require_same_rows(name: str, fit: TargetFit, first: TargetFit) -> None:
     for own, other in ((ours.mean, theirs.mean), (ours.spread, theirs.spread)):
         differs |= np.abs(own[:, -1] - other[:, -1]) > SAME * (spread + 1e-6 * level)
     differs &= ~failed(fit.solution.status) & ~failed(first.solution.status)
-    counts = [own.counts.used + own.counts.infinite for own in (ours, theirs)]
+    counts = [own.counts.used + own.counts.infinite for own in (fit.solution, first.solution)]
     if len(groups := np.flatnonzero(differs | (counts[0] != counts[1]))):
         n, wanted = (int(own[groups[0]]) for own in counts)
         what = f"{n:,} rows, not {wanted:,}" if n != wanted else "other rows, targets or weights"
         where = f" in the group {key_text(keys.row(int(groups[0])))}" if keys.width else ""
         raise ValueError(
             f"`regr.compare` needs fits of the same rows, but beside the first, {name!r} has "
-            f"{what}{where}; before fitting, drop the rows with a null in any fit's columns"
+            f"{what}{where}; before fitting, drop the rows with a null in any fit's columns, "
+            "and those that are alone in an absorbed level"
         )
 
 
 def _either_way(before: TargetFit, fit: TargetFit, none: Array) -> Array:
     if not _same_likelihood(before, fit):
         return none
-    growing = before.linear.rank < fit.linear.rank
+    growing = before.linear.dof < fit.linear.dof
     return np.where(growing, _test(before, fit, none), _test(fit, before, none))
 
 
@@ -127,20 +129,35 @@ def _alike(left: object, right: object) -> bool:
 
 def _test(small: TargetFit, large: TargetFit, none: Array) -> Array:
     """The statistic, degrees of freedom and p-value `(3, G)`."""
-    weights = restrictions(small, large)
-    if not weights.any():
+    model = with_inference(large.model, "this")
+    by_likelihood = model.cov is None and "log_likelihood" in model.metrics_schema(large.layout)
+    if not _absorbs_all(large.model, small.model):
         return none
-    model, solution = with_inference(large.model, "this"), large.linear
-    if model.cov is not None or "deviance" not in solution.metrics:
-        # For least squares with classical errors, this is the F test of the sums of squares.
-        return np.array(from_estimate(large, _wald, weights))
-    count = np.any(weights, axis=2).sum(axis=1).astype(np.float64)
-    count[count == 0] = np.nan
-    ours, theirs, dispersion = solution.metrics, small.linear.metrics, model.dispersion(solution)
-    known = dispersion == 1
-    ratio = 2 * (ours["log_likelihood"] - theirs["log_likelihood"])
-    gain = np.where(known, ratio, (theirs["deviance"] - ours["deviance"]) / dispersion)
-    dof = np.where(known, np.inf, solution.residual_dof)
+    if not _absorbs_all(small.model, large.model):  # no covariance covers the further effects
+        count = (large.linear.dof - small.linear.dof) * shares_terms(small, large)
+        return _of_deviances(small, large, count) if by_likelihood else none
+    if not (weights := restrictions(small, large)).any():
+        return none
+    if by_likelihood:
+        return _of_deviances(small, large, np.any(weights, axis=2).sum(axis=1))
+    return np.array(from_estimate(large, _wald, weights))
+
+
+def _absorbs_all(model: Model, other: Model) -> bool:
+    own, wanted = (each.options().get("absorb", ()) for each in (model, other))
+    return all(any(_alike(effect, each) for each in own) for effect in wanted)
+
+
+def _of_deviances(small: TargetFit, large: TargetFit, count: Array) -> Array:
+    """The likelihood ratio where the dispersion is known, and otherwise F."""
+    model, before, after = with_inference(large.model, "this"), small.linear, large.linear
+    if isinstance(model, Glm) and not model.distribution.has_dispersion:
+        gain = 2 * (after.metrics["log_likelihood"] - before.metrics["log_likelihood"])
+        dof = np.full(len(count), np.inf)
+    else:
+        gain = before.metrics.get("deviance", before.rss) - after.metrics.get("deviance", after.rss)
+        gain, dof = gain / model.dispersion(after), after.residual_dof
+    count = np.where((count > 0) & ~failed(before.status) & ~failed(after.status), count, np.nan)
     statistic, p_value = wald_test(np.maximum(gain, 0), count, dof)
     return np.array([statistic, count, p_value])
 

@@ -93,12 +93,10 @@ def _summarised(standard: Standard, robust: bool, view: View) -> Residuals:
 def _in_order(fit: TargetFit, standard: Standard) -> tuple[Residuals, Array]:
     """By the covariance's `order_by`, and the groups in which rows share a time."""
     assert fit.layout.order is not None
-    view = fit.whole()
-    (groups, order), times = view.rows.usable_order(), view.batch.read(fit.layout.order)
-    timeline = Timeline.of(groups, times if order is None else times.gather(order))
-    if (turn := timeline.partition.order) is not None:
-        order = turn if order is None else order[turn]
+    view = fit.whole().compact()
+    rows, groups = view.rows, view.rows.partition
+    timeline = Timeline.of(groups, view.read(fit.layout.order))
     tied = np.zeros(groups.n_groups, bool)
     if timeline.ties is not None:
         tied = groups.count(timeline.ties[1] - timeline.ties[0] > 1) > 0
-    return Residuals.of(view.rows.taken(groups, order), standard, False), tied
+    return Residuals.of(rows.taken(groups, timeline.partition.order), standard, False), tied

@@ -31,19 +31,36 @@ def restrictions(small: TargetFit, large: TargetFit) -> Array:
     return found
 
 
-def _by_name(small: TargetFit, large: TargetFit) -> tuple[Summary, Array] | None:
-    """The summary of both fits' terms, and the groups where equal names are equal columns."""
-    places = {name: place for place, name in enumerate(large.design.terms)}
-    if not places.keys() >= set(small.design.terms):
-        return None
-    shared, own = [places[name] for name in small.design.terms], small.summary
+def shares_terms(small: TargetFit, large: TargetFit) -> Array:
+    """The groups in which `large` has all the columns of `small`, under the same names."""
+    own = small.summary
+    if (shared := _places(small, large)) is None:
+        return np.zeros(own.n_groups, bool)
     theirs, sizes = large.summary.r[:, :, [*shared, -1]], norms(own.r)
     gaps = np.abs(theirs.mT @ theirs - own.r.mT @ own.r)
-    same = np.all(gaps <= SAME * sizes[:, :, None] * sizes[:, None], axis=(1, 2))
-    if not small.intercept:
+    same: Array = np.all(gaps <= SAME * sizes[:, :, None] * sizes[:, None], axis=(1, 2))
+    if not _has_level(small):
         means = large.summary.mean[:, [*shared, -1]]
         same &= np.all(np.abs(means - own.mean) <= SAME * np.hypot(own.spread, own.mean), axis=1)
-    return large.summary.select([*shared, *places.values(), -1]), same
+    return same
+
+
+def _places(small: TargetFit, large: TargetFit) -> list[int] | None:
+    places = {name: place for place, name in enumerate(large.design.terms)}
+    found = [places[name] for name in small.design.terms if name in places]
+    return found if len(found) == len(small.design.terms) else None
+
+
+def _has_level(fit: TargetFit) -> bool:
+    return fit.intercept or bool(fit.model.absorbed)
+
+
+def _by_name(small: TargetFit, large: TargetFit) -> tuple[Summary, Array] | None:
+    """The summary of both fits' terms, and the groups for which it holds."""
+    if (shared := _places(small, large)) is None:
+        return None
+    joint = large.linear.summary.select([*shared, *range(len(large.design.terms)), -1])
+    return joint, shares_terms(small, large)
 
 
 def _by_rows(small: TargetFit, large: TargetFit) -> tuple[Summary, Array] | None:
@@ -67,15 +84,15 @@ def _added(joint: Summary, small: TargetFit, large: TargetFit) -> tuple[Array, A
     for fit in (small, large):
         own = slice(first, first := first + len(fit.design.terms))
         # The first row is the direction of the constant, which an intercept takes from its terms.
-        top = root * joint.mean[:, own] * (not fit.intercept)
+        top = root * joint.mean[:, own] * (not _has_level(fit))
         columns.append(np.concatenate([top[:, None], joint.r[:, :, own]], axis=1))
-        noise.append(root * fit.rounding.noise + 1e-150)
+        noise.append(root * fit.linear.rounding.noise + 1e-150)
         if fit.intercept:
             columns.insert(-1, root[:, None] * np.eye(joint.r.shape[1] + 1, 1))
             noise.insert(-1, root * EPS)
     width, most = len(large.design.coefficient_names), joint.counts.used
     rank, weights = added_by_last(np.concatenate(columns, axis=2), np.hstack(noise), most, width)
     if large.intercept:
-        weights[:, :, 1:] += weights[:, :, :1] * large.summary.mean[:, None, :-1]
+        weights[:, :, 1:] += weights[:, :, :1] * joint.mean[:, None, own]
     count = np.any(weights, axis=2).sum(axis=1)
     return (rank == large.linear.rank) & (count == rank - small.linear.rank), weights

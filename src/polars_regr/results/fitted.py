@@ -62,7 +62,7 @@ class Misses:
     def quote_unseen(self, known: pl.DataFrame, keys: pl.DataFrame) -> None:
         self.example = key_text(keys.row(int(look_up(known, keys).argmin())))
 
-    def warn(self) -> None:
+    def warn(self, lead: str = "predictions are null for") -> None:
         uncovered = "with a level or value that the fit does not cover (splines can `extrapolate=`)"
         example = f" (such as {self.example})" if self.example else ""
         causes = {
@@ -73,7 +73,7 @@ class Misses:
         }
         found = [f"{n:,} {'rows' if n > 1 else 'row'} {cause}" for cause, n in causes.items() if n]
         if found:
-            warn(f"predictions are null for {', and '.join(found)}")
+            warn(f"{lead} {', and '.join(found)}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,8 @@ def drawn(chart):
 def test_every_model_has_the_charts_of_its_verbs(case):
     fit = case.fit(DATA, by="g")
     known = fit.augment().filter(g=3)
-    close(rows(fit.plot.residuals(groups=3))["y"], known["residual"], atol=1e-7)
+    if not fit._plan.model.predicts_shares:
+        close(rows(fit.plot.residuals(groups=3))["y"], known["residual"], atol=1e-7)
     close(rows(fit.plot.fit(x="t", groups=3), part="fit")["y"], known["prediction"], atol=1e-7)
     assert rows(fit.plot.qq(groups=3)).height == known.height
     for verb in ("coefficients", "path", "history"):
@@ -104,6 +105,26 @@ def test_a_binomial_fit_is_drawn_as_rates_of_all_rows(own_rows):
         shown = [point[name] for name in ("x", "y", "low", "high")]
         close(shown, [expected, test.statistic, *limits], atol=1e-9)
     assert ">observed rate<" in drawn(chart) and "random" not in notes(chart)
+
+
+@pytest.mark.parametrize("x", [None, "t", "label"])
+def test_binomial_residuals_are_binned(x):
+    frame = OUTCOMES.with_columns(w=pl.col("t") % 3 + 1)
+    fit = frame.regr.glm("y", ["a", "b"], family="binomial", weights="w")
+    chart, known = fit.plot.residuals(x=x, max_points=10), fit.augment().sort(x or "prediction")
+    parts = known.partition_by(x) if x == "label" else known.iter_slices(40)
+    for point, part in zip(rows(chart).iter_rows(named=True), parts, strict=True):
+        p, w = part["prediction"], part["w"]
+        margin = 1.96 * np.sqrt((w * p * (1 - p)).sum()) / w.sum()
+        close([point["y"], point["high"]], [np.average(part["residual"], weights=w), margin])
+    assert ">mean residual<" in drawn(chart)
+
+
+def test_bins_of_many_batches_hold_every_row_once():
+    frame = sample(200_000).sort("c").with_columns(y=pl.col("y") > 0, c=pl.col("c") + 1e9)
+    fit = frame.regr.glm("y", ["a", "b"], family="binomial")
+    known = [part.mean() for part in fit.residuals()["residual"].to_frame().iter_slices(10_000)]
+    close(rows(fit.plot.residuals(x="c"))["y"], pl.concat(known)["residual"], atol=1e-3)
 
 
 def test_rates_keep_panels_and_equal_predictions_apart():
@@ -174,6 +195,38 @@ def test_coefficients_are_those_of_inference():
     shown = rows(chart, y="g = 0", colour="w", panel="b").select("x", "low", "high")
     close(shown, known.select("estimate", "conf_low", "conf_high"))
     assert rows(chart).height == 8 and "90% confidence" in drawn(chart)
+
+
+def order_of_rows(chart):
+    spec = chart.to_dict()
+    return spec.get("spec", spec)["layer"][-1]["encoding"]["y"]["scale"]["domain"]
+
+
+def test_coefficients_are_sorted_by_estimate_and_dozens_of_groups_all_show():
+    fit = sample(12_000, groups=60).regr.ols("y", ["b", "a"], by="g")
+    known = fit.coefficients()
+    for sort, term in [(True, "b"), ("a", "a")]:
+        expected = [f"g = {g}" for g in known.sort(term, descending=True)["g"]]
+        assert order_of_rows(chart := fit.plot.coefficients(sort=sort)) == expected
+    assert all(f">{label}<" in text for text in [drawn(chart)] for label in expected)
+    alone = DATA.regr.ols("y", ["b", "c", "a"]).plot.coefficients(sort=True)
+    assert order_of_rows(alone) == ["a", "c", "b"]
+    with pytest.raises(ValueError, match="`sort` must be among"):
+        fit.plot.coefficients(sort="z")
+
+
+@pytest.mark.parametrize("groups", [None, 9])
+def test_a_mixed_fit_shows_where_each_group_was_pulled_from_and_to(groups):
+    wild = DATA.head(2).with_columns(g=pl.lit(9, pl.Int64), a=pl.Series([0.0, 1e-3]))
+    frame = pl.concat([DATA, wild])
+    fit = frame.regr.mixed("y", "a", by="g")
+    chart = fit.plot.coefficients(groups=groups, terms="a")
+    shown, last = rows(chart), slice(0 if groups is None else -1, None)
+    close(shown["x"], fit.coefficients()["a"][last])
+    close(shown["alone"], frame.regr.ols("y", "a", by="g").coefficients()["a"][last])
+    close(shown["mean"], fit.population()["estimate"][1])
+    assert shown["ring"].null_count() == 1 and "1 of the rings" in drawn(chart)
+    assert rows(fit.plot.fit(groups=9), part="fit")["low"].count()
 
 
 def test_only_the_largest_of_many_terms_are_shown():

@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from polars_regr.arguments import Data, choice, share
+from polars_regr.arguments import Data, choice, flag, share
 from polars_regr.linalg.status import failed
 from polars_regr.report.plots import of_groups, of_windows
 from polars_regr.report.plots.drawing import Chart
-from polars_regr.report.plots.facets import MOST_FACETS, Facets, Names, Pick, RowPick
+from polars_regr.report.plots.facets import MOST_CHOSEN, MOST_FACETS, Facets, Names, Pick, RowPick
+from polars_regr.report.plots.of_coefficients import coefficient_chart
 from polars_regr.report.plots.of_fit import fit_chart
 from polars_regr.report.plots.of_residuals import quantile_chart, residual_chart
 from polars_regr.report.plots.subjects import (
@@ -77,7 +78,10 @@ class Plots(_Menu):
     def residuals(
         self, data: Data | None = None, *, x: str | None = None, **pick: Unpack[RowPick]
     ) -> Chart:
-        """The residuals against the predictions, or against the column or feature `x`."""
+        """The residuals against the predictions, or against the column or feature `x`.
+
+        Those of a binomial fit are averaged in bins.
+        """
         return residual_chart(FitSubject(self._fitted, self._check, data, pick), x)
 
     def qq(self, data: Data | None = None, **pick: Unpack[RowPick]) -> Chart:
@@ -85,11 +89,22 @@ class Plots(_Menu):
         return quantile_chart(FitSubject(self._fitted, self._check, data, pick, standardise=True))
 
     def coefficients(
-        self, *, terms: Names = None, level: float = 0.95, **pick: Unpack[Pick]
+        self,
+        *,
+        terms: Names = None,
+        level: float = 0.95,
+        sort: bool | str = False,
+        **pick: Unpack[Pick],
     ) -> Chart:
-        """The coefficients, with confidence intervals where the model has them."""
-        facets = self._facets(Coefficients(), pick, of_groups.MOST_ROWS)
-        return of_groups.coefficient_chart(self._fitted, facets, terms, _level(level))
+        """The coefficients, with any confidence intervals; for `mixed`, beside the groups' own.
+
+        Args:
+            sort: Put the largest estimates first. Groups follow the first slope shown, or the
+                term that is named.
+        """
+        sort = sort if isinstance(sort, str) else flag("sort", sort)
+        facets = self._facets(Coefficients(), pick, MOST_CHOSEN)
+        return coefficient_chart(self._fitted, facets, terms, _level(level), sort)
 
     def path(
         self,

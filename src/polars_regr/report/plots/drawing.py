@@ -71,7 +71,7 @@ class Canvas:
                 "legend": {"title": self._colour.title, "symbolOpacity": 1, "aria": False},
             }
             tooltip.append(self._tooltip("colour", self._colour, "color"))
-        if mark in ("circle", "line"):
+        if mark in ("circle", "point", "line"):
             encoding["tooltip"] = tooltip
         layer = alt.Chart(mark={"type": mark, "aria": False, **style}).encode(**encoding)
         self._layers.append(layer.transform_filter(f"datum.part == '{part}'") if part else layer)

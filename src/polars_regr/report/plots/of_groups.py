@@ -1,4 +1,4 @@
-"""Charts of each group's coefficients: as fitted, along a path of penalties, and step by step."""
+"""Charts of each group's coefficients along a path of penalties, and step by step."""
 
 from collections.abc import Sequence
 
@@ -8,60 +8,15 @@ import polars as pl
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.ragged import starts_of
 from polars_regr.models.model import TargetFit
-from polars_regr.report.plots.drawing import BLUE, Canvas, Chart, guide_line, once_a_panel
-from polars_regr.report.plots.facets import MOST_FACETS, Facets, Names, named
+from polars_regr.report.plots.drawing import BLUE, Canvas, Chart, guide_line
+from polars_regr.report.plots.facets import Facets, Names, named
 from polars_regr.report.plots.labels import Axis, as_enum, distinct, shown
 from polars_regr.report.plots.sampling import fair_share, spaced
 from polars_regr.report.printing import headline
 from polars_regr.results.fitted import Fitted, Plan
-from polars_regr.results.group_verbs import Coefficients, GroupVerb, History, Path
-from polars_regr.results.inference_verbs import Inference
+from polars_regr.results.group_verbs import GroupVerb, History, Path
 
-MOST_ROWS = 40
 _MOST_LINES, _LINE_POINTS = 10, 4800
-
-
-def coefficient_chart(fitted: Fitted, facets: Facets, terms: Names, level: float) -> Chart:
-    """A row for each term; with several groups, a panel for each term and a row for each group."""
-    plan, n_groups = fitted.plan, len(facets.groups)
-    tested = plan.model.has_inference
-    figures = []  # target, figure, group, term
-    for target in facets.targets:
-        if tested:
-            columns, _ = _computed(Inference(level), fitted.targets[target], facets)
-            figures.append([columns[i].reshape(n_groups, -1) for i in (1, 5, 6)])
-        else:
-            columns, _ = _computed(Coefficients(), fitted.targets[target], facets)
-            figures.append([np.stack(columns, axis=1)])
-    values: Array = np.array(figures)
-    most = MOST_FACETS if n_groups > 1 else MOST_ROWS
-    chosen, labels, notes = choose_terms(plan, terms, most, values[:, 0], intercept=n_groups > 1)
-    values = values[..., chosen]
-    targets, slots, places = (index.ravel() for index in np.indices(values[:, 0].shape))
-    term, group = as_enum(labels, places), as_enum(facets.group_labels, slots)
-    table = pl.DataFrame(
-        {
-            "panel": term if n_groups > 1 else group,
-            "y": group if n_groups > 1 else term,
-            "colour": as_enum(facets.target_labels, targets),
-            **dict(zip(("x", "low", "high"), map(np.ravel, values.swapaxes(0, 1)), strict=False)),
-        }
-    )
-    several = len(facets.targets) > 1
-    colour, nudged = (Axis("target", "label"), {"yOffset": "colour"}) if several else (None, {})
-    canvas = Canvas(once_a_panel(table), Axis("coefficient"), Axis("", "label"), colour)
-    canvas.add("rule", guide_line(), part="zero", x=0)
-    if tested:
-        canvas.add("rule", {"color": BLUE, "strokeWidth": 1.8}, x="low", x2="high", y="y", **nudged)
-    canvas.add("circle", {"color": BLUE, "size": 50, "opacity": 1}, x="x", y="y", **nudged)
-    key = "coefficients" + f" with {level * 100:g}% confidence intervals" * tested
-    if plan.layout.design.intercept and terms is None and 0 not in chosen:
-        key += ", without the intercept"
-    if blank := int(np.isnan(values[:, 0]).sum()):
-        notes.append(f"{blank:,} null")
-    rows = table.get_column("y").n_unique()
-    height = rows * ((26 if rows <= 10 else 16) + 6 * (len(facets.targets) - 1))
-    return canvas.finish(headline(plan), [key, *facets.notes, *notes], free="x", height=height)
 
 
 def path_chart(fitted: Fitted, facets: Facets, show: str, terms: Names) -> Chart:
@@ -126,7 +81,7 @@ def choose_terms(
     return chosen, distinct(shown(names[i]) for i in chosen), notes
 
 
-def _computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Array], Array]:
+def computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Array], Array]:
     """The verb's own columns for the groups shown, and each row's slot."""
     n_groups = len(fit.solution.status)
     slots = facets.slots(n_groups)[:-1]
@@ -142,7 +97,7 @@ def _computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Arr
 
 def _of_all_targets(verb: GroupVerb, fitted: Fitted, facets: Facets) -> tuple[Array, pl.Series]:
     """The columns `(columns, rows)` of a verb of numbers, and each row's panel."""
-    found = [_computed(verb, fitted.targets[target], facets) for target in facets.targets]
+    found = [computed(verb, fitted.targets[target], facets) for target in facets.targets]
     places = np.concatenate([facets.places(i, slots) for i, (_, slots) in enumerate(found)])
     return np.hstack([np.array(columns) for columns, _ in found]), facets.labels(places)
 

@@ -1,29 +1,28 @@
-"""The chart of a binomial fit's observed rates against its predictions."""
+"""The charts of a binomial fit's observed rates and residuals, in bins."""
 
 import numpy as np
 import polars as pl
 
-from polars_regr.report.plots.drawing import BLUE, Canvas, Chart, dots, guide_line
+from polars_regr.frame.inputs import Input
+from polars_regr.report.plots.drawing import (
+    BLUE,
+    GREY,
+    Canvas,
+    Chart,
+    dots,
+    guide_line,
+    once_a_panel,
+)
 from polars_regr.report.plots.labels import Axis
-from polars_regr.report.plots.points import require_targets
+from polars_regr.report.plots.points import require_rows, require_targets, with_axis
 from polars_regr.report.plots.subjects import Subject
 
 _MOST_BINS = 20
-_CELLS_A_LOGIT = 500
+_MOST_CELLS = 2000  # for each panel, while the rows are read: a bin's edges are no sharper
 
 
 def rate_chart(subject: Subject) -> Chart:
-    """Bins of about equally many rows. All rows count, since a sample would miss rare events."""
-    facets, rows, weight = subject.facets, pl.col("rows"), pl.col("weight")
-    n_bins = (rows.sum().sqrt() / 2).ceil().clip(upper_bound=_MOST_BINS)
-    bins = ((rows.cum_sum() - rows / 2) / rows.sum() * n_bins).floor().over("panel")
-    table = (
-        require_targets(_cells(subject))
-        .group_by("panel", bin=bins, maintain_order=True)
-        .sum()
-        .select("panel", "weight", x=pl.col("expected") / weight, y=pl.col("observed") / weight)
-    )
-    table = table.with_columns(panel=facets.labels(table["panel"].to_numpy()))
+    table = require_targets(_bins(subject, None)[0]).select("panel", "weight", "x", y="observed")
     table = _with_limits(table, subject.level or 0)
     canvas = Canvas(table, Axis("prediction"), Axis("observed rate"))
     canvas.add("line", guide_line(), x="x", y="x")
@@ -32,33 +31,82 @@ def rate_chart(subject: Subject) -> Chart:
         canvas.add("rule", {"color": BLUE}, x="x", y="low", y2="high")
         key += f", with {subject.level * 100:g}% confidence intervals"
     canvas.add("circle", {**dots(1), "opacity": 1}, x="x", y="y")
-    notes = [key, "a calibrated fit would follow the line", *facets.notes]
+    notes = [key, "a calibrated fit would follow the line", *subject.facets.notes]
     return canvas.finish(subject.title, notes)
 
 
-def _cells(subject: Subject) -> pl.DataFrame:
-    """Totals of the rows whose predictions all but agree, sorted. Their number is bounded."""
-    facets, targets = subject.facets, subject.plan.layout.targets
-    p, y, w, cells = pl.col("p"), pl.col("y"), pl.col("w"), pl.DataFrame()
-    cell = ((p / (1 - p)).log().clip(-30, 30) * _CELLS_A_LOGIT).round().cast(pl.Int32)
-    for batch, slots in subject.batches([]):
+def binned_residual_chart(subject: Subject, x: Input | None) -> Chart:
+    """Single residuals of a target of 0 or 1 lie on two lines, however well the model fits."""
+    table, x_axis = _bins(subject, x)
+    margin = 1.96 * (pl.col("variance") / pl.col("weight")).sqrt()
+    residual = pl.col("observed") - pl.col("expected")
+    table = require_rows(table).select("panel", "x", y=residual, low=-margin, high=margin)
+    canvas = Canvas(once_a_panel(table), x_axis, Axis("mean residual"))
+    band = {"color": GREY, "opacity": 0.25}
+    if x_axis.kind == "label" or table["panel"].is_unique().any():
+        canvas.add("rule", {**band, "strokeWidth": 14}, x="x", y="low", y2="high")
+    else:
+        canvas.add("area", band, x="x", y="low", y2="high")
+    canvas.add("rule", guide_line(), part="zero", y=0)
+    canvas.add("circle", {**dots(1), "opacity": 1}, x="x", y="y")
+    notes = ["residuals, averaged in bins", "a right model would leave 95% of them in the grey"]
+    return canvas.finish(subject.title, [*notes, *subject.facets.notes])
+
+
+def _bins(subject: Subject, x: Input | None) -> tuple[pl.DataFrame, Axis]:
+    """Each panel's weights and means, for each label of `x` or in bins of about equally many rows.
+
+    All rows count, since a sample would miss rare events. The default `x` is the prediction.
+    """
+    facets, targets, cells = subject.facets, subject.plan.layout.targets, pl.DataFrame()
+    p, w = pl.col("expected"), pl.col("weight")
+    for batch, slots in subject.batches([x.column] if x else []):
         weights = np.ones(len(slots)) if subject.weights is None else batch.floats(subject.weights)
         for i, target in enumerate(facets.targets):
             predictions, _ = subject.residuals(target, batch)
-            columns = {"p": predictions, "y": batch.floats(targets[target]), "w": weights}
-            totals = (
-                pl.LazyFrame({"panel": facets.places(i, slots), **columns})
-                .filter((p + y + w).is_finite())
-                .group_by("panel", cell=cell)
-                .agg(
-                    rows=pl.len().cast(pl.Int64),
-                    weight=w.sum(),
-                    expected=p.dot(w),
-                    observed=y.dot(w),
-                )
+            rows = pl.DataFrame(
+                {
+                    "panel": facets.places(i, slots),
+                    "x": batch.read(x) if x else predictions,
+                    "weight": weights,
+                    "expected": predictions,
+                    "observed": batch.floats(targets[target]),
+                }
+            ).filter((p + w + pl.col("observed")).is_finite())
+            placed, axis = with_axis(subject, rows, "x", x)
+            rows = (rows if axis.kind == "label" else placed.cast({"x": pl.Float64})).drop_nulls(
+                "x"
             )
-            cells = cells.vstack(totals.collect()).group_by("panel", "cell").sum()
-    return cells.sort("panel", "cell")
+            rows = rows.with_columns(variance=p * (1 - p), rows=pl.lit(1, pl.Int64))
+            if axis.kind != "label":  # quicker than to group by each distinct value
+                rows = _merged(
+                    rows, (pl.col("x").rank("min") * (_MOST_CELLS / pl.len())).floor().over("panel")
+                )
+            cells = _merged(cells.vstack(rows), pl.col("x"))
+            if axis.kind != "label":
+                cells = _merged(cells, _equal_shares(pl.lit(_MOST_CELLS)))
+    if axis.kind == "label":
+        cells, axis = with_axis(subject, cells, "x", x)
+    else:
+        n_bins = (pl.sum("rows").sqrt() / 2).ceil().clip(upper_bound=_MOST_BINS)
+        cells = _merged(cells, _equal_shares(n_bins))
+    return cells.with_columns(panel=facets.labels(cells["panel"].to_numpy())), axis
+
+
+def _equal_shares(count: pl.Expr) -> pl.Expr:
+    """Which of its panel's `count` runs of about equally many rows a sorted cell lies in."""
+    rows = pl.col("rows")
+    return ((rows.cum_sum() - rows / 2) / rows.sum() * count).floor().over("panel")
+
+
+def _merged(cells: pl.DataFrame, key: pl.Expr) -> pl.DataFrame:
+    """The cells that share a panel and a `key` as one, sorted."""
+    weight, is_same = pl.col("weight"), key.meta.is_column()
+    means = pl.col("expected", "observed", "variance", *["x"] * (not is_same))
+    merged = cells.group_by("panel", key if is_same else key.alias("bin")).agg(
+        pl.sum("weight", "rows"), (means * weight).sum() / weight.sum()
+    )
+    return merged.select(cells.columns).sort("panel", "x")
 
 
 def _with_limits(table: pl.DataFrame, level: float) -> pl.DataFrame:

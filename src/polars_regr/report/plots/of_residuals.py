@@ -5,6 +5,7 @@ import polars as pl
 from polars_regr.frame.inputs import Input
 from polars_regr.report.plots.drawing import Canvas, Chart, dots, guide_line, once_a_panel
 from polars_regr.report.plots.labels import Axis
+from polars_regr.report.plots.of_rates import binned_residual_chart
 from polars_regr.report.plots.points import named_axis, require_rows, sampling_note, with_axis
 from polars_regr.report.plots.sampling import Sampler
 from polars_regr.report.plots.subjects import Subject
@@ -15,6 +16,8 @@ _MOST_EXTREMES = 25
 
 def residual_chart(subject: Subject, name: str | None) -> Chart:
     x = named_axis(subject, name) or subject.order
+    if subject.binomial:
+        return binned_residual_chart(subject, x)
     table, notes = _sample_residuals(subject, x)
     table, x_axis = with_axis(subject, table, "x", x)
     table = require_rows(table.drop_nulls("x")).select("panel", "x", "y")

@@ -24,7 +24,6 @@ from polars_regr.passes.batch import Encoding
 from polars_regr.passes.ranges import within_ranges
 from polars_regr.passes.source import Source
 from polars_regr.passes.training import Summarise, Training, accumulate_all, learn
-from polars_regr.solvers.folds import Folds
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,4 +223,4 @@ def _restated(training: Training, encoding: Encoding, place: Array) -> Any:
         return restated(summary, old, before, new, after)
 
     own = training.accumulated
-    return own.changed(restate) if isinstance(own, Folds) else restate(own)
+    return restate(own) if isinstance(own, Summary) else own.changed(restate)

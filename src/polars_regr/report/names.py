@@ -1,8 +1,11 @@
 """What prints and charts call a column, which shows what was done to it."""
 
+from collections.abc import Container
+
 import polars as pl
 
 from polars_regr.compat import operands
+from polars_regr.design.basis import Number
 from polars_regr.design.fingerprints import Absent
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Input
@@ -20,6 +23,16 @@ def title(layout: Layout, source: Input) -> str:
     if expression is None or source.path or source.name not in expression.meta.root_names():
         return source.name
     return _spelt(expression.meta.undo_aliases())
+
+
+def term_titles(layout: Layout, wanted: Container[int]) -> list[str]:
+    """The coefficients' names, with titles at the `wanted` positions."""
+    design = layout.design
+    names = design.coefficient_names
+    for part, _, terms in design.spans:
+        if isinstance(part, Number) and (place := design.intercept + terms.start) in wanted:
+            names[place] = title(layout, part.source)
+    return names
 
 
 def _spelt(expression: pl.Expr, depth: int = 0, *, inner: bool = False) -> str:

@@ -6,7 +6,6 @@ from html import escape
 
 import numpy as np
 
-from polars_regr.design.basis import Number
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.layout import Layout
 from polars_regr.design.levels import leaves
@@ -18,8 +17,9 @@ from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.status import Status
 from polars_regr.models.absorbing import Absorbing
 from polars_regr.models.inferential import with_inference
+from polars_regr.models.mixed import common_of
 from polars_regr.models.model import TargetFit
-from polars_regr.report.names import title
+from polars_regr.report.names import term_titles, title
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import Metrics
 from polars_regr.results.inference_verbs import TEST_COLUMNS, Inference
@@ -81,7 +81,10 @@ def _of_one_group(fit: TargetFit) -> Section:
     lines = [_counts(fit), *("   ".join(shown[i : i + 4]) for i in range(0, len(shown), 4))]
     if not fit.model.linear:
         return Section(lines, [])
-    names, lines = _term_titles(fit.layout), lines + _baselines(fit.layout.design)
+    names, lines = (
+        term_titles(fit.layout, range(_MOST_TERMS)),
+        lines + _baselines(fit.layout.design),
+    )
     columns = [("term", names), ("estimate", fit.linear.coefficients[0])]
     if _shows_errors(fit):
         tests = Inference(0.95).compute(fit).columns[2:]
@@ -96,8 +99,14 @@ def _of_groups(fit: TargetFit) -> Section:
     columns = list(zip([key.name for key in fit.layout.by], keys, strict=True))
     lines = [_counts(fit)]
     if fit.model.linear:
-        names, lines = _term_titles(fit.layout), lines + _baselines(fit.layout.design)
+        names, lines = (
+            term_titles(fit.layout, range(_MOST_TERMS)),
+            lines + _baselines(fit.layout.design),
+        )
         cells = first.linear.coefficients[:, :_MOST_COLUMNS].T.tolist()
+        if common := common_of(fit):
+            means = map(_with_error, common.unseen.coefficients[0], common.std_errors[0])
+            lines.append(f"common mean: {_listed(list(map('{} {}'.format, names, means)))}")
         if _shows_errors(fit):
             errors = np.reshape(Inference(0.95).compute(first).columns[2], (-1, len(names)))
             cells = [list(map(_with_error, *pair)) for pair in zip(cells, errors.T, strict=False)]
@@ -107,15 +116,6 @@ def _of_groups(fit: TargetFit) -> Section:
     figures = _metrics(first)
     columns += [(name, figures[name]) for name in _OF_EACH_GROUP if name in figures]
     return Section(lines, _table(columns, fit.keys.height, _MOST_GROUPS, "group"))
-
-
-def _term_titles(layout: Layout) -> list[str]:
-    design = layout.design
-    names = design.coefficient_names
-    for part, _, terms in design.spans[:_MOST_TERMS]:
-        if isinstance(part, Number):
-            names[design.intercept + terms.start] = title(layout, part.source)
-    return names
 
 
 def _baselines(design: Design) -> list[str]:

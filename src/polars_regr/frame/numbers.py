@@ -118,7 +118,9 @@ def to_frame(columns: Sequence[pl.Series], height: int | None = None) -> pl.Data
 def to_table(schema: Schema, columns: Sequence[Array | pl.Series]) -> pl.DataFrame:
     """Result columns under the names and dtypes of `schema`."""
     named = zip(schema.items(), columns, strict=True)
-    return to_frame([to_series(name, column, dtype) for (name, dtype), column in named])
+    found = [to_series(name, column, dtype) for (name, dtype), column in named]
+    # Stacking is several times faster than the constructor.
+    return found[0].to_frame().hstack(found[1:]) if found else pl.DataFrame()
 
 
 def to_lists(flat: pl.Series, sizes: Array) -> pl.Series:

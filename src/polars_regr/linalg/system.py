@@ -39,6 +39,9 @@ class System:
         self.n_groups, self.n_terms = rounding.noise.shape
         self.noise: Array = np.sqrt(summary.weight)[:, None] * rounding.noise + _SMALLEST
         matrix = summary.r if intercept else summary.uncentred()
+        if self.n_groups and 2 * summary.counts.used.max() < matrix.shape[1]:
+            # These groups are padded to the height of a larger one, which is solved elsewhere.
+            matrix = matrix[:, : np.flatnonzero(matrix.any(axis=(0, 2))).max(initial=0) + 1]
         self.overflowed: Array = ~np.isfinite(np.einsum("gij,gij->g", matrix, matrix))
         if self.overflowed.any():
             matrix = np.where(self.overflowed[:, None, None], 0, matrix)

@@ -200,3 +200,12 @@ def test_absorbed_effects_count_as_their_dummies():
     lines = regr.table([ols("y", "a"), within]).rows_by_key("term", unique=True)
     assert lines["g effects"] == ("no", "yes")
     assert lines["Within R²"] == ("", f"{within.metrics()['r2_within'].item():.3f}")
+
+
+def test_names_stay_text_in_what_great_tables_writes():
+    name = "<b>50% & $x_1$</b>"
+    fit = DATA.regr.ols("y", pl.col("a").alias(name), by=pl.col("g") > 2)
+    table = regr.table({name: fit})
+    assert table.columns[1:] == [f"{name}: g=False", f"{name}: g=True"]
+    assert table.style.as_raw_html().count(">&lt;b&gt;50% &amp; $x_1$&lt;/b&gt;") == 3
+    assert table.style.as_latex().count(r"50\% \& \$x\_1\$") == 3

@@ -8,6 +8,7 @@ from math import floor, isfinite, log10
 import numpy as np
 import polars as pl
 
+from polars_regr.frame.inputs import Input
 from polars_regr.frame.numbers import to_frame
 from polars_regr.linalg.status import Status, failed
 from polars_regr.models.inferential import Inferential
@@ -118,7 +119,7 @@ def _columns(name: str, fit: TargetFit, style: Style, *, alone: bool) -> Iterato
     active, lead = fit.rounding.active, len(terms) - len(fit.design.terms)
     for g, status in enumerate(map(Status, solution.status)):
         parts = [fit.target.name] * fit.layout.several_targets
-        parts += [", ".join(map(_label, fit.keys.row(g)))] if fit.layout.by else []
+        parts += [", ".join(map(_label, fit.layout.by, fit.keys.row(g)))] if fit.layout.by else []
         cells = {
             term: style.cells(
                 estimates[g, j], None if errors is None else errors[g, j], p_values[g, j]
@@ -139,8 +140,9 @@ def _columns(name: str, fit: TargetFit, style: Style, *, alone: bool) -> Iterato
         yield Column(title, fit.target.name, cells, model.absorbed, notes)
 
 
-def _label(key: object) -> str:
-    return key if isinstance(key, str) else "null" if key is None else str(key)
+def _label(key: Input, value: object) -> str:
+    """Text speaks for itself, but a number does not."""
+    return value if isinstance(value, str) else f"{key.name}={'null' if value is None else value}"
 
 
 def _covariance(fit: TargetFit) -> str:

@@ -188,7 +188,7 @@ class Path(GroupVerb):
 
     @classmethod
     def suits(cls, model: Model) -> bool:
-        return isinstance(model, HasPath)
+        return isinstance(model, HasPath) and (model.penalised or model.needs_only_summary)
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         return [*floats("alpha", "cv_error", "cv_std_error").items(), *coefficient_schema(plan)]

@@ -28,7 +28,8 @@ def path_chart(fitted: Fitted, facets: Facets, show: str, terms: Names) -> Chart
         key, y = "coefficients along the path", Axis("coefficient")
     else:
         table = steps.with_columns(y=error, low=error - spread, high=error + spread)
-        key, y = "cross-validated error, ± one standard error", Axis("mean squared error")
+        loss = fitted.plan.model.loss_name or "squared error"
+        key, y = "cross-validated error, ± one standard error", Axis(f"mean {loss}")
         colour, notes = None, []
     marks = []
     for i, target in enumerate(facets.targets):
@@ -85,7 +86,7 @@ def computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Arra
     """The verb's own columns for the groups shown, and each row's slot."""
     n_groups = len(fit.solution.status)
     slots = facets.slots(n_groups)[:-1]
-    needs_rows = isinstance(verb, History) and not fit.model.needs_only_summary
+    needs_rows = isinstance(verb, History | Path) and not fit.model.needs_only_summary
     if len(facets.groups) < n_groups and not needs_rows:
         fit, slots = fit.of_groups(facets.groups), np.arange(len(facets.groups))
     with np.errstate(all="ignore"):

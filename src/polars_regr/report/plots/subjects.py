@@ -12,6 +12,7 @@ from polars_regr.frame.inputs import Input, Reader, Schema, exact, is_rowwise
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.status import failed
+from polars_regr.models.inferential import Inferential
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import ScanSource
 from polars_regr.report.plots.facets import Facets, RowPick
@@ -103,6 +104,7 @@ class FitSubject(Subject):
         self._predict.check(model)
         self.band = interval and f"{level * 100:g}% {interval} interval"
         self.standardised = standardise and inferential and data is None
+        self.standardised &= isinstance(model, Inferential) and model.has_influence
         self.straight = layout.design.plain and model.linear
         self.inputs = self._predict.inputs(self.plan)
         self._read = [*self.inputs, *layout.targets]

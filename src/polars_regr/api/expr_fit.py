@@ -13,6 +13,7 @@ from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import MemorySource
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.inference_verbs import Interval, augment_verb, predict_verb
+from polars_regr.results.margins import Margins, Names
 from polars_regr.results.problems import problems_of
 from polars_regr.results.row_verbs import Residuals
 from polars_regr.results.score import Score
@@ -47,6 +48,10 @@ class ExprFit(ExprAdapter, GroupVerbs[pl.Expr]):
     def cross_validate(self, cv: CrossValidation = FIVE_FOLDS) -> pl.Expr:
         """A struct of each group's loss on held-out rows, and its standard error."""
         return self._read(CrossValidate.of(cv))
+
+    def margins(self, columns: Names | None = None, *, level: float = 0.95) -> pl.Expr:
+        """A list of structs: each column's or level's average change in the prediction."""
+        return self._read(Margins.of(columns, level, own=True))
 
     def _fit_batch(self, plan: Plan, batch: Batch, warn: WarnOnce) -> Fitted:
         fitted = plan.fit(MemorySource(batch))

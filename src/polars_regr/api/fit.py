@@ -19,6 +19,7 @@ from polars_regr.passes.streaming import Deferred, Frames, scan
 from polars_regr.report.plots.accessors import Plots
 from polars_regr.report.printing import as_html, as_text, headline
 from polars_regr.results import merging
+from polars_regr.results.export import ToExpr
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import GroupVerb
 from polars_regr.results.problems import report
@@ -68,6 +69,10 @@ class Fit(FrameVerbs[pl.DataFrame]):
     def plot(self) -> Plots:
         """Altair charts: `fit`, `residuals`, `qq`, `coefficients`, `path` and `history`."""
         return Plots(self._result, self._checked)
+
+    def to_expr(self) -> pl.Expr:
+        """The prediction as a native Polars expression, which runs without this package."""
+        return ToExpr().of(self._result)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one Parquet file, for `regr.load`. A failure leaves any old file whole."""
@@ -131,6 +136,9 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
     @property
     def plot(self) -> NoReturn:
         raise AttributeError("a lazy fit has nothing to plot yet; use `.collect().plot`")
+
+    def to_expr(self) -> NoReturn:
+        raise TypeError("a lazy fit has no coefficients to write yet; use `.collect().to_expr()`")
 
     def _fitted(self) -> Fitted:
         return self._deferred.get()

@@ -15,6 +15,7 @@ from polars_regr.passes.source import MemorySource, ScanSource, Source, same_row
 from polars_regr.passes.streaming import Frames
 from polars_regr.results.fitted import Fitted, Predictor
 from polars_regr.results.inference_verbs import Interval, augment_verb, predict_verb
+from polars_regr.results.margins import Margins, Names
 from polars_regr.results.reading_verb import ReadingVerb
 from polars_regr.results.row_verbs import Residuals
 from polars_regr.results.score import Score
@@ -112,6 +113,32 @@ class FrameVerbs(FrameAdapter, GroupVerbs[Output]):
                 "or fitted in parts does not hold them; call it on a fit of one frame or scan"
             )
         return self._read(CrossValidate.of(cv), None)  # type: ignore[no-any-return]
+
+    @overload
+    def margins(
+        self, columns: Names | None = None, *, data: pl.LazyFrame, level: float = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def margins(
+        self, columns: Names | None, data: pl.LazyFrame, *, level: float = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def margins(
+        self, columns: Names | None = None, data: pl.DataFrame | None = None, *, level: float = ...
+    ) -> Output: ...
+    def margins(
+        self, columns: Names | None = None, data: Data | None = None, *, level: float = 0.95
+    ) -> Any:
+        """A row per group and column, or level: the average change in the prediction.
+
+        That is its slope for a number, and for a level its difference from the reference level.
+
+        Args:
+            columns: Names of the columns behind the features; by default all of them.
+            data: The rows to average over; by default those that were fitted.
+            level: The share that the interval covers.
+        """
+        return self._read(Margins.of(columns, level, own=data is None), data)
 
     def _read(self, verb: ReadingVerb, data: Data | None) -> Any:
         plan, own = self._plan, data is None

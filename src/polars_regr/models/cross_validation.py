@@ -19,8 +19,10 @@ from polars_regr.arguments import (
     positive_number,
     whole,
 )
+from polars_regr.design.basis import Number
 from polars_regr.design.categorical import labels_of
 from polars_regr.design.layout import Layout, Role
+from polars_regr.design.levels import leaves
 from polars_regr.frame.inputs import Column, Input
 from polars_regr.frame.keys import group_rows, key_table
 from polars_regr.frame.numbers import (
@@ -217,8 +219,11 @@ def _about_centres(layout: Layout, split: Callable[[View], Folds], view: View) -
     rows = view.rows.screen()
     centres, inputs = layout.design.centres(rows), list(rows.inputs)
     assert centres is not None
+    bases = [basis for basis, _ in leaves(layout.design)]
     for position, centre in zip(layout.design.centred, centres.values.T, strict=True):
-        inputs[position] = inputs[position] - centre[rows.partition.codes]
+        number = bases[position]
+        assert isinstance(number, Number)
+        inputs[position] = number.less(inputs[position], centre[rows.partition.codes])
 
     folds = split(replace(view, rows=replace(rows, inputs=inputs)))
     return folds.changed(lambda parts, owners: replace(parts, centres=stacks.take(centres, owners)))

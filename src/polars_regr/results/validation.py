@@ -19,7 +19,7 @@ from polars_regr.linalg.status import Status, failed
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import System
 from polars_regr.models.cross_validation import CrossValidation, distinct_inputs, identity_of
-from polars_regr.models.model import Model, TargetFit, as_linear, floats
+from polars_regr.models.model import Model, as_linear, floats
 from polars_regr.models.splits import Places, Splits, have_copies
 from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.source import Source
@@ -163,7 +163,7 @@ class _Validation(Reading):
             (own,) = accumulate_all(
                 layout, rows, training.keys, learned, model.min_samples, model.summariser(layout)
             )
-            fitted = Fitted(Plan(model, layout), (TargetFit.of(model, own),))
+            fitted = Fitted.of(Plan(model, layout), [own])
             task = partial(_losses_in, fitted, splitter.for_pass(), fold)
             sums = source.reduce(task, len(layout.design.terms) + 2)[1]
             return _HeldOut(*sums, fitted.targets[0].solution.status)

@@ -1,0 +1,119 @@
+"""How the terms of some rows change with their inputs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from polars_regr.design.basis import Number, OfColumn
+from polars_regr.design.fourier import Fourier
+from polars_regr.design.levels import leaves
+from polars_regr.design.pieces import Pieces
+from polars_regr.design.products import products
+from polars_regr.design.scale import Scale
+from polars_regr.design.spline import Spline
+from polars_regr.design.terms import Design, Learned
+from polars_regr.linalg.arrays import Array
+
+# Some neighbouring terms, and their values `(t, S, L)`. The last axis is 1 where they are constant.
+Chunks: TypeAlias = Iterator[tuple[slice, Array]]
+
+SMOOTH = (Number, Scale, Fourier, Spline)
+
+
+def factors_of(design: Design) -> Iterator[tuple[slice, list[tuple[int, slice]]]]:
+    """Runs of terms, each with the inputs that it multiplies and which of their bases' terms."""
+    for part, inputs, terms in design.spans:
+        if isinstance(part, OfColumn):
+            yield terms, [(inputs.start, slice(None))]
+            continue
+        places = {id(leaf): i for i, (leaf, _) in enumerate(leaves(part), inputs.start)}
+        for j, atoms in enumerate(products(part), terms.start):
+            yield slice(j, j + 1), [(places[id(leaf)], slice(i, i + 1)) for leaf, i in atoms]
+
+
+class Leaves:
+    """A fitted design's bases of single columns, by the position of their input."""
+
+    def __init__(self, design: Design, learned: Learned) -> None:
+        self.bases = list(leaves(design, learned.state))
+        self.factors = list(factors_of(design))
+        centres = () if learned.centres is None else learned.centres.values.T
+        self.centres: dict[int, Array] = dict(zip(design.centred, centres, strict=False))
+        self.pieces = {
+            position: Pieces.of(basis, state)
+            for position, (basis, state) in enumerate(self.bases)
+            if isinstance(basis, Spline)
+        }
+
+
+class Changes:
+    """The terms of `S` slabs of `L` rows, from `groups` `(S, 1)`. Inputs are `read` on demand."""
+
+    def __init__(self, leaves: Leaves, read: Callable[[int], Array], groups: Array) -> None:
+        self._leaves, self._read, self._groups = leaves, read, groups
+        self._known: dict[int, Array] = {}
+
+    def terms(self) -> Chunks:
+        for span, factors in self._leaves.factors:
+            yield span, _product([self._values(i)[own] for i, own in factors])
+
+    def at(self, inputs: Mapping[int, Array]) -> Chunks:
+        """The terms that change when some inputs are given other values."""
+        other = {i: self._expanded(i, values) for i, values in inputs.items()}
+        for span, factors in self._leaves.factors:
+            if any(i in other for i, _ in factors):
+                values = [(other[i] if i in other else self._values(i))[own] for i, own in factors]
+                yield span, _product(values)
+
+    def slopes(self, rates: Mapping[int, Array | None]) -> Chunks:
+        """Parts of the terms' derivatives, when some inputs move at these rates. None is one."""
+        slopes = {
+            i: _product([self._slopes(i), *([] if r is None else [r])]) for i, r in rates.items()
+        }
+        for span, factors in self._leaves.factors:
+            for place, (moving, own) in enumerate(factors):
+                if moving in slopes:
+                    others = (self._values(i)[t] for i, t in factors[:place] + factors[place + 1 :])
+                    yield span, _product([slopes[moving][own], *others])
+
+    def _values(self, position: int) -> Array:
+        if position not in self._known:
+            self._known[position] = self._expanded(position, self._read(position))
+        return self._known[position]
+
+    def _expanded(self, position: int, values: Array) -> Array:
+        basis, state = self._leaves.bases[position]
+        if (centres := self._leaves.centres.get(position)) is not None:
+            assert isinstance(basis, Number)
+            values = basis.less(values, centres[self._groups])
+        if type(basis) is Number:
+            return values[None]
+        out = np.empty((len(basis.terms), *values.shape))
+        basis.expand([values], state, self._groups, out)
+        return out
+
+    def _slopes(self, position: int) -> Array:
+        basis: OfColumn = self._leaves.bases[position][0]
+        state: Any = self._leaves.bases[position][1]
+        if isinstance(basis, Number):
+            return np.ones((1, *self._groups.shape))
+        if isinstance(basis, Scale):
+            return 1 / state[1][self._groups][None]  # type: ignore[no-any-return]
+        if isinstance(basis, Spline):
+            return self._leaves.pieces[position].slopes(self._read(position), self._groups)
+        assert isinstance(basis, Fourier)
+        waves, speeds = (
+            self._values(position),
+            np.arange(1, basis.order + 1) * 2 * np.pi / basis.period,
+        )
+        slopes = np.empty_like(waves)
+        slopes[0::2] = waves[1::2] * speeds[:, None, None]
+        slopes[1::2] = waves[0::2] * -speeds[:, None, None]
+        return slopes
+
+
+def _product(factors: list[Array]) -> Array:
+    # The smallest go first, so that constants cost no pass over the rows.
+    return reduce(np.multiply, sorted(factors, key=np.size))

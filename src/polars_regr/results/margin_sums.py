@@ -1,0 +1,190 @@
+"""Sums over each group's rows of a change in the prediction, and of its gradient."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from polars_regr.compat import cached
+from polars_regr.design.changes import Changes, Chunks, Leaves
+from polars_regr.linalg import threads
+from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.rows import Block, Rows, rows_per_block
+from polars_regr.linalg.solution import LinearSolution
+
+# Takes the linear predictor to the prediction, and to its first two derivatives.
+Curve: TypeAlias = Callable[[Array], tuple[Array, Array, Array]]
+
+
+def _log(eta: Array) -> tuple[Array, Array, Array]:
+    return (mean := np.exp(eta)), mean, mean
+
+
+def _logit(eta: Array) -> tuple[Array, Array, Array]:
+    mean = 1 / (1 + np.exp(-eta))
+    return mean, (rate := mean / (1 + np.exp(eta))), rate * (1 - 2 * mean)
+
+
+def _probit(eta: Array) -> tuple[Array, Array, Array]:
+    from scipy.special import ndtr
+
+    return ndtr(eta), (rate := np.exp(-eta * eta / 2) / np.sqrt(2 * np.pi)), -eta * rate
+
+
+def _cloglog(eta: Array) -> tuple[Array, Array, Array]:
+    hazard = np.exp(np.minimum(eta, 100))
+    return -np.expm1(-hazard), (rate := hazard * np.exp(-hazard)), rate * (1 - hazard)
+
+
+CURVES: Mapping[str, Curve | None] = {
+    "identity": None,
+    "log": _log,
+    "logit": _logit,
+    "probit": _probit,
+    "cloglog": _cloglog,
+}
+
+
+@dataclass(frozen=True)
+class Move:
+    """For some inputs, the rate at which each moves, or the value that it is set to.
+
+    Each is a constant, or the name of one of the rows' extras. An offset follows the inputs.
+    """
+
+    inputs: Mapping[int, float | str]
+    is_slope: bool
+
+
+def margin_sums(
+    solution: LinearSolution,
+    leaves: Leaves,
+    curve: Curve | None,
+    moves: Sequence[Move],
+    rows: Rows,
+    groups: Array,
+) -> Array:
+    """`(G, moves, 2 + p)`: the predictions or their slopes, then derivatives by level and slopes.
+
+    Without a curve, the first leaves out the gradient times the slopes, and what no move changes.
+    All the `rows` count, and `groups` gives their groups' positions in the fit.
+    """
+    partition, size = rows.partition, rows_per_block(rows.n_terms + 2)
+    slabs, total = partition.slabs(size), np.zeros((len(groups), len(moves), 2 + rows.n_terms))
+
+    def sums(chosen: Array) -> Array:
+        block = rows.open(slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen])
+        cells = _Cells(solution, leaves, curve, rows, block, groups[block.groups])
+        out = np.zeros((len(chosen), *total.shape[1:]))
+        for move, own in zip(moves, out.swapaxes(0, 1), strict=True):
+            (cells.add_slope if move.is_slope else cells.add_setting)(move, own)
+        return out
+
+    blocks = slabs.blocks(size, partition.order)
+    for wave in threads.spans(len(blocks), 32):  # which bounds the sums that wait
+        for chosen, found in zip(blocks[wave], threads.run(sums, blocks[wave]), strict=True):
+            np.add.at(total, slabs.groups[chosen], found)
+    return total
+
+
+class _Cells:
+    """The rows `(S, L)` of a block, whose slabs belong to the groups `owners`."""
+
+    def __init__(
+        self,
+        solution: LinearSolution,
+        leaves: Leaves,
+        curve: Curve | None,
+        rows: Rows,
+        block: Block,
+        owners: Array,
+    ) -> None:
+        self._curve, self._rows, self._block = curve, rows, block
+        self._level, self._slopes = solution.level[owners], solution.slopes[owners].T
+        self._origin = solution.origin[owners].T[:, :, None]
+        self._changes = Changes(leaves, lambda i: self._read(rows.inputs[i]), owners[:, None])
+        self._real = np.ones(block.target.shape) if block.weights is None else block.weights
+
+    def add_slope(self, move: Move, out: Array) -> None:
+        inputs, offset = self._given(move)
+        rates = {i: None if move.inputs[i] == 1 else rate for i, rate in inputs.items()}
+        weights, change = self._real, offset
+        if self._curve is not None:
+            weights, bends = self._derivatives
+        for span, slopes in self._changes.slopes(rates):
+            out[:, 2:][:, span] += _sums(slopes, weights)
+            if self._curve is not None:
+                change = self._plus(change, span, slopes)
+        if change is not None:
+            out[:, 0] = _sums(change[None], weights)[:, 0]
+            if self._curve is not None:
+                self._add_gradient(bends * change, out)
+
+    def add_setting(self, move: Move, out: Array) -> None:
+        inputs, offset = self._given(move)
+        changed, weights = list(self._less_origin(self._changes.at(inputs))), self._real
+        if self._curve is None:
+            out[:, 0] = 0 if offset is None else _sums(offset[None], weights)[:, 0]
+        else:
+            eta = self._eta if offset is None else self._eta + (offset - self._offset)
+            for span, values in changed:
+                eta = self._plus(eta, span, values - self._terms[span])
+            mean, rates, _ = self._curve(eta)
+            out[:, 0], weights = np.vecdot(mean, weights), rates * weights
+            self._add_gradient(weights, out)
+        for span, values in changed:
+            out[:, 2:][:, span] = _sums(values, weights)
+
+    def _add_gradient(self, weights: Array, out: Array) -> None:
+        out[:, 1] = weights.sum(axis=1)
+        out[:, 2:] += _sums(self._terms, weights)
+
+    def _given(self, move: Move) -> tuple[dict[int, Array], Array | None]:
+        """What the move gives the design's inputs, and the offset."""
+        inputs = {
+            i: self._read(self._rows.extras[given])
+            if isinstance(given, str)
+            else np.full((len(self._level), 1), given)
+            for i, given in move.inputs.items()
+        }
+        return inputs, inputs.pop(len(self._rows.inputs), None)
+
+    def _read(self, column: Array) -> Array:
+        return self._block.gather(column).astype(np.float64, copy=False)
+
+    def _less_origin(self, chunks: Chunks) -> Chunks:
+        return ((span, values - self._origin[span]) for span, values in chunks)
+
+    def _plus(self, total: Array | None, span: slice, values: Array) -> Array:
+        part: Array = np.einsum("ts,tsl->sl", self._slopes[span], values)
+        return part if total is None else total + part
+
+    @cached
+    def _terms(self) -> Array:
+        terms = np.empty((len(self._slopes), *self._real.shape))
+        for span, values in self._changes.terms():
+            np.subtract(values, self._origin[span], out=terms[span])
+        return terms
+
+    @cached
+    def _offset(self) -> Array:
+        offset = self._rows.extras.get("offset")
+        return np.zeros(1) if offset is None else self._read(offset)
+
+    @cached
+    def _eta(self) -> Array:
+        return self._plus(self._level[:, None] + self._offset, slice(None), self._terms)
+
+    @cached
+    def _derivatives(self) -> tuple[Array, Array]:
+        assert self._curve is not None
+        _, rates, bends = self._curve(self._eta)
+        return rates * self._real, bends * self._real
+
+
+def _sums(values: Array, weights: Array) -> Array:
+    """The weighted sums `(S, t)` of `values` `(t, S, L)`, whose last axis may be 1."""
+    if values.shape[2] == 1:
+        return values[:, :, 0].T * weights.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    return np.vecdot(values, weights).T  # type: ignore[no-any-return]

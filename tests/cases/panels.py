@@ -6,7 +6,9 @@ import polars_regr as regr
 from tests.cases.case import LINEAR, Case
 
 UNIT, PERIOD = (pl.col("t") % 5).alias("unit"), (pl.col("t") % 3).alias("period")
-VERBS = (*LINEAR, "inference", "covariance", "effects")
+INFERENCE = (*LINEAR, "inference", "covariance")
+VERBS = (*INFERENCE, "effects")
+INSTRUMENTED = {"endogenous": "a", "instruments": (pl.col("a").tanh(), "b")}
 
 CASES = {
     "one effect": Case("ols", {"absorb": "label", "cov": "hc3"}, verbs=VERBS),
@@ -15,6 +17,13 @@ CASES = {
         {"absorb": ["label", UNIT, PERIOD], "weights": "w", "cov": regr.cluster(UNIT)},
         ("a", regr.poly("c", 2)),
         verbs=VERBS,
+    ),
+    "iv": Case("iv", {**INSTRUMENTED, "weights": "w"}, ("c",), verbs=(*INFERENCE, "diagnose")),
+    "iv with effects": Case(
+        "iv",
+        {**INSTRUMENTED, "absorb": ["label", PERIOD], "cov": "hc1"},
+        ("c",),
+        verbs=(*VERBS, "diagnose"),
     ),
     "combined effect": Case(
         "ols",

@@ -7,6 +7,7 @@ from polars_regr.api.robust import Absorb, Cov
 from polars_regr.arguments import Columns
 from polars_regr.frame.inputs import Column
 from polars_regr.models.gradient_descent import GradientDescent
+from polars_regr.models.iv import Iv
 from polars_regr.models.ols import DEFAULT_MAX_ITER, Ols
 from polars_regr.models.shrinkage import BayesianRidge
 
@@ -41,6 +42,30 @@ class LinearModels(Namespace[Result]):
             positive: Keep every coefficient but the intercept at or above zero.
         """
         return self._fit(Ols, locals())
+
+    def iv(
+        self,
+        target: Columns,
+        features: Columns | None = None,
+        *,
+        endogenous: Columns | None = None,
+        instruments: Columns | None = None,
+        by: Columns | None = None,
+        weights: Column | None = None,
+        intercept: bool = True,
+        min_samples: int | None = None,
+        absorb: Absorb | None = None,
+        cov: Cov = "classical",
+    ) -> Result:
+        """Two-stage least squares. `diagnose()` has its checks. Other arguments are as in `ols`.
+
+        Args:
+            features: The exogenous features, which are their own instruments.
+            endogenous: Features that may be correlated with the error. Their terms come first.
+            instruments: At least as many numeric columns, expressions or bases as those have
+                terms. They move the endogenous features, and the target only through them.
+        """
+        return self._fit(Iv, locals())
 
     def bayesian_ridge(
         self,

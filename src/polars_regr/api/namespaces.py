@@ -121,6 +121,7 @@ class ExprNamespace(Namespace[ExprFit]):
         return ExprWindowFit(model, _ungrouped(request))
 
     ols = on_expression(Models[ExprFit].ols)
+    iv = on_expression(Models[ExprFit].iv)
     bayesian_ridge = on_expression(Models[ExprFit].bayesian_ridge)
     gradient_descent = on_expression(Models[ExprFit].gradient_descent)
     ridge = on_expression(Models[ExprFit].ridge)

@@ -34,17 +34,26 @@ class Role(Generic[C]):
     """Columns that a model reads beside its features, named after their argument.
 
     They are labels of any dtype, unless `numeric`; numbers reach a solver as `Rows.extras`. Only
-    fitting needs them, unless the role `predicts`. A null in one leaves its row out.
+    fitting needs them, unless the role `predicts`. A null in one leaves its row out. If it
+    takes `several` numbers in a column, a struct stands for its fields.
     """
 
     name: str
     columns: tuple[C, ...]
     numeric: bool = False
     predicts: bool = False
+    several: bool = False
 
     def filled(self, inputs: Iterable[Input]) -> "Role[Input]":
-        found = map(require_numeric, inputs) if self.numeric else inputs
-        return Role(self.name, tuple(found), self.numeric, self.predicts)
+        role = Role(self.name, tuple(inputs), self.numeric, self.predicts, self.several)
+        for source in role.parts():
+            (require_numeric if self.numeric else _require_comparable)(source)
+        return role
+
+    def parts(self: "Role[Input]") -> Sequence[Input]:
+        if not self.several:
+            return self.columns
+        return [part for source in self.columns for part in source.fields()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +122,13 @@ def resolve_keys(catalog: Catalog, columns: Sequence[Column]) -> tuple[Input, ..
     if len({key.name for key in keys}) < len(keys):
         raise ValueError("two columns of `by` have one name; rename one with `.alias(...)`")
     for key in keys:
-        if key.dtype == pl.Object:
-            raise TypeError(f"{key} holds Python objects; convert them to a Polars dtype")
+        _require_comparable(key)
     return keys
+
+
+def _require_comparable(labels: Input) -> None:
+    if labels.dtype == pl.Object:
+        raise TypeError(f"{labels} holds Python objects; convert them to a Polars dtype")
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,8 +290,8 @@ def _check_dtype(new: Input, fitted: Input, is_label: bool) -> None:
     if is_label:
         alike = comparable_type(fitted.dtype, new.dtype) is not None
     else:
-        alike = new.dtype == pl.Null or scale_of(require_numeric(new).dtype) == scale_of(
-            fitted.dtype
-        )
+        alike = new.dtype in (pl.Null, fitted.dtype) or scale_of(
+            require_numeric(new).dtype
+        ) == scale_of(fitted.dtype)
     if not alike:
         raise TypeError(f"{new} is {new.dtype}, but was {fitted.dtype} when fitted; convert it")

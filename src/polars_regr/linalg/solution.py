@@ -82,6 +82,7 @@ class Absorbed(Stack):
     nested: Annotated[Ints, "G"]
     singletons: Annotated[Ints, "G"]
     total_squares: Annotated[Floats, "G"]
+    separated: Annotated[Ints, "G"] | None = None  # rows that a GLM left out
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the models that can absorb fixed effects have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -11,6 +11,7 @@ from polars_regr.arguments import as_column, as_columns, option
 from polars_regr.design.layout import Layout, Role
 from polars_regr.frame.inputs import Column, Schema
 from polars_regr.frame.keys import look_up
+from polars_regr.inference.estimate import Estimate, robust_f_test
 from polars_regr.inference.goodness import goodness, total_squares
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.dummies import SAME_MARK
@@ -19,7 +20,7 @@ from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Summary
 from polars_regr.models.covariance import Heteroskedastic
 from polars_regr.models.inferential import Inferential
-from polars_regr.models.model import TargetFit
+from polars_regr.models.model import TargetFit, floats
 from polars_regr.passes.absorbing import Within, sound_rows
 from polars_regr.passes.batch import View
 from polars_regr.passes.levels import Effects, Levels, demeaned, owners_of, summed_over, with_codes
@@ -109,15 +110,10 @@ class Absorbing(Inferential):
             return super().advice(fit, reason)
         return "Look for weights that are many orders of magnitude from the rest"
 
-    def effects_schema(self) -> Schema:
-        """The metrics that `absorb` adds."""
-        names = ("df_absorbed", "n_singletons") if self.absorb else ()
-        return dict.fromkeys(names, pl.Int64())
-
-    def effects_metrics(self, solution: LinearSolution) -> Mapping[str, Array]:
-        if (absorbed := solution.absorbed) is None:
-            return {}
-        return {"df_absorbed": absorbed.dof, "n_singletons": absorbed.singletons}
+    def effects_schema(self, *more: str) -> Schema:
+        """The metrics that `absorb` adds, after `more` of the model's own."""
+        counts = dict.fromkeys(("df_absorbed", "n_singletons"), pl.Int64())
+        return {**floats(*more), **counts} if self.absorb else {}
 
 
 def absorbed_of(solution: LinearSolution) -> Absorbed:
@@ -129,12 +125,30 @@ def with_effects(solution: LinearSolution, absorbed: Absorbed) -> LinearSolution
     return replace(solution, absorbed=absorbed, dof=solution.dof + absorbed.dof)
 
 
-def within_goodness(solution: LinearSolution) -> dict[str, Array]:
-    """The measures of fit of least squares with effects, and how much the terms add to them."""
-    summary, rss, total = solution.summary, solution.rss, absorbed_of(solution).total_squares
+def effects_metrics(solution: LinearSolution) -> dict[str, Array]:
+    if (absorbed := solution.absorbed) is None:
+        return {}
+    return {"df_absorbed": absorbed.dof, "n_singletons": absorbed.singletons}
+
+
+def least_squares_fit(estimate: Estimate) -> dict[str, Array]:
+    """The measures of fit, with any effects, and Wald's test of the terms."""
+    solution = estimate.solution
+    summary, rss, absorbed = solution.summary, solution.rss, solution.absorbed
+    total = None if absorbed is None else absorbed.total_squares
     figures = goodness(summary, rss, solution.dof, centred=solution.has_constant(), total=total)
-    within = total_squares(summary, centred=False)
-    return {**figures, "r2_within": np.where(within > 1e-26 * total, 1 - rss / within, np.nan)}
+    if total is not None:
+        within = total_squares(summary, centred=False)
+        figures["r2_within"] = np.where(within > 1e-26 * total, 1 - rss / within, np.nan)
+    if estimate.meat is None:
+        identity = np.eye(solution.intercept + estimate.whitening.root.shape[2])
+        estimate = replace(estimate, meat=estimate.noise[:, None, None] * identity)
+    return {
+        "rank": solution.rank,
+        **figures,
+        **robust_f_test(estimate),
+        **effects_metrics(solution),
+    }
 
 
 def _name(column: Column) -> str:

@@ -51,6 +51,16 @@ class Scores:
     fitted: Array
     absorbed: Array | float = 0.0
 
+    @classmethod
+    def of(cls, whitened: Array, weights: Array | None, residuals: Array, rows: Rows) -> "Scores":
+        """From working residuals, which are NaN in groups without a result."""
+        residuals = residuals if weights is None else residuals * weights
+        if not (fitted := np.isfinite(residuals)).all():
+            whitened[:, ~fitted] = residuals[~fitted] = 0
+            weights = np.where(fitted, 1.0 if weights is None else weights, 0)
+        absorbed = rows.extras.get("leverage", 0.0)
+        return cls(whitened, 1.0 if weights is None else weights, residuals, fitted, absorbed)
+
     def values(self, inflation: Array | float = 1.0) -> Array:
         self.rows[:] *= self.residuals * inflation
         return self.rows

@@ -85,9 +85,8 @@ class Inferential(Model):
     def with_sandwich(self, training: Training, solution: LinearSolution) -> LinearSolution:
         if self.cov is None or solution.sandwich is not None:
             return solution
-        solution = replace(solution, sandwich=(sandwich := self.sandwich(training, solution)))
-        if sandwich.blind is not None:
-            self._warn_of_nulls(training, solution)
+        solution = replace(solution, sandwich=self.sandwich(training, solution))
+        self.warn_of_nulls(training, solution)
         return solution
 
     def refuse_leverage(self, what: str) -> None:
@@ -98,7 +97,9 @@ class Inferential(Model):
         scorer = partial(self._scores, solution, Whitening.of(solution.system))
         return self.cov.estimate(training, solution, scorer, self.dispersion(solution))
 
-    def _warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
+    def warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
+        if solution.sandwich is None or solution.sandwich.blind is None:
+            return
         null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)
         null &= ~np.isnan(solution.residual_dof)[:, None]
         if not len(terms := np.flatnonzero(null.any(axis=0))):
@@ -129,13 +130,7 @@ class Inferential(Model):
         owner = groups if len(groups) == 1 else groups[rows.partition.codes]
         predictions = solution.predict(rows, groups)
         weights, residuals = self.working(solution, owner, rows.target, predictions, rows.weights)
-        residuals = residuals if weights is None else residuals * weights
-        whitened, fitted = whitening.of_rows(rows, groups), np.isfinite(residuals)
-        if not fitted.all():
-            whitened[:, ~fitted] = residuals[~fitted] = 0
-            weights = np.where(fitted, 1.0 if weights is None else weights, 0)
-        absorbed = rows.extras.get("leverage", 0.0)
-        return Scores(whitened, 1.0 if weights is None else weights, residuals, fitted, absorbed)
+        return Scores.of(whitening.of_rows(rows, groups), weights, residuals, rows)
 
 
 def with_inference(model: Model, what: str) -> Inferential:

@@ -11,12 +11,12 @@ from polars_regr.arguments import (
 )
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
-from polars_regr.inference.estimate import classical_f_test, f_test, robust_f_test
-from polars_regr.linalg.arrays import Array, times
+from polars_regr.inference.estimate import classical_f_test, robust_f_test
+from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.system import System
-from polars_regr.models.absorbing import Absorbing, with_effects, within_goodness
+from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
 from polars_regr.models.covariance import Covariance, as_cov
 from polars_regr.models.least_squares import LeastSquares
 from polars_regr.models.model import TargetFit, as_linear, floats
@@ -65,21 +65,16 @@ class Ols(Absorbing, LeastSquares):
 
     def metrics_schema(self, layout: Layout) -> Schema:
         test = floats("f_statistic", "f_p_value") if self.has_inference else {}
-        within = floats("r2_within") if self.absorb else {}
-        own = {**test, **self.cov_schema(), **within, **self.effects_schema()}
+        own = {**test, **self.cov_schema(), **self.effects_schema("r2_within")}
         return {**super().metrics_schema(layout), **own}
 
     def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
         solution = as_linear(fit.completed)
+        if self.absorb:
+            return {**least_squares_fit(self.estimate(solution)), **self.cov_metrics(fit)}
         figures = {**super().metrics(fit), **self.cov_metrics(fit)}
         if not self.has_inference:
             return figures
-        if self.absorb:
-            figures |= {**within_goodness(solution), **self.effects_metrics(solution)}
-        if self.cov is None and self.absorb:
-            explained = np.square(times(solution.system.x, solution.slopes)).sum(axis=1)
-            wald = explained / self.dispersion(solution)
-            return figures | f_test(wald, solution.rank, solution.residual_dof)
         if self.cov is None:
             return figures | classical_f_test(solution)
         return figures | robust_f_test(self.estimate(solution))

@@ -59,7 +59,7 @@ class Batch:
         """The inputs, before any expansion. Without a target, only what a prediction needs."""
         self.require_sorted(layout)
         roles = [role for role in layout.roles if role.predicts or target is not None]
-        named = [(role, i, source) for role in roles for i, source in enumerate(role.columns)]
+        named = [(role, i, source) for role in roles for i, source in enumerate(role.parts())]
         numbers = {f"{r.name}_{i}" if i else r.name: source for r, i, source in named if r.numeric}
         labels = [labels_of(self.read(source)) for role, _, source in named if not role.numeric]
         columns = layout.design.encode(self.read)

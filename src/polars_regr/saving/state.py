@@ -5,7 +5,7 @@ An array is named by its place among the fields of the records, which declare wh
 
 import io
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import is_dataclass, replace
 from functools import cache
 from types import NoneType, UnionType
@@ -92,7 +92,7 @@ class _Reader:
     """Takes arrays out of `arrays`. A free length is the same throughout one record."""
 
     def __init__(
-        self, arrays: dict[str, Array], common: dict[str, Any], own: Mapping[str, Any]
+        self, arrays: dict[str, Array], common: MutableMapping[str, Any], own: Mapping[str, Any]
     ) -> None:
         self._arrays, self._known = arrays, ChainMap(dict(own), common)
 
@@ -126,16 +126,21 @@ class _Reader:
             (given,) = set(parts) - {NoneType}
             return self._field(name, given, lead, free) if present else None
         if origin is tuple:
-            inner = (other.removeprefix(name) for other in self._arrays if other.startswith(name))
-            count = len({rest.split(".")[1] for rest in inner if rest.startswith(".")})
+            own = (other for other in self._arrays if other.startswith(f"{name}."))
+            count = len({other.removeprefix(name).split(".")[1] for other in own})
             return tuple(self._field(f"{name}.{i}", parts[0], lead, free) for i in range(count))
         if origin is not Annotated:
             return self.record(name, hint, lead, free)
         if parts[-1] == "table":
             return pl.read_ipc_stream(io.BytesIO(self.array(name, "u", ["_"], {}).tobytes()))
-        axes = [part for axis in parts[-1].split() for part in (lead if axis == "G" else [axis])]
-        if is_dataclass(parts[0]):
-            return self.record(name, parts[0], axes, free)  # type: ignore[arg-type]
+        words = parts[-1].split()
+        axes = [
+            part for axis in words for part in (lead if axis == "G" else [axis]) if "=" not in part
+        ]
+        if is_dataclass(parts[0]):  # `k=n` gives the record's axis `k` the known length `n`
+            renamed = (word.split("=") for word in words if "=" in word)
+            inner = _Reader(self._arrays, self._known, {a: self._known[b] for a, b in renamed})
+            return inner.record(name, parts[0], axes, free)  # type: ignore[arg-type]
         return self.array(name, parts[1], axes, free)
 
 

@@ -1,0 +1,287 @@
+"""Two-stage least squares."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import polars as pl
+
+from polars_regr.arguments import as_columns, option
+from polars_regr.compat import cached
+from polars_regr.design.layout import Layout, Role
+from polars_regr.design.recipe import BasisExpr
+from polars_regr.frame.inputs import Column, Input, Schema
+from polars_regr.frame.numbers import precision
+from polars_regr.inference.estimate import Whitening, f_test
+from polars_regr.inference.instruments import Restriction, Stages
+from polars_regr.linalg.accumulate import accumulate
+from polars_regr.linalg.arrays import Array, Floats
+from polars_regr.linalg.rank import QR_NOISE
+from polars_regr.linalg.rows import Rows
+from polars_regr.linalg.solution import LinearSolution, Solution
+from polars_regr.linalg.stacks import Stack
+from polars_regr.linalg.status import Status, failed, marked
+from polars_regr.linalg.summary import Summary
+from polars_regr.linalg.system import Rounding
+from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
+from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores, as_cov
+from polars_regr.models.model import State, TargetFit, floats
+from polars_regr.passes.absorbing import Within
+from polars_regr.passes.batch import View
+from polars_regr.passes.prepared import Prepared
+from polars_regr.passes.training import Summarise, Training
+
+# Staiger and Stock's rule of thumb.
+_WEAK = 10.0
+
+
+@dataclass(frozen=True)
+class Instrumented(Stack):
+    """The summary of the terms, the instruments and the target."""
+
+    joint: Annotated[Summary, "G k=n_joint"]
+    n_instruments: int
+
+    @cached
+    def summary(self) -> Summary:
+        return self.joint.select([*range(self.joint.r.shape[2] - self.n_instruments - 1), -1])
+
+    def changed(self, change: Callable[[Summary], Summary]) -> "Instrumented":
+        return replace(self, joint=change(self.joint))
+
+
+@dataclass(frozen=True)
+class Checks(Stack):
+    """Of each first stage, the weakest, the spare instruments, and exogeneity.
+
+    `strength` is the F that tells weak instruments.
+    """
+
+    statistics: Annotated[Floats, "G n_checks"]
+    p_values: Annotated[Floats, "G n_checks"]
+    strength: Annotated[Floats, "G"]
+
+
+@dataclass(frozen=True)
+class IvSolution(LinearSolution):
+    """Its summary is of the fitted terms, and its `rss` of the terms as they are."""
+
+    checks: Checks | None = None
+
+
+def _checks_of(fit: TargetFit) -> Checks:
+    assert isinstance(fit.solution, IvSolution)
+    assert fit.solution.checks is not None
+    return fit.solution.checks
+
+
+def _as_instruments(name: str, value: object) -> tuple[Column, ...]:
+    if value is None or not (columns := as_columns(name, value)):
+        raise ValueError("`iv` needs `instruments`; in a formula, write `y ~ x | d ~ z`")
+    return tuple(pl.struct(column) if _is_several(column) else column for column in columns)
+
+
+def _is_several(column: Column) -> bool:
+    if isinstance(column, str):
+        return False
+    return isinstance(column, BasisExpr) or column.meta.has_multiple_outputs()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Iv(Absorbing):
+    name = "iv"
+    intervals = ("confidence",)
+    has_influence = False
+
+    instruments: tuple[Column, ...] = option(_as_instruments)
+    cov: Covariance | None = option(as_cov, default=None)
+
+    @property
+    def needs_only_summary(self) -> bool:
+        return self.cov is None and not self.absorb
+
+    def roles(self) -> Sequence[Role[Column]]:
+        return [Role("instruments", self.instruments, numeric=True, several=True), *super().roles()]
+
+    def check(self, layout: Layout) -> None:
+        design = layout.design
+        if not any(source.argument == "endogenous" for source in design.inputs):
+            raise ValueError("`iv` needs `endogenous`; in a formula, write `y ~ x | d ~ z`")
+        plain = {
+            (s.column, s.path): s
+            for s in [*(p.inputs[0] for p in design.parts if p.is_input), *layout.targets]
+        }
+        count = 0
+        for source in _instruments(layout):
+            twin = plain.get((source.column, source.path))
+            if twin is not None and twin.argument != "features":
+                raise ValueError(f"{source} is also in `{twin.argument}`; leave it out of one")
+            count += twin is None
+        if count < (needed := len(_endogenous(layout))):
+            raise ValueError(
+                f"`endogenous` has {needed:,} terms, and needs as many `instruments` that are not "
+                f"among the `features`, but has {count:,}"
+            )
+
+    def summariser(self, layout: Layout) -> Summarise:
+        return _summarised
+
+    def fit(self, training: Training) -> Solution:
+        joint, status, layout = training.accumulated.joint, training.status, training.layout
+        n_terms, rounding = len(training.design.terms), _rounding(training, joint)
+        rows, absorbed = None, None
+        if not self.needs_only_summary:
+            rows = Prepared.of(training).then(_with_instruments)
+        if rows is not None and self.absorb:
+            within = Within.of(self.levels(rows, joint), joint)
+            joint, status, rows = within.summary, within.status, self.scored_rows(within)
+            absorbed = within.absorbed([*range(n_terms), -1])
+
+        stages = Stages(joint, rounding, training.intercept, n_terms, _endogenous(layout))
+        system = stages.second()
+        status = marked(status, stages.overflowed, Status.NON_FINITE)
+        solution = LinearSolution.of(system, system.least_squares(), status)
+        # Unless the instruments identify all that the terms could, no residual is known.
+        known = ~failed(solution.status) & (system.rank == stages.rank)
+        residual = np.where(known[:, None, None], stages.residual(solution.slopes), np.nan)
+        solution = replace(solution, rss=stages.squares(residual))
+        solution = solution if absorbed is None else with_effects(solution, absorbed)
+
+        means = joint.shift * training.intercept, joint.offset * training.intercept
+        if self.cov is not None and rows is not None:
+            whitening = Whitening.of(system)
+            variables = np.concatenate([stages.fitted @ whitening.root, residual], axis=2)
+            scorer = partial(_scores, Whitening(variables, *means, whitening.constant))
+            sandwich = self.cov.estimate(rows, solution, scorer, self.dispersion(solution))
+            self.warn_of_nulls(training, solution := replace(solution, sandwich=sandwich))
+        return self._checked(solution, stages, residual, _Tests(solution, stages, means, rows))
+
+    def _checked(
+        self, solution: LinearSolution, stages: Stages, residual: Array, tests: "_Tests"
+    ) -> IvSolution:
+        from scipy.special import chdtrc
+
+        cov = self.cov
+        if isinstance(cov, Heteroskedastic) and cov.variant > 1:  # leverages are the fit's alone
+            cov = Heteroskedastic(1)
+        found = [tests.f_test(each, cov) for each in stages.first_stages()]
+        weakest, spare = stages.weakest(), stages.overidentifying(residual)
+        share = weakest.count / stages.n_instruments
+        statistic, p_value = found[0] if len(found) == 1 else tests.f_test(weakest, cov)
+        found.append((strength := statistic * share, p_value))
+        if cov is not None and np.isnan(strength).any():
+            strength = np.where(
+                np.isnan(strength), tests.f_test(weakest, None)[0] * share, strength
+            )
+        found.append((wald := tests.wald(spare, cov)[0], chdtrc(spare.count, wald)))
+        found.append(tests.f_test(stages.exogeneity(), cov))
+        statistics, p_values = map(np.column_stack, zip(*found, strict=True))
+        return solution.extended(IvSolution, checks=Checks(statistics, p_values, strength))
+
+    def checks(self, fit: TargetFit) -> Sequence[tuple[str, str | None, Array, Array]]:
+        names: list[tuple[str, str | None]] = [
+            ("first_stage_f", fit.design.terms[j]) for j in _endogenous(fit.layout)
+        ]
+        spare = "sargan" if self.cov is None else "hansen"
+        names += [("kleibergen_paap", None), (spare, None), ("wu_hausman", None)]
+        checks = _checks_of(fit)
+        found = zip(names, checks.statistics.T, checks.p_values.T, strict=True)
+        return [(*name, statistic, p_value) for name, statistic, p_value in found]
+
+    def warnings(self, fit: TargetFit) -> Sequence[str]:
+        strength = _checks_of(fit).strength
+        if not (weak := (strength < _WEAK) & ~failed(fit.solution.status)).any():
+            return []
+        where = f" in {weak.sum():,} of {len(weak):,} groups" * (len(weak) > 1)
+        return [
+            f"the instruments are weak{where} (Kleibergen-Paap F of "
+            f"{np.median(strength[weak]):.3g}, below {_WEAK:g}), so estimates lean "
+            "towards those of ols, and intervals do not hold; `diagnose()` has the first stages"
+        ]
+
+    def metrics_schema(self, layout: Layout) -> Schema:
+        own = floats("r2", "adj_r2", "rmse", "sigma", "f_statistic", "f_p_value")
+        return {"rank": pl.Int64(), **own, **self.cov_schema(), **self.effects_schema("r2_within")}
+
+    def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
+        return {**least_squares_fit(self.estimate(fit.linear)), **self.cov_metrics(fit)}
+
+    def state(self, layout: Layout) -> State:
+        count = len(_instruments(layout))
+        known = {"n_instruments": count, "n_joint": len(layout.design.terms) + count + 1}
+        known["n_checks"] = len(_endogenous(layout)) + 3
+        return State((), IvSolution, Instrumented, known)
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """Tests restrictions. A robust covariance takes a pass over the `rows` for each."""
+
+    solution: LinearSolution
+    stages: Stages
+    means: tuple[Array, Array]
+    rows: Prepared | None
+
+    def wald(self, restriction: Restriction, cov: Covariance | None) -> tuple[Array, Array]:
+        """The statistic, and the degrees of freedom of its covariance."""
+        absorbed, residual = self.solution.absorbed, restriction.residual
+        dof = restriction.n_terms + (0.0 if absorbed is None else absorbed.dof)
+        regression = replace(self.solution, rank=restriction.count, dof=dof)
+        left, size = regression.residual_dof, restriction.variables.shape[2]
+        noise = self.stages.squares(residual) / left
+        if cov is None or self.rows is None or not size:
+            return restriction.wald(noise[:, None, None] * np.eye(size)), left
+        variables = np.concatenate([restriction.variables, residual], axis=2)
+        scorer = partial(_scores, Whitening(variables, *self.means, None))
+        sandwich = cov.estimate(self.rows, regression, scorer, noise)
+        dof = cov.test_dof(left, sandwich.dof)
+        return np.where(np.isnan(dof), np.nan, restriction.wald(sandwich.meat)), dof
+
+    def f_test(self, restriction: Restriction, cov: Covariance | None) -> tuple[Array, Array]:
+        statistic, dof = self.wald(restriction, cov)
+        found = f_test(statistic, restriction.count, dof)
+        return found["f_statistic"], found["f_p_value"]
+
+
+def _instruments(layout: Layout) -> list[Input]:
+    return [field for source in layout.inputs_of("instruments") for field in source.fields()]
+
+
+def _endogenous(layout: Layout) -> list[int]:
+    return [
+        j
+        for part, _, terms in layout.design.spans
+        if any(source.argument == "endogenous" for source in part.inputs)
+        for j in range(terms.start, terms.stop)
+    ]
+
+
+def _rounding(training: Training, joint: Summary) -> Rounding:
+    """That of the terms, and then of the instruments."""
+    own, columns = training.rounding, slice(len(training.design.terms), -1)
+    spread, mean = joint.spread[:, columns], joint.mean[:, columns]
+    shares = [precision(source.dtype) for source in _instruments(training.layout)]
+    noise = np.hypot(spread, mean) * shares + QR_NOISE * spread
+    return Rounding(np.hstack([own.noise, noise]), own.active)
+
+
+def _with_terms(rows: Rows, more: Sequence[Array]) -> Rows:
+    return replace(rows, inputs=[*rows.inputs, *more], n_expanded=rows.n_expanded + len(more))
+
+
+def _with_instruments(view: View) -> View:
+    """The instruments are the only further numbers of the rows."""
+    rows = _with_terms(view.rows, list(view.rows.extras.values()))
+    return replace(view, rows=replace(rows, extras={}))
+
+
+def _summarised(view: View) -> Instrumented:
+    return Instrumented(accumulate(_with_instruments(view).rows), len(view.rows.extras))
+
+
+def _scores(variables: Whitening, rows: Rows, groups: Array) -> Scores:
+    """The last of the `variables` is the residual."""
+    values = variables.of_rows(_with_terms(rows, [rows.target]), groups)
+    return Scores.of(values[:-1], rows.weights, values[-1], rows)

@@ -5,6 +5,7 @@ They are worked out in the same query, so they see across batches, as the expres
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from math import isnan
 
 import polars as pl
 
@@ -57,7 +58,8 @@ def count_made_nan(read: Reader, computed: Sequence[Input]) -> Counter[Input]:
     """The rows in which each input is NaN, though the columns that it is made of are not."""
     counts = Counter[Input]()
     for source in computed:
-        if (series := read(source)).dtype.is_float() and (made := series.is_nan()).any():
+        if (series := read(source)).dtype.is_float() and isnan(series.sum()):
+            made = series.is_nan()
             given = flag(read.frame, f"{source.column}_nan")
             counts[source] = int((made if given is None else made & ~given).sum())
     return +counts

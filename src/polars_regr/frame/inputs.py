@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -9,7 +10,8 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_regr.frame.reach import Reach, Row
-from polars_regr.frame.reading import reach_of, selectors_in
+from polars_regr.frame.reading import reach_of, selections_in, selectors_in
+from polars_regr.frame.remembered import remembered
 
 Column: TypeAlias = str | pl.Expr
 Schema: TypeAlias = Mapping[str, pl.DataType]
@@ -117,7 +119,14 @@ class Catalog:
 
 
 def reach_in(expression: pl.Expr, describe: Callable[[Column, str], Schema]) -> Reach:
-    return reach_of(expression, lambda selection: describe(selection, "features"))
+    def find() -> Reach:
+        return reach_of(expression, lambda selection: describe(selection, "features"))
+
+    if (names := _named_in(expression)) is None:
+        return find()
+    own = tuple(item for name in names for item in describe(name, "features").items())
+    rowwise = remembered(expression, ("reach", own), lambda: isinstance(find(), Row))
+    return Row(dict(own)) if rowwise else find()
 
 
 def is_rowwise(expression: pl.Expr, schema: Schema) -> bool:
@@ -129,6 +138,8 @@ def selected_by(
     expression: pl.Expr, describe: Callable[[Column, str], Schema], argument: str
 ) -> tuple[str, ...]:
     """The columns that the expression's selectors match."""
+    if _named_in(expression) is not None:
+        return ()
     matched = (name for each in selectors_in(expression) for name in describe(each, argument))
     return tuple(dict.fromkeys(matched))
 
@@ -148,13 +159,33 @@ def describe_in(schema: Schema) -> Callable[[Column, str], Schema]:
             return {column: schema[column]}
         if column.meta.is_column():
             return describe(column.meta.output_name(), argument)
+        # Planning takes time for every column of the frame, so it is given only those it needs.
+        if (names := _named_in(column)) is not None:
+            with suppress(KeyError, pl.exceptions.ColumnNotFoundError):
+                own = tuple((name, schema[name]) for name in names)
+                return remembered(column, own, lambda: _planned(column, dict(own)))
         try:
-            return pl.LazyFrame(schema=schema).select(column).collect_schema()
+            return _planned(column, schema)
         except pl.exceptions.ColumnNotFoundError:
             require_columns(column.meta.root_names(), schema, argument)
             raise
 
     return describe
+
+
+def _planned(expression: pl.Expr, schema: Schema) -> Schema:
+    return dict(pl.LazyFrame(schema=schema).select(expression).collect_schema())
+
+
+def _named_in(expression: pl.Expr) -> tuple[str, ...] | None:
+    """The columns that it reads, if it names each of them."""
+
+    def find() -> tuple[str, ...] | None:
+        parts = [part.meta for part in selections_in(expression)]
+        is_plain = all(part.is_column() for part in parts)
+        return tuple(dict.fromkeys(part.output_name() for part in parts)) if is_plain else None
+
+    return remembered(expression, "names", find)
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:

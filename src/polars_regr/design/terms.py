@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,18 @@ import numpy as np
 from polars_regr.compat import cached
 from polars_regr.design.basis import Composite, Number
 from polars_regr.design.instant import Instant
+from polars_regr.design.own_levels import with_own_levels
 from polars_regr.design.poly import Poly
 from polars_regr.frame.numbers import precision
 from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.narrowing import Narrowing
 from polars_regr.linalg.rank import QR_NOISE
 from polars_regr.linalg.rows import Expand, Rows
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Centres, Summary
 from polars_regr.linalg.system import Rounding
+
+_FEW_TERMS = 24  # fewer are not worth narrowing to each group's own
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,17 @@ class Design(Composite):
     def expander(self, learned: Learned) -> Expand | None:
         if self.plain:
             return None
+        wide = self._expander(learned)
+        if len(self.terms) < _FEW_TERMS or (active := self.active(learned.state)) is None:
+            return wide
+        if len(active) == 0 or 2 * active.sum(axis=1).max() > len(self.terms):
+            return wide
+        narrow, state, places = with_own_levels(self, learned.state, len(active))
+        assert isinstance(narrow, Design)
+        own = narrow._expander(replace(learned, state=state))
+        return Narrowing(wide, own, len(self.terms), places)
 
+    def _expander(self, learned: Learned) -> Expand:
         def expand(inputs: Sequence[Array], groups: Array, out: Array) -> None:
             if learned.centres is not None:
                 inputs = list(inputs)

@@ -95,8 +95,10 @@ def put(stack: S, index: Index, values: S) -> S:
     def write(target: Any, source: Any) -> Any:
         if isinstance(target, Ragged):
             return target.replaced(index, source)
-        target, source = _padded(target, source)
-        target[index] = source
+        if target.shape[1:] != source.shape[1:]:
+            target = _padded(target, source[:0])[0]
+            target[index] = 0
+        target[index, *map(slice, source.shape[1:])] = source
         return target
 
     return transform(write, stack, values)

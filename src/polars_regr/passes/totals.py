@@ -20,15 +20,26 @@ _ROWS_PER_GROUP = 4
 
 def reduced(results: Iterator[tuple[pl.DataFrame, T]]) -> tuple[pl.DataFrame, T]:
     """Merge stacks, each with its sorted keys, into one. They are used up."""
-    keys, total = next(results)
-    n_sorted = keys.height
-    for more_keys, more in results:
-        keys, total = absorb(keys, total, more_keys, more)
-        del more  # before the next is made
-    if keys.height > n_sorted:
-        order = sorted_order(keys)
-        keys, total = keys[order], stacks.take(total, order)
-    return keys, total
+    # Totals wait until they are about as large as the one before. Otherwise rows sorted by key,
+    # which bring new groups in every batch, would have the whole total copied for each.
+    totals = [next(results)]
+    n_sorted = totals[0][0].height
+    for result in results:
+        totals.append(result)
+        del result  # before the next is made
+        while len(totals) > 1 and 4 * totals[-1][0].height >= totals[-2][0].height:
+            totals.append(absorb(*totals.pop(-2), *totals.pop()))
+    while len(totals) > 1:
+        totals.append(absorb(*totals.pop(-2), *totals.pop()))
+    keys, total = totals.pop()
+    return (keys, total) if keys.height == n_sorted else _sorted(keys, total)
+
+
+def _sorted(keys: pl.DataFrame, total: T) -> tuple[pl.DataFrame, T]:
+    order = sorted_order(keys)
+    if (order[1:] > order[:-1]).all():
+        return keys, total
+    return keys[order], stacks.take(total, order)
 
 
 def absorb(
@@ -83,8 +94,7 @@ class Shards(Generic[T]):
         keys = pl.concat([own for own, _ in self._totals])
         total = stacks.concat([own for _, own in self._totals])
         self._totals.clear()
-        order = sorted_order(keys)
-        return keys[order], stacks.take(total, order)
+        return _sorted(keys, total)
 
 
 def _split(keys: pl.DataFrame) -> list[Array]:

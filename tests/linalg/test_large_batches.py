@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import polars_regr as regr
 from polars_regr.frame import keys
-from polars_regr.linalg import regrouping
+from polars_regr.linalg import accumulate, regrouping
 from polars_regr.linalg.partition import number_hashes
 from tests.support import assert_same, run, sample
 
@@ -63,6 +63,32 @@ def test_runs_of_groups_in_any_order(features, monkeypatch):
     assert_same(fit.coefficients(), expected.coefficients())
     assert_same(fit.metrics(), expected.metrics())
     assert_same(fit.residuals().sort("t"), expected.residuals().sort("t"))
+
+
+@pytest.mark.parametrize("layout", ["random", "sorted", "regrouped"])
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_short_groups_get_the_same_fits(layout, gaps, monkeypatch):
+    t = pl.col("t")
+    frame = sample(6000).with_columns(g=((t * 0.618 % 1) ** 3 * 400).cast(pl.Int64))
+    g = pl.col("g")
+    frame = frame.with_columns(
+        a=pl.when(g == 300).then(0.3).otherwise("a") + 1e6,
+        b=pl.when(g == 200).then(pl.col("c") + 1e-5 * pl.col("b")).otherwise("b"),
+        c=pl.col("c").cast(pl.Float32),
+    )
+    if gaps:
+        frame = frame.with_columns(
+            a=pl.when(t % 7 > 0, g != 100).then("a"), y=pl.when(t == 77).then(np.inf).otherwise("y")
+        )
+    frame = frame.sort("g") if layout == "sorted" else frame
+    expected = frame.regr.ols("y", ["a", "b", "c", "t"], by="g")
+    monkeypatch.setattr(accumulate, "_MANY", 1)
+    if layout == "regrouped":
+        monkeypatch.setattr(regrouping, "_LEAST_ROWS", 1)
+    fit = frame.regr.ols("y", ["a", "b", "c", "t"], by="g")
+    assert_same(fit.coefficients(), expected.coefficients())
+    assert_same(fit.metrics(), expected.metrics())
 
 
 KEYS = [

@@ -9,7 +9,7 @@ import numpy as np
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.partition import Partition
-from polars_regr.linalg.products import NotFinite, Products, require_finite, shifted
+from polars_regr.linalg.products import NotFinite, Products, of_short_slabs, require_finite, shifted
 from polars_regr.linalg.regrouping import Runs
 from polars_regr.linalg.rows import Rows, rows_per_block
 from polars_regr.linalg.summary import Counts, Summary
@@ -18,6 +18,8 @@ from polars_regr.linalg.triangles import cholesky, diagonal, invert_upper, trian
 MAX_SUMMARY_BYTES = 8 << 30
 # Cross-products may magnify rounding by this much (a condition number of 100) before QR takes over.
 MAX_INFLATION = 1e4
+# So many groups of at most so many rows and terms are worth a route of their own.
+_MANY, _SHORT, _FEW_TERMS = 2000, 64, 9
 
 
 def accumulate(rows: Rows) -> Summary:
@@ -82,6 +84,36 @@ def _of_one_block(rows: Rows) -> Summary | None:
 
 def _by_products(runs: Runs) -> tuple[Summary, Array]:
     """Summaries from Cholesky, and for which groups they can be trusted."""
+    rows, is_short = runs.rows, runs.slabs.sizes <= _SHORT
+    is_plain = rows.weights is None and rows.expand is None and rows.n_terms < _FEW_TERMS
+    if not is_plain or len(is_short) < _MANY or is_short.mean() < 0.75:
+        return _by_slabs(runs)
+    found = _of_short_groups(runs, np.flatnonzero(is_short))
+    rest = np.flatnonzero(~is_short)
+    return stacks.put(found, rest, _by_slabs(runs.only(rest))) if len(rest) else found
+
+
+def _of_short_groups(runs: Runs, short: Array) -> tuple[Summary, Array]:
+    """Blocks of whole groups are factorised while they are in cache. Other groups stay blank."""
+    rows, slabs = runs.rows, stacks.take(runs.slabs, short)
+    n_groups, width = len(runs.lengths), rows.n_terms + 1
+    r, (shift, offset) = np.zeros((width, width, n_groups)), np.zeros((2, width, n_groups))
+    used, safe = np.zeros(n_groups, np.int64), np.zeros(n_groups, bool)
+
+    def summarise(chosen: Array) -> None:
+        own, at = of_short_slabs(rows, slabs.starts[chosen], slabs.sizes[chosen]), short[chosen]
+        triangle, mean, safe[at] = _root(own.grams, diagonal(own.grams))
+        used[at] = own.used
+        for j in range(width):  # NumPy is slow to index along the last of several axes
+            shift[j][at], offset[j][at] = own.shifts[:, j], mean[:, j]
+            for i in range(j + 1):
+                r[i, j][at] = triangle[:, i, j]
+
+    threads.run(summarise, slabs.blocks(2 * rows_per_block(width), rows.partition.order))
+    return _summary(used, used + 0.0, 0.0, shift.T, offset.T, r.transpose(2, 0, 1)), safe
+
+
+def _by_slabs(runs: Runs) -> tuple[Summary, Array]:
     slabs = runs.slabs.cut(runs.lengths)
     with np.errstate(all="ignore"):
         total, squares = Products.of(runs.rows, slabs).summed(slabs.groups)

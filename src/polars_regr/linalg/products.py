@@ -144,6 +144,34 @@ def shifted(
     return block, shift.T, used, log_weight
 
 
+def of_short_slabs(rows: Rows, starts: Array, sizes: Array) -> Products:
+    """The products of many short slabs of plain rows, longest first, with the slab axis last.
+
+    Padding and dropped rows repeat the row that is the shift, and so vanish.
+    """
+    steps, order = np.arange(sizes[0])[:, None], rows.partition.order
+    index = starts + np.minimum(steps, sizes - 1)
+    index = index if order is None else order.take(index)
+    anchors, used = index[-1], sizes
+    if rows.dropped is not None:
+        real = (steps < sizes) > rows.dropped.take(index)
+        anchors, used = (index * real).max(axis=0), real.sum(axis=0)
+        index = np.where(real, index, anchors)
+    width = rows.n_terms + 2
+    data = threads.scratch((width - 1) * index.size).reshape(-1, *index.shape)
+    grams, shifts = np.empty((width, width, len(sizes))), np.empty((width - 1, len(sizes)))
+    for column, shift, out in zip((*rows.inputs, rows.target), shifts, data, strict=True):
+        shift[:] = column.take(anchors)
+        np.subtract(column.take(index, mode="wrap"), shift, out=out)
+    if not used.all():
+        data[:, :, used == 0] = shifts[:, used == 0] = 0
+    grams[0, 0], grams[0, 1:], grams[1:, 0] = used, (sums := data.sum(axis=1)), sums
+    require_finite(rows, sums)
+    for j in range(1, width):
+        grams[j:, j] = grams[j, j:] = np.einsum("ls,kls->ks", data[j - 1], data[j - 1 :])
+    return Products(grams.transpose(2, 0, 1), shifts.T, used, np.zeros(len(sizes)))
+
+
 def require_finite(rows: Rows, sums: Array) -> None:
     if not rows.screened and not np.isfinite(sums).all():
         raise NotFinite

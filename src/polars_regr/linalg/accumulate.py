@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.narrowing import Narrowed
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.products import NotFinite, Products, of_short_slabs, require_finite, shifted
 from polars_regr.linalg.regrouping import Runs
@@ -24,7 +25,10 @@ _MANY, _SHORT, _FEW_TERMS = 2000, 64, 9
 
 def accumulate(rows: Rows) -> Summary:
     """The summary of every group of `rows`."""
-    _check_size(rows)
+    if (narrowed := Narrowed.of(rows)) is not None:
+        _check_size(rows, narrowed.rows.n_terms + 1)
+        return narrowed.widened(accumulate(narrowed.rows), rows.n_terms)
+    _check_size(rows, rows.n_terms + 1)
     if (sequence := rows.partition.sequence) is not None:
         in_place = rows.split(Partition(rows.partition.sizes[sequence]), sequence)
         return stacks.take(accumulate(in_place), np.argsort(sequence))
@@ -182,9 +186,9 @@ def _summary(
     return Summary(Counts(none, used, none, none), weight, log_weight, shift, offset, r)
 
 
-def _check_size(rows: Rows) -> None:
+def _check_size(rows: Rows, height: int) -> None:
     partition, width = rows.partition, rows.n_terms + 1
-    needed = 8 * partition.n_groups * width * min(width, int(partition.sizes.max(initial=0)))
+    needed = 8 * partition.n_groups * width * min(height, int(partition.sizes.max(initial=0)))
     if needed > MAX_SUMMARY_BYTES:
         raise ValueError(
             f"{rows.n_terms:,} terms in {partition.n_groups:,} groups need "

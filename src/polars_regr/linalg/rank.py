@@ -11,7 +11,7 @@ import numpy as np
 
 from polars_regr.linalg.arrays import EPS, Array, dot, ratio, times
 from polars_regr.linalg.stacks import Stack
-from polars_regr.linalg.triangles import diagonal, invert_upper
+from polars_regr.linalg.triangles import diagonal, invert_upper, triangularize
 
 MARGIN = 10.0
 # What factorising adds to a column's noise, as a share of its spread. In a column of a few repeated
@@ -59,6 +59,8 @@ class Echelon(Stack):
     def of(cls, triangles: Array, noise: Array, most: Array) -> "Echelon":
         """Eliminate left to right by Gram-Schmidt, keeping at most `most` terms per group."""
         n_groups, height, width = triangles.shape
+        if width > 3 * _FEW_TERMS and (own := cls._without_zeros(triangles, noise, most)):
+            return own
         size = min(height, width - 1)
         work, every = triangles.copy(), np.arange(n_groups)
         rank, pivots = np.zeros(n_groups, np.intp), np.zeros((n_groups, size), np.intp)
@@ -96,6 +98,21 @@ class Echelon(Stack):
             rank += kept
         leftover = np.sqrt(dot(work[:, :, -1], work[:, :, -1]))
         return cls(rank, pivots, rows, inverse, leftover, noise)
+
+    @classmethod
+    def _without_zeros(cls, triangles: Array, noise: Array, most: Array) -> "Echelon | None":
+        """The same sooner, if most terms are zero in each group, as levels that it lacks are."""
+        zero = ~np.any(triangles, axis=1)
+        zero[:, -1] = False
+        if 2 * (count := np.count_nonzero(~zero, axis=1).max(initial=2)) > zero.shape[1]:
+            return None
+        places = np.sort(np.argsort(zero, axis=1, kind="stable")[:, :count])
+        narrow = triangularize(np.take_along_axis(triangles, places[:, None], axis=2))
+        own = cls.of(narrow, np.take_along_axis(noise, places[:, :-1], axis=1), most)
+        rows = np.zeros((*own.rows.shape[:2], zero.shape[1]))
+        np.put_along_axis(rows, places[:, None], own.rows, axis=2)
+        pivots = np.take_along_axis(places, own.pivots, axis=1)
+        return cls(own.rank, pivots, rows, own.inverse, own.leftover, noise)
 
     @property
     def kept(self) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from polars_regr.compat import cached
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, Floats, Ints, dot, times
+from polars_regr.linalg.narrowing import Narrowed
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.rows import Rows, rows_per_block
 from polars_regr.linalg.stacks import Stack
@@ -188,15 +189,18 @@ class LinearSolution(Solution):
 
     def predict(self, rows: Rows, groups: Array) -> Array:
         level = self.level[groups]
-        slopes, origin = (np.ascontiguousarray(a[groups].T) for a in (self.slopes, self.origin))
+        read, slopes, origin = rows, self.slopes[groups], self.origin[groups]
+        if (narrowed := Narrowed.of(rows)) is not None:
+            read, slopes, origin = narrowed.rows, narrowed.picked(slopes), narrowed.picked(origin)
+        slopes, origin = np.ascontiguousarray(slopes.T), np.ascontiguousarray(origin.T)
         predictions = np.empty(rows.partition.n_rows)
         codes = None if len(groups) == 1 else rows.partition.codes
 
         def fill(span: slice) -> None:
             owner = None if codes is None else codes[span].astype(np.intp, copy=False)
-            predictions[span] = combine(rows.terms(span), level, slopes, origin, owner)
+            predictions[span] = combine(read.terms(span), level, slopes, origin, owner)
 
-        width = 1 if rows.expand is None else rows.n_terms
+        width = 1 if read.expand is None else read.n_terms
         threads.run(fill, threads.spans(len(predictions), 2 * rows_per_block(width)))
         if (self.status[groups] == Status.RANK_DEFICIENT).any():
             self._blank_unidentified(rows, groups, predictions)

@@ -54,7 +54,8 @@ class Misses:
     example: str = ""  # the key of an unseen group
 
     def count_flags(self, batch: Batch, layout: Layout) -> None:
-        computed = [s for s in layout.computed_among(layout.inputs) if s.column in batch.frame]
+        present = set(batch.frame.columns)
+        computed = [s for s in layout.computed_among(layout.inputs) if s.column in present]
         if self.new and computed:
             self.undefined += max(count_made_nan(batch.read, computed).values(), default=0)
             self.hopeless += 0 if (rows := flag(batch.frame, HOPELESS)) is None else int(rows.sum())

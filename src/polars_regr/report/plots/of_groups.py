@@ -33,8 +33,8 @@ def path_chart(fitted: Fitted, facets: Facets, show: str, terms: Names) -> Chart
         colour, notes = None, []
     marks = []
     for i, target in enumerate(facets.targets):
-        solution = fitted.targets[target].solution
-        alpha = solution.metrics["alpha"][facets.groups]
+        with np.errstate(all="ignore"):
+            alpha = fitted.plan.model.metrics(fitted.targets[target])["alpha"][facets.groups]
         slots = np.flatnonzero(alpha > 0)
         panel = facets.labels(facets.places(i, slots))
         marks.append(pl.DataFrame({"panel": panel, "x": alpha[slots]}))

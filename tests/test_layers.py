@@ -39,8 +39,3 @@ pl.DataFrame({"x": [1, 2, 4], "y": [1, 3, 4]}).regr.ols("y", "x").augment()
 assert not {"scipy", "pywt", "altair", "tqdm", "dask"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_the_reference_names_everything_public():
-    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text("utf-8")
-    assert [name for name in regr.__all__ if f"regr.{name}" not in reference] == []

@@ -72,7 +72,9 @@ def test_what_cannot_be_checked_is_null(cov):
     repeated = frame.regr.ols("y", ["a", "d", "b"], cov=cov).diagnose()
     assert repeated["statistic"].is_null().to_list()[:4] == [True, True, False, True]
     assert_same(repeated[4:], frame.regr.ols("y", ["a", "b"], cov=cov).diagnose()[3:])
-    assert frame.regr.ols("exact", "a", cov=cov).diagnose()["statistic"][2:].is_null().all()
+    for change in (pl.col("a"), pl.col("a") + 1e7, pl.col("exact").cast(pl.Float32)):
+        exact = frame.with_columns(change).regr.ols("exact", "a", cov=cov)
+        assert exact.diagnose()["statistic"][2:].is_null().all()
     for saturated in ([], regr.categorical("label")):
         assert np.isnan(figures(frame.regr.ols("y", saturated, cov=cov), "reset")).all()
 

@@ -7,6 +7,7 @@ import polars.selectors as cs
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from linearmodels.iv import IV2SLS
 from numpy.testing import assert_allclose
 
 import polars_regr as regr
@@ -231,3 +232,25 @@ def test_tests_hold_their_level(cov):
 def test_bad_hypotheses_are_refused(call, message):
     with pytest.raises((ValueError, TypeError, pl.exceptions.ColumnNotFoundError), match=message):
         call(DATA.regr.ols("y", ["a", "b", LABEL]))
+
+
+@pytest.mark.parametrize(("cov", "theirs"), [("classical", "unadjusted"), ("hc1", "robust")])
+def test_instrumented_fits_agree_with_linearmodels(cov, theirs):
+    frame = DATA.with_columns(z=a + pl.col("t") / 200)
+    small, fit = (
+        frame.regr.iv("y", xs, endogenous="a", instruments="z", cov=cov) for xs in ([], ["b", "c"])
+    )
+    peer = IV2SLS.from_formula("y ~ 1 + b + c + [a ~ z]", PANDAS.assign(z=frame["z"].to_numpy()))
+    peer = peer.fit(cov_type=theirs, debiased=True)
+    assert_allclose(
+        fit.test(a - 4, "b")["statistic"], peer.wald_test(formula="a = 4, b = 0").stat / 2
+    )
+    wanted = peer.wald_test(formula="b = 0, c = 0").stat / 2
+    assert_allclose(regr.compare([small, fit])["statistic"][1], wanted)
+    checks = [
+        "first_stage_f",
+        "kleibergen_paap",
+        "hansen" if cov == "hc1" else "sargan",
+        "wu_hausman",
+    ]
+    assert fit.diagnose()["check"].to_list() == [*["vif"] * 3, "condition_number", *checks]

@@ -117,10 +117,14 @@ class Standard(Stack):
     per_sigma: Array
 
     @classmethod
-    def of(cls, solution: LinearSolution) -> "Standard":
+    def of(cls, solution: LinearSolution, precision: float) -> "Standard":
+        """`precision` is the target's relative rounding error."""
         summary, constant = solution.summary, solution.has_constant()
         size = np.hypot(summary.mean[:, -1], summary.spread[:, -1])
-        sound = solution.rss > summary.weight * (QR_NOISE * size) ** 2
+        noise = (precision + QR_NOISE) * size + dot(
+            np.abs(solution.slopes), solution.rounding.noise
+        )
+        sound = solution.rss > summary.weight * noise**2
         sound &= solution.residual_dof > 0
         explained = times(summary.r[:, :, :-1], solution.slopes)
         spread = np.where(constant, np.sqrt(dot(explained, explained) / summary.weight), size)

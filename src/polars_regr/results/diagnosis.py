@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.errors import warn
+from polars_regr.frame.numbers import precision
 from polars_regr.frame.timeline import Timeline
 from polars_regr.inference.checks import Check, Residuals, Standard, collinearity
 from polars_regr.linalg import stacks
@@ -61,7 +62,8 @@ def _of_residuals(fit: TargetFit, model: Ols) -> list[Check]:
     if fit.source is None:
         warn("the checks of the residuals are null, since this fit does not hold its rows")
         return [(none, none)] * len(_OF_RESIDUALS)
-    standard, robust = Standard.of(solution), isinstance(model.cov, Heteroskedastic)
+    standard = Standard.of(solution, precision(fit.target.dtype))
+    robust = isinstance(model.cov, Heteroskedastic)
     tied = np.zeros(n_groups, bool)
     if fit.layout.order is None:
         residuals = fit.reduce(partial(_summarised, standard, robust))

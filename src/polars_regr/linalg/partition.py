@@ -177,7 +177,8 @@ class Partition:
         if self.n_groups == 1:
             return np.array([values.sum(dtype=np.float64)])
         if self.n_groups and ("codes" in vars(self) or self.order is not None):
-            return np.bincount(self.codes, values, self.n_groups)
+            sums = np.bincount(self.codes, values, self.n_groups)
+            return sums.astype(np.float64, copy=False)  # of no rows, they are integers
         return self.reduce(np.add, values.astype(np.float64, copy=False), 0.0)
 
     def sums(self, columns: Sequence[Array]) -> Array:

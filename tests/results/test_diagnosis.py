@@ -113,3 +113,17 @@ def test_checks_hold_their_level_and_find_faults():
     assert 0.025 < unequal["reset"] < 0.06
     assert rejected(x + x**2 + noise, cov="hc1")["reset"] > 0.99
     assert rejected(x + noise**2)["jarque_bera"] > 0.99
+
+
+@pytest.mark.parametrize("cov", ["classical", "hc1", regr.cluster("label")])
+def test_a_scan_is_read_once_more(cov, small_batches):
+    heights = []
+
+    def counted(frame):
+        heights.append(frame.height)
+        return frame
+
+    fit = DATA.lazy().map_batches(counted).regr.ols("y", ["a", "b"], cov=cov).collect()
+    heights.clear()
+    fit.diagnose()
+    assert sum(heights) == DATA.height

@@ -40,8 +40,7 @@ def joint_test(
 
 def values_of(solution: LinearSolution, combinations: Array) -> Array:
     """The estimates `(G, m)` of identified combinations. NaN in a group without a result."""
-    at_mean = solution.level + dot(solution.slopes, solution.summary.offset[:, :-1])
-    state = np.column_stack([at_mean, solution.slopes])[:, 1 - solution.intercept :]
+    state = np.column_stack([_at_mean(solution), solution.slopes])[:, 1 - solution.intercept :]
     return np.where(np.isnan(solution.level)[:, None], np.nan, times(combinations, state))
 
 
@@ -101,8 +100,12 @@ def some_coefficients(solution: LinearSolution) -> Array:
     slopes[system.deficient] += free - echelon.spread(times(_dependencies(echelon), free))
     found = times(system.functionals(), slopes)
     if system.intercept:
-        found[:, 0] += solution.level + dot(solution.slopes, summary.offset[:, :-1])
+        found[:, 0] += _at_mean(solution)
     return np.where(np.isnan(solution.coefficients), found, solution.coefficients)
+
+
+def _at_mean(solution: LinearSolution) -> Array:
+    return solution.level + dot(solution.slopes, solution.summary.offset[:, :-1])
 
 
 def _echelon(columns: Array, noise: Array, most: Array) -> Echelon:

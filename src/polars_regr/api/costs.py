@@ -8,7 +8,7 @@ from polars_regr.arguments import Columns
 from polars_regr.frame.inputs import Column
 from polars_regr.models.glm import Glm
 from polars_regr.models.huber import Huber
-from polars_regr.models.quantile import Quantile
+from polars_regr.models.quantile import Powell, Quantile
 
 FamilyName: TypeAlias = Literal[
     "binomial", "poisson", "quasipoisson", "negative_binomial", "gamma", "tweedie", "gaussian"
@@ -31,14 +31,14 @@ class CostModels(Namespace[Result]):
     ) -> Result:
         """Quantile regression: minimise `Σ w·r·(q − [r < 0])`. Other arguments are as in `ols`.
 
-        The rows are held in memory.
+        The rows are held in memory. Standard errors allow for unequal variances.
 
         Args:
             q: The share of the target that should lie below the fit. 0.5 gives the median, which
                 has the least absolute error.
             relative: Divide each error by `|target|`; with `q=0.5`, minimise percentage error.
         """
-        return self._fit(Quantile, locals())
+        return self._fit(Quantile, {**locals(), "cov": Powell()})
 
     def huber(
         self,

@@ -8,30 +8,55 @@ import polars as pl
 
 from polars_regr.arguments import (
     flag,
+    instance,
     option,
     share,
 )
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
 from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.solution import Solution
+from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, failed, marked
-from polars_regr.models.model import Model, State, TargetFit, floats
+from polars_regr.linalg.triangles import diagonal
+from polars_regr.models.covariance import Covariance
+from polars_regr.models.inferential import Inferential
+from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.models.reweighted import EXTREMES, posed, squared_error_metrics
 from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
+from polars_regr.solvers.iterative.density import quantile_sandwich
 from polars_regr.solvers.iterative.pinball import fit_quantile
 from polars_regr.solvers.iterative.tiles import Axes, solution_at, usable
 
 
+@dataclass(frozen=True, eq=False)
+class Powell(Covariance):
+    """The covariance of a quantile regression, which the model works out itself."""
+
+    name = "powell"
+
+    def __str__(self) -> str:
+        return "sandwich"
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Quantile(Model):
+class Quantile(Inferential):
     name = "quantile"
 
-    linear = True
+    intervals = ("confidence",)
+    has_influence = False
     shown = ("q",)
     q: float = option(share, default=0.5)
     relative: bool = option(flag, default=False)
+    cov: Covariance | None = option(instance, Powell, default=None)  # None in files of format 1
+
+    @property
+    def has_inference(self) -> bool:
+        return self.cov is not None
+
+    @property
+    def lacks(self) -> str:
+        return ". It was saved without standard errors; fit it again for them" * (self.cov is None)
 
     @property
     def shift_invariant(self) -> bool:
@@ -54,6 +79,18 @@ class Quantile(Model):
         status = marked(status, ~optimum.converged, Status.NOT_CONVERGED)
         metrics = {"loss": optimum.loss / system.summary.weight, "n_iter": optimum.steps}
         return solution_at(system, axes, optimum.point, status, metrics)
+
+    def completed(self, fit: TargetFit) -> Solution:
+        if self.cov is None or fit.linear.sandwich is not None:
+            return fit.solution
+        rows = usable(fit.whole().rows)
+        sandwich = quantile_sandwich(rows, fit.linear, self.q, relative=self.relative)
+        return replace(fit.linear, sandwich=sandwich)
+
+    def dispersion(self, solution: LinearSolution) -> Array:
+        """The scale of the covariance. Unlike the squared errors, it does not mind outliers."""
+        assert solution.sandwich is not None
+        return diagonal(solution.sandwich.meat).max(axis=1)  # type: ignore[no-any-return]
 
     @property
     def loss_name(self) -> str:

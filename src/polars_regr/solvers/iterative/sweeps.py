@@ -42,10 +42,16 @@ class HeldTiles:
 
 
 def sweep_once(
-    rows: Rows, axes: Axes, task: Callable[[Tile, Any], T], state: Any, groups: Array
+    rows: Rows,
+    axes: Axes,
+    task: Callable[[Tile, Any], T],
+    state: Any,
+    groups: Array,
+    *,
+    whole: bool = False,
 ) -> T:
-    """A sweep that keeps nothing."""
-    return _Pack(rows, axes, groups, whole=False).sweep(task, state, groups, keep=False)
+    """A sweep that keeps nothing. If `whole`, each group is one slab."""
+    return _Pack(rows, axes, groups, whole).sweep(task, state, groups, keep=False)
 
 
 class _Pack:

@@ -3,6 +3,7 @@
 from typing import Literal, TypeAlias
 
 from polars_regr.api.base import Namespace, Result
+from polars_regr.api.penalised import Alpha
 from polars_regr.api.robust import Cov
 from polars_regr.arguments import Columns
 from polars_regr.frame.inputs import Column
@@ -71,7 +72,7 @@ class CostModels(Namespace[Result]):
         power: float | None = None,
         theta: float | None = None,
         offset: Column | None = None,
-        alpha: float = 0.0,
+        alpha: Alpha = 0.0,
         l1_ratio: float = 0.0,
         standardize: bool = False,
         cov: Cov = "classical",
@@ -94,6 +95,7 @@ class CostModels(Namespace[Result]):
             theta: The negative binomial's variance is `mean + mean² / theta`. None estimates it.
             offset: Added to the linear predictor, such as `pl.col("exposure").log()`.
             alpha: Adds `alpha·(l1_ratio·‖β‖₁ + (1 − l1_ratio)·‖β‖² / 2)`, sparing the intercept.
+                `"cv"` or `regr.cv(...)` chooses it for each group, by the held-out deviance.
             l1_ratio: 0 gives a ridge penalty, and 1 the lasso's.
             standardize: Penalise each coefficient times its term's standard deviation.
         """

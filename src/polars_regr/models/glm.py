@@ -15,14 +15,17 @@ from polars_regr.inference.sandwich import products
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution, Sandwich, Solution
-from polars_regr.linalg.status import Status, failed
+from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.triangles import invert_upper
 from polars_regr.models.covariance import Covariance, as_cov
+from polars_regr.models.cross_validation import CrossValidation, as_alpha
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL
-from polars_regr.models.reweighted import EXTREMES, Reweighted, SourceSweep, posed
+from polars_regr.models.reweighted import EXTREMES, MAX_AXES_BYTES, Reweighted, SourceSweep, posed
+from polars_regr.models.splits import Splits
 from polars_regr.passes.batch import View
-from polars_regr.passes.training import Training
+from polars_regr.passes.training import Summarise, Training
+from polars_regr.solvers.folds import RandomFolds
 from polars_regr.solvers.iterative.families import (
     FAMILIES,
     Family,
@@ -33,9 +36,11 @@ from polars_regr.solvers.iterative.families import (
 )
 from polars_regr.solvers.iterative.likelihood import GlmSolution, Likelihood
 from polars_regr.solvers.iterative.links import LINKS
+from polars_regr.solvers.iterative.penalty_path import ValidatedGlm, grid, path, validated_path
 from polars_regr.solvers.iterative.theta import POISSON
 from polars_regr.solvers.iterative.tiles import root_of, usable
-from polars_regr.solvers.penalised.path import Penalty
+from polars_regr.solvers.penalised.path import GRID_SIZE, Penalty
+from polars_regr.solvers.penalised.validation import Validation
 
 _FIGURES = ("rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
 # Beyond this dispersion, a Poisson's 95% intervals cover less than 89%.
@@ -53,7 +58,7 @@ class Glm(Reweighted):
     power: float | None = option(number, 1, default=None)
     theta: float | None = option(positive_number, default=None)
     offset: Column | None = option(as_column, default=None)
-    alpha: float = option(number, 0, default=0.0)
+    alpha: float | CrossValidation = option(as_alpha, default=0.0)
     l1_ratio: float = option(number, 0, 1, default=0.0)
     standardize: bool = option(flag, default=False)
     cov: Covariance | None = option(as_cov, default=None)
@@ -103,6 +108,10 @@ class Glm(Reweighted):
         return self.family == "negative_binomial" and self.theta is None
 
     @property
+    def cv(self) -> CrossValidation | None:
+        return self.alpha if isinstance(self.alpha, CrossValidation) else None
+
+    @property
     def penalty(self) -> Penalty:
         return Penalty(self.l1_ratio, self.standardize, False, DEFAULT_TOL, DEFAULT_MAX_ITER)
 
@@ -129,11 +138,21 @@ class Glm(Reweighted):
         return np.where(family.covers(target), 2 * family.half_deviance(target, mean, loss), np.nan)
 
     def roles(self) -> Sequence[Role[Column]]:
+        others = [*super().roles(), *(self.cv.roles() if self.cv else ())]
         if self.offset is None:
-            return super().roles()
-        return [Role("offset", (self.offset,), numeric=True, predicts=True), *super().roles()]
+            return others
+        return [Role("offset", (self.offset,), numeric=True, predicts=True), *others]
+
+    def check(self, layout: Layout) -> None:
+        if self.cv:
+            self.cv.check(layout)
+
+    def summariser(self, layout: Layout) -> Summarise | None:
+        return self.cv.summariser(layout) if self.cv else None
 
     def fit(self, training: Training) -> Solution:
+        if self.cv:
+            return self._validated(self.cv, training)
         likelihood = self._likelihood(training, self.distribution)
         alpha = np.full(training.summary.n_groups, self.alpha) if self.alpha else None
         method = likelihood.method(self.penalty, alpha)
@@ -143,6 +162,24 @@ class Glm(Reweighted):
         # Rounding is judged under the working weights too.
         rounding = training.design.rounding(solution.summary, training.learned)
         return _keeping_rank(replace(solution, rounding=rounding))
+
+    def path(self, fit: TargetFit) -> tuple[Array, Array]:
+        """The alphas `(G, A)`, and the coefficients `(q, G, A)` of all the rows at each."""
+        if isinstance(solution := fit.solution, ValidatedGlm):
+            assert solution.alphas is not None
+            assert solution.path is not None
+            return solution.alphas.copy(), solution.path.swapaxes(0, 1).copy()
+        if not self.alpha:
+            raise TypeError("`path()` follows a penalty; fit with an `alpha` above 0, or 'cv'")
+        _require_room(fit, GRID_SIZE, 1)
+        family = self.fitted_family(solution, np.arange(len(solution.status))[:, None])
+        likelihood = self._likelihood(fit, family)
+        likelihood.status = np.maximum(likelihood.status, solution.status)
+        alphas = grid(likelihood, self.penalty)
+        return alphas, path(likelihood, self.penalty, alphas).swapaxes(0, 1)
+
+    def cv_errors(self, fit: TargetFit) -> Validation | None:
+        return fit.solution.validation if isinstance(fit.solution, ValidatedGlm) else None
 
     def checked_rows(self, target: Input, view: View) -> Rows:
         """The usable rows. A target outside the family's range is an error."""
@@ -168,6 +205,8 @@ class Glm(Reweighted):
     def advice(self, fit: TargetFit, reason: Status) -> str:
         if hint := self._offset_hint(fit):
             return hint[0].upper() + hint[1:]
+        if reason == Status.TOO_FEW_ROWS:
+            return "Cross-validation needs a fold with rows of more than one outcome to train on"
         if reason == Status.SEPARATED:
             if terms := _separating(fit):
                 return (
@@ -223,7 +262,8 @@ class Glm(Reweighted):
         own = ["theta"] * (self.family == "negative_binomial")
         names = "pseudo_r2", *_FIGURES[:-1], "pearson_dispersion", *own, "log_likelihood"
         figures = floats(*names, "aic", "bic", "alpha")
-        return {"rank": pl.Int64(), **figures, "n_iter": pl.Int64(), **self.cov_schema()}
+        more = {**floats("cv_error"), "n_folds": pl.Int64()} if self.cv else self.cov_schema()
+        return {"rank": pl.Int64(), **figures, "n_iter": pl.Int64(), **more}
 
     def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
         solution, count = fit.linear, self.n_parameters(fit)
@@ -234,7 +274,7 @@ class Glm(Reweighted):
         explained = 1 - own["deviance"] / own["null_deviance"]
         theta = np.full(len(count), self.theta or np.nan) if theta is None else theta
         return {
-            "alpha": np.full(len(count), self.alpha),
+            "alpha": np.full(len(count), np.nan if self.cv else self.alpha),
             **own,
             **self.cov_metrics(fit),
             "rank": solution.rank,
@@ -246,12 +286,46 @@ class Glm(Reweighted):
         }
 
     def state(self, layout: Layout) -> State:
-        return State((*_FIGURES, "n_iter"), GlmSolution, known={"link": self.link})
+        if self.cv is None:
+            return State((*_FIGURES, "n_iter"), GlmSolution, known={"link": self.link})
+        metrics = *_FIGURES, "n_iter", "alpha", "cv_error", "n_folds"
+        return State(metrics, ValidatedGlm, self.cv.folds_type, {"link": self.link})
 
-    def _likelihood(self, training: Training, family: Family) -> Likelihood:
+    def _likelihood(
+        self, training: Training, family: Family, splits: Splits | None = None
+    ) -> Likelihood:
         system, status = posed(training, penalised=self.penalised)
-        sweep_on = partial(SourceSweep, training, partial(self.checked_rows, training.target))
+        rows_of = partial(self.checked_rows, training.target)
+        sweep_on = partial(SourceSweep, training, rows_of, splits=splits)
         return Likelihood.of(system, status, family, sweep_on, has_offset=self.offset is not None)
+
+    def _validated(self, cv: CrossValidation, training: Training) -> ValidatedGlm:
+        splits, penalty = Splits.of(cv, training), self.penalty
+        _require_room(training, len(cv.alphas) if cv.alphas else GRID_SIZE, splits.count + 1)
+        likelihood = self._likelihood(training, self.distribution, splits)
+
+        def alphas_of(of: Likelihood) -> Array:
+            return np.tile(cv.alphas, (len(of.status), 1)) if cv.alphas else grid(of, penalty)
+
+        shared = replace(likelihood)
+        if self.estimates_theta:  # deviances can be compared only at one theta
+            shared.maximise(shared.method(penalty, alphas_of(shared)[:, -1]), with_theta=True)
+        alphas, by_weight = alphas_of(shared), cv.folds_type is RandomFolds
+        traced, found = validated_path(shared, penalty, alphas, splits.count, by_weight=by_weight)
+        best = np.arange(len(alphas)), found.choose(within_one_se=cv.rule == "1se")
+        unknown = np.isnan(found.errors[best]) & ~failed(shared.status)
+        status = marked(shared.status, unknown, Status.NOT_CONVERGED)
+        likelihood.status = marked(status, unknown & (found.n_folds == 0), Status.TOO_FEW_ROWS)
+        method = likelihood.method(penalty, alphas[best])
+        solution = likelihood.fit(method, with_theta=self.estimates_theta)
+        chosen = {"alpha": alphas[best], "cv_error": found.errors[best], "n_folds": found.n_folds}
+        return solution.extended(
+            ValidatedGlm,
+            metrics=solution.metrics | chosen,
+            validation=found,
+            alphas=alphas,
+            path=traced,
+        )
 
     def _offset_hint(self, fit: TargetFit) -> str | None:
         """What to say of a column that seems to be an exposure, given as `offset`."""
@@ -282,6 +356,16 @@ class Glm(Reweighted):
             return products(rows.partition, scaled)
         upward, downward = (products(rows.partition, scaled * (s * curvature > 0)) for s in (1, -1))
         return upward - downward
+
+
+def _require_room(training: Training, n_alphas: int, n_fits: int) -> None:
+    n_groups, _, width = training.summary.r.shape
+    if (needed := 8 * n_groups * n_fits * width * (n_alphas + width)) > MAX_AXES_BYTES:
+        raise ValueError(
+            f"a path of {n_alphas} alphas over {width - 1:,} terms in {n_groups:,} groups needs "
+            f"{needed / 2**30:,.1f} GiB, and the limit is {MAX_AXES_BYTES >> 30} GiB; give "
+            "`regr.cv` fewer `alphas` or `folds`, or fit some of the groups at a time"
+        )
 
 
 def _separating(fit: TargetFit) -> str:

@@ -1,7 +1,7 @@
 """What the linear models that iterate over the rows have in common."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,10 +15,11 @@ from polars_regr.linalg.solution import LinearSolution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.system import System
 from polars_regr.models.inferential import Inferential
+from polars_regr.models.splits import Splits
 from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
 from polars_regr.solvers.iterative.sweeps import HeldTiles, sweep_once
-from polars_regr.solvers.iterative.tiles import Axes, Tile
+from polars_regr.solvers.iterative.tiles import FOLDS, Axes, Tile
 
 T = TypeVar("T")
 
@@ -42,12 +43,19 @@ class Reweighted(Inferential):
 class SourceSweep:
     """A sweep that reads the source in each pass, until it can hold the groups still at work.
 
-    `rows_of` gives a view's usable rows, and sees every row at least once.
+    `rows_of` gives a view's usable rows, and sees every row at least once. With `splits`, the
+    tiles know their rows' folds.
     """
 
-    def __init__(self, training: Training, rows_of: Callable[[View], Rows], axes: Axes) -> None:
+    def __init__(
+        self,
+        training: Training,
+        rows_of: Callable[[View], Rows],
+        axes: Axes,
+        splits: Splits | None = None,
+    ) -> None:
         self._training, self._rows_of, self._axes = training, rows_of, axes
-        self._seen_all = False
+        self._splits, self._seen_all = splits, False
         self._hold(np.arange(len(axes.idle)))
 
     def __call__(self, task: Callable[[Tile, Any], T], state: Any, groups: Array) -> T:
@@ -57,16 +65,32 @@ class SourceSweep:
             return self._tiles(task, stacks.take(state, self._held), self._places[groups])
         self._seen_all, chosen = True, np.zeros(len(self._places), bool)
         chosen[groups] = True
-        task_of_view = partial(_sweep_view, self._rows_of, task, (self._axes, state, chosen))
+        task_of_view = partial(_sweep_view, self._reader(), task, (self._axes, state, chosen))
         return stacks.take(self._training.reduce(task_of_view), groups)
+
+    def _reader(self) -> Callable[[View], Rows]:
+        """`rows_of` for one pass."""
+        splits = self._splits
+        return (
+            self._rows_of if splits is None else partial(_placed, self._rows_of, splits.for_pass())
+        )
 
     def _hold(self, groups: Array) -> None:
         self._tiles: HeldTiles | None = None
         self._held, self._places = groups, np.full(len(self._axes.idle), -1)
         if (view := self._training.held(groups)) is not None:
             axes = stacks.take(self._axes, groups)
-            self._tiles = HeldTiles(self._rows_of(view), axes, whole=False)
+            self._tiles = HeldTiles(self._reader()(view), axes, whole=False)
             self._places[groups] = np.arange(len(groups))
+
+
+def _placed(rows_of: Callable[[View], Rows], splits: Splits, view: View) -> Rows:
+    places, rows = splits(view), view.rows
+    since = np.zeros_like(places.fold) if places.since is None else places.since
+    folds = {
+        name: each.astype(np.int16) for name, each in zip(FOLDS, (places.fold, since), strict=True)
+    }
+    return rows_of(replace(view, rows=replace(rows, extras={**rows.extras, **folds})))
 
 
 def _sweep_view(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,6 +31,9 @@ _MAX_INFLATION = 1e4
 _PATIENCE = 5
 # A step separates if it harms no row by more than this share of what it does for some other.
 _SEPARATION = 1e-10
+
+# The family, the point, the step that led there if it is to be watched, and any turn.
+State: TypeAlias = tuple[Family, Array, Array | None, Array | None]
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,7 @@ class Newton:
         bar = problem.allowing_rounding(merit, groups)
         return Proposal(np.where(np.isfinite(length), merit, np.inf), step, bar, verdict)
 
-    def _weigh(self, state: "_State", groups: Array) -> Sums:
+    def _weigh(self, state: State, groups: Array) -> Sums:
         return self.sweep(partial(_weigh, not self._passes), state, groups)
 
     def _solve(self, sums: Sums, point: Array, groups: Array) -> tuple[Array, Array, Array]:
@@ -207,11 +211,7 @@ def _level_sums(tile: Tile, state: tuple[Family, Array]) -> tuple[Array, ...]:
     return tile.total(loss), tile.total(score), tile.total(information)
 
 
-# The family, the point, the step that led there if it is to be watched, and any turn.
-_State = tuple[Family, Array, Array | None, Array | None]
-
-
-def _weigh(first: bool, tile: Tile, state: _State) -> Sums:
+def _weigh(first: bool, tile: Tile, state: State) -> Sums:
     family, point, step, turn = state
     loss, score, curvature = family.derivatives(tile.target, eta := predictor(tile, point))
     peaks = np.zeros((len(point), 3))

@@ -4,16 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array, dot, ratio, times
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import solve_upper
-from polars_regr.solvers.iterative.newton import Newton, Problem, Sums
+from polars_regr.solvers.iterative.families import Family
+from polars_regr.solvers.iterative.newton import Newton, Problem, State, Sums, predictor
 from polars_regr.solvers.iterative.sweeps import Sweep
-from polars_regr.solvers.iterative.tiles import root_of
+from polars_regr.solvers.iterative.tiles import Tile, lengths, moments, root_of
 from polars_regr.solvers.penalised.active_set import active_set
 from polars_regr.solvers.penalised.path import Penalty, effective_dof
 from polars_regr.solvers.penalised.ridge import ridge
+
+# While no row's predictor has moved by more than this, its curvature is within a factor of 1.7.
+_NEAR = 0.5
+# With no more axes than this, a new curvature costs less than the further steps of an old one.
+_FEW_AXES = 12
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,9 @@ class Proximal(Newton):
     """Its points are any level and the slopes, so that a slope of zero is exactly that."""
 
     may_separate = False
+    # Along a path, the last curvature serves while the predictor stays near. Steps then leave an
+    # error of a small share of their length, not of its square.
+    reuses_curvature = False
 
     def __init__(
         self, problem: Problem, sweep: Sweep, terms: Terms, penalty: Penalty, alpha: Array
@@ -48,6 +58,8 @@ class Proximal(Newton):
         super().__init__(problem, sweep)
         self.terms, self.penalty, self.alpha = terms, penalty, alpha
         self.first = terms.lift.shape[2] - terms.l1.shape[1]
+        self._grams = np.zeros((*problem.idle.shape, problem.idle.shape[1]))
+        self._taken_at = np.full(problem.idle.shape, np.inf)
 
     def on_axes(self, points: Array, groups: Array | slice = slice(None)) -> Array:
         return times(self.terms.lift[groups], points)
@@ -70,6 +82,25 @@ class Proximal(Newton):
         x = (root_of(gram, self.problem.idle) @ self.terms.lift)[:, self.first :, self.first :]
         l2 = np.nan_to_num(self.alpha[:, None] * self.terms.l2)
         return effective_dof(np.nan_to_num(x), slopes, np.where(l2 > 0, l2, 1), self.penalty)
+
+    def _weigh(self, state: State, groups: Array) -> Sums:
+        family, points = state[:2]
+        if not (self.reuses_curvature and family.convex and points.shape[1] > _FEW_AXES):
+            return super()._weigh(state, groups)
+        near = lengths(points[groups] - self._taken_at[groups]) * self._reach[groups] <= _NEAR
+        sums = Sums(
+            np.empty(len(groups)),
+            np.empty((len(groups), points.shape[1] + 1, points.shape[1])),
+            None,
+            np.zeros((len(groups), 3)),
+        )
+        if len(far := groups[~near]):
+            stacks.put(sums, ~near, fresh := super()._weigh(state, far))
+            self._grams[far], self._taken_at[far] = fresh.products[:, :-1], points[far]
+        if len(close := groups[near]):
+            sums.loss[near], sums.products[near, -1] = self.sweep(_scores, (family, points), close)
+            sums.products[near, :-1] = self._grams[close]
+        return sums
 
     def _solve(self, sums: Sums, point: Array, groups: Array) -> tuple[Array, Array, Array]:
         first, idle, terms = self.first, self.problem.idle[groups], self.terms
@@ -106,3 +137,10 @@ class Proximal(Newton):
             )
             slopes[sound] = np.where(converged[:, None], found, np.nan)
         return slopes
+
+
+def _scores(tile: Tile, state: tuple[Family, Array]) -> tuple[Array, Array]:
+    loss, score, _ = state[0].derivatives(tile.target, predictor(tile, state[1]))
+    return tile.total(loss), moments(
+        tile.z, score if tile.weights is None else score * tile.weights
+    )

@@ -79,7 +79,8 @@ class _Pack:
         parts = threads.run(apply, range(len(self._blocks)))
         if not parts:  # a tile without slabs still shows the shape of the result
             none, z = groups[:0], np.zeros((0, self._axes.idle.shape[1], 1))
-            empty = Tile(none, none, z, np.zeros((0, 1)), None, None, weighted=False)
+            column = np.zeros((0, 1))
+            empty = Tile(none, none, z, column, None, None, weighted=False, folds=(column, column))
             parts = [task(empty, stacks.take(state, none))]
         places = np.full(len(self._held), -1)
         places[groups] = np.arange(len(groups))

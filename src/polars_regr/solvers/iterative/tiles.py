@@ -20,6 +20,8 @@ from polars_regr.linalg.triangles import cholesky, diagonal
 
 # Keeps Cholesky going where the weights leave some direction with nothing but rounding.
 _JITTER = 1e-14
+# The `extras` of rows that become a tile's `folds`.
+FOLDS = ("fold", "first fold")
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Tile:
     """`S` slabs of `L` rows. Padding repeats a slab's last row, and is zero in `real`.
 
     `z` `(S, k, L)` holds the coordinates. `weights` is zero for padding too; None means ones.
-    The rows are `weighted` if they have weights of their own.
+    The rows are `weighted` if they have weights of their own. In cross-validation, `folds` has
+    the fold that tests each row, and the first that may train on it.
     """
 
     groups: Array
@@ -66,6 +69,7 @@ class Tile:
     weights: Array | None
     offset: Array | None
     weighted: bool
+    folds: tuple[Array, ...] = ()
 
     @classmethod
     def load(cls, rows: Rows, axes: Axes, slabs: Slabs, chosen: Array) -> "Tile":
@@ -77,7 +81,9 @@ class Tile:
         offset = rows.extras.get("offset")
         offset = None if offset is None else block.gather(offset).astype(np.float64)
         weights = None if block.weights is None else block.weights.copy()
-        return cls(groups, sizes, z, block.target.copy(), weights, offset, rows.weights is not None)
+        folds = tuple(block.gather(rows.extras[name]) for name in FOLDS if name in rows.extras)
+        weighted = rows.weights is not None
+        return cls(groups, sizes, z, block.target.copy(), weights, offset, weighted, folds)
 
     @cached
     def real(self) -> Array:

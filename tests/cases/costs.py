@@ -22,5 +22,33 @@ CASES = {
         COUNT,
         INFERENCE,
     ),
+    "median with errors": Case("quantile", verbs=INFERENCE, tolerance=1e-8),
+    "probit": Case(
+        "glm",
+        {"family": "binomial", "link": "probit", "cov": "hc0"},
+        target=OUTCOME,
+        verbs=INFERENCE,
+    ),
+    "negative binomial": Case(
+        "glm",
+        {"family": "negative_binomial", "cov": "hc1"},
+        target=COUNT**2,
+        verbs=INFERENCE,
+        tolerance=1e-7,
+    ),
+    "tweedie lasso": Case(
+        "glm", {"family": "tweedie", "power": 1.5, "alpha": 0.1, "l1_ratio": 1}, target=COUNT
+    ),
+    "validated logistic": Case(
+        "glm",
+        {
+            "family": "binomial",
+            "alpha": regr.cv(3, [0.1, 0.01]),
+            "l1_ratio": 0.5,
+            "standardize": True,
+        },
+        target=OUTCOME,
+        verbs=(*LINEAR, "path"),
+    ),
     "gamma": Case("glm", {"family": "gamma", "weights": "w", "alpha": 0.1}, target=AMOUNT),
 }

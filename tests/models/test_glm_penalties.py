@@ -38,7 +38,7 @@ def check_optimal(frame, names, coefficients, family, alpha, l1_ratio, scales=1)
 @pytest.mark.parametrize(("kind", "link"), PAIRS)
 @pytest.mark.parametrize(("l1_ratio", "standardize"), [(1, False), (0.5, True), (0, True)])
 def test_the_fit_is_optimal(kind, link, l1_ratio, standardize):
-    frame, names = with_noise(drawn(kind, link, 1000), 6)
+    frame, names = with_noise(drawn(kind, link), 6)
     options = {"family": kind.split()[0], "link": link, "weights": "w", **KINDS[kind][0]}
     penalty = {"alpha": 0.03, "l1_ratio": l1_ratio, "standardize": standardize}
     found = numbers(frame.regr.glm("y", names, offset="o", **options, **penalty).coefficients())

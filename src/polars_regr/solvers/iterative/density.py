@@ -91,7 +91,7 @@ def _scale(errors: Array, on_fit: Array, shares: Array, tile: Tile) -> Array:
     mean = (np.vecdot(logs, others) / others.sum(axis=1))[:, None]
     logs = np.where(on_fit, 0, logs - mean)
     trend = fitted(tile.z, moments(tile.z, logs * shares))
-    return np.exp(mean + np.clip(trend, least(logs)[:, None], largest(logs)[:, None]))
+    return np.exp(mean + np.clip(trend, least(logs)[:, None], largest(logs)[:, None]))  # type: ignore[no-any-return]
 
 
 def _nth(values: Array, count: Array, tile: Tile) -> Array:

@@ -78,7 +78,8 @@ class Sums(Stack):
         gram = self.products[:, :-1]
         if self.expected is None:
             return gram
-        firm = diagonal(root_of(gram, idle)) ** 2 > 1e-10 * diagonal(self.expected)
+        firm = (diagonal(gram) > 0) | idle
+        firm &= diagonal(root_of(gram, idle)) ** 2 > 1e-10 * np.abs(diagonal(gram))
         return np.where(np.all(firm, axis=1, keepdims=True)[:, None], gram, self.expected)
 
 
@@ -191,7 +192,11 @@ def weighted_products(tile: Tile, turn: Array | None, curvature: Array, *values:
 
 
 def _information(family: Family, eta: Array) -> Array:
-    return family.information(family.inside(family.mean(eta)))
+    """The expected curvature, or zero for a mean outside the range."""
+    information = family.information(family.inside(mean := family.mean(eta)))
+    if family.bounded:
+        return information * ((mean > family.lowest) & (mean < family.highest))
+    return information
 
 
 def _first_products(tile: Tile, state: tuple[Family, Array]) -> Array:

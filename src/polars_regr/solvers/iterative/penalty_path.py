@@ -14,7 +14,6 @@ import numpy as np
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, Floats, ratio, times
 from polars_regr.linalg.status import failed
-from polars_regr.solvers.folds import flattened, unflattened
 from polars_regr.solvers.iterative.families import Family
 from polars_regr.solvers.iterative.likelihood import GlmSolution, Likelihood
 from polars_regr.solvers.iterative.newton import predictor, weighted_products
@@ -62,7 +61,7 @@ def grid(likelihood: Likelihood, penalty: Penalty) -> Array:
     )
     usable, weight = (low > 0) & np.isfinite(high), system.summary.weight
     top, span = np.where(usable, high / weight, 1), np.where(usable, low / high, 1e-3)
-    return top[:, None] * span[:, None] ** np.linspace(0, 1, GRID_SIZE)  # type: ignore[no-any-return]
+    return top[:, None] * span[:, None] ** np.linspace(0, 1, GRID_SIZE)
 
 
 def path(likelihood: Likelihood, penalty: Penalty, alphas: Array) -> Array:
@@ -99,11 +98,11 @@ def validated_path(
     method = Proximal(own, sweep, terms, penalty, alphas[owner, 0])
     points = _follow(method, _null(likelihood)[owner], alphas[owner], np.flatnonzero(usable))
 
-    on_axes = unflattened(whole.lift @ points, count)[:, :-1]
+    on_axes = _by_fold(whole.lift @ points, count)[:, :-1]
     sums = likelihood.sweep(_held_out, (problem.family, np.nan_to_num(on_axes)), groups)
     deviance, tested = stacks.scatter(sums, groups, n_groups)
     deviance[np.isnan(on_axes).any(axis=2)] = np.nan
-    used = unflattened(usable, count)[:, :-1] & (tested > 0)
+    used = _by_fold(usable, count)[:, :-1] & (tested > 0)
     errors = np.where(used[:, :, None], deviance / tested[:, :, None], 0)
     shares, n_used = used * (tested if by_weight else 1.0), used.sum(axis=1)
     shares = (shares / shares.sum(axis=1, keepdims=True))[:, None]
@@ -165,8 +164,13 @@ class _FoldSweep:
         owners, row = np.unique(groups // self.count, return_inverse=True)
         folds, column = np.unique(groups % self.count, return_inverse=True)
         each = partial(_in_folds, task, folds.tolist() or [0])
-        total = self.sweep(each, unflattened(state, self.count), owners)
-        return stacks.take(flattened(total), row * len(folds) + column)
+        total = self.sweep(each, _by_fold(state, self.count), owners)
+        return stacks.transform(lambda array: array[row, column], total)
+
+
+def _by_fold(stack: T, count: int) -> T:
+    """A stack of `count` entries for each group, as one of arrays `(G, count, ...)`."""
+    return stacks.transform(lambda a: a.reshape(len(a) // count, count, *a.shape[1:]), stack)
 
 
 def _in_folds(task: Callable[[Tile, Any], T], folds: list[int], tile: Tile, state: Any) -> T:

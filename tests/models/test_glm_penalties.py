@@ -141,7 +141,7 @@ def test_groups_that_cannot_be_validated():
 
 def test_a_path_needs_a_penalty_and_room():
     frame = drawn("poisson", "log", 40_000)
-    with pytest.raises(TypeError, match="`alpha` above 0"):
+    with pytest.raises(TypeError, match="does not apply"):
         frame.regr.glm("y", "a", family="poisson").path()
     with pytest.raises(ValueError, match="fewer `alphas` or `folds`"):
         frame.regr.glm("y", ["a", "b"], family="poisson", alpha=regr.cv(10), by="w")

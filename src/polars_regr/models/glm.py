@@ -169,8 +169,6 @@ class Glm(Reweighted):
             assert solution.alphas is not None
             assert solution.path is not None
             return solution.alphas.copy(), solution.path.swapaxes(0, 1).copy()
-        if not self.alpha:
-            raise TypeError("`path()` follows a penalty; fit with an `alpha` above 0, or 'cv'")
         _require_room(fit, GRID_SIZE, 1)
         family = self.fitted_family(solution, np.arange(len(solution.status))[:, None])
         likelihood = self._likelihood(fit, family)

@@ -55,9 +55,9 @@ def quantile_sandwich(
 def _sums(q: float, relative: bool, tile: Tile, state: tuple[Array, Array]) -> tuple[Array, ...]:
     """The bread, the meat, the directions that only one row has, and if there is a density."""
     (rank, total), y, real = state, tile.target, tile.real
-    assert tile.offset is not None
+    fit = 0.0 if tile.offset is None else tile.offset
     weights = real.astype(np.float64) if tile.weights is None else tile.weights
-    shares, errors = weights / total[:, None], np.abs(y - tile.offset)
+    shares, errors = weights / total[:, None], np.abs(y - fit)
     centre = medians(y, tile)[:, None]
     rounding = 1e-9 * typical_size(y - centre, tile)[:, None] + 1e-14 * np.abs(centre)
     # The fit is drawn through `rank` rows, whose residuals therefore say nothing.
@@ -78,7 +78,7 @@ def _sums(q: float, relative: bool, tile: Tile, state: tuple[Array, Array]) -> t
 
     pull: Array | float = q * (1 - q)
     if relative:  # the weights then depend on the side of the fit that a row is on
-        weights, pull = weights / np.abs(y), np.where(on_fit, pull, (q - (y < tile.offset)) ** 2)
+        weights, pull = weights / np.abs(y), np.where(on_fit, pull, (q - (y < fit)) ** 2)
     alone = shares * np.einsum("skl,skl->sl", tile.z, tile.z) > 1 - 1e-10
     each = weights * density, weights**2 * pull, shares * alone
     return *(products(tile.z, values) for values in each), (count < window) & (width[:, 0] > 0)

@@ -219,6 +219,11 @@ class Tweedie(Family):
     def information(self, mean: Array) -> Array:
         return mean ** (2 * self.logarithmic - self.power)
 
+    def half_deviance(self, y: Array, mean: Array, loss: Array) -> Array:
+        # A power of zero is slow to work out.
+        least = (y > 0) * np.where(y > 0, y, 1) ** (2 - self.power)
+        return loss - least / ((2 - self.power) * (self.power - 1))
+
     def loss(self, y: Array, mean: Array) -> Array:
         share = y / np.where(y > 0, mean, 1)
         loss = mean ** (2 - self.power) * (1 / (2 - self.power) + share / (self.power - 1))

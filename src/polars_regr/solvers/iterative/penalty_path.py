@@ -99,8 +99,8 @@ def validated_path(
     points = _follow(method, _null(likelihood)[owner], alphas[owner], np.flatnonzero(usable))
 
     on_axes = _by_fold(whole.lift @ points, count)[:, :-1]
-    sums = likelihood.sweep(_held_out, (problem.family, np.nan_to_num(on_axes)), groups)
-    deviance, tested = stacks.scatter(sums, groups, n_groups)
+    held = likelihood.sweep(_held_out, (problem.family, np.nan_to_num(on_axes)), groups)
+    deviance, tested = stacks.scatter(held, groups, n_groups)
     deviance[np.isnan(on_axes).any(axis=2)] = np.nan
     used = _by_fold(usable, count)[:, :-1] & (tested > 0)
     errors = np.where(used[:, :, None], deviance / tested[:, :, None], 0)

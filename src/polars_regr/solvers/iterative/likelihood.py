@@ -214,7 +214,9 @@ class Likelihood:
             explained = system.y[:, : idle.shape[1] - 1] * ~idle[:, 1:]
             linear = explained / np.sqrt(system.summary.weight)[:, None]
             start[:, 0], start[:, 1:] = link.start(self.problem.mean, linear)
-            far = far[lengths(start[far, 1:]) > link.steepest_start]
+            # Many rows pin least squares down, so that it also serves for steeper slopes.
+            steepest = link.steepest_start * np.where(system.summary.counts.used > 10_000, 1.5, 1)
+            far = far[lengths(start[far, 1:]) > steepest[far]]
         if len(far):
             start[far] = guess(self.problem, self.sweep, far)
         return start

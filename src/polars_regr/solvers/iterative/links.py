@@ -39,7 +39,7 @@ class Link:
 
 
 class Log(Link):
-    name, lowest, steepest_start = "log", 0.0, 1.5
+    name, lowest, steepest_start = "log", 0.0, 1.0
 
     def __call__(self, mean: Array) -> Array:
         return np.log(mean)

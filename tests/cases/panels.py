@@ -8,7 +8,7 @@ from tests.cases.case import LINEAR, Case
 UNIT, PERIOD = (pl.col("t") % 5).alias("unit"), (pl.col("t") % 3).alias("period")
 INFERENCE = (*LINEAR, "inference", "covariance")
 VERBS = (*INFERENCE, "effects")
-INSTRUMENTED = {"endogenous": "a", "instruments": (pl.col("a").tanh(), "b")}
+INSTRUMENTED = {"endogenous": "a", "instruments": (pl.col("a").tanh().alias("z"), "b")}
 
 CASES = {
     "one effect": Case("ols", {"absorb": "label", "cov": "hc3"}, verbs=VERBS),

@@ -139,9 +139,23 @@ def test_instruments_may_be_selectors_and_bases(interface):
         return run(interface, DATA, "iv", "y", ["x"], "inference", **options)
 
     assert_same(fit(cs.starts_with("z")), fit("z1", "z2", "z3", "x"))
-    dummies = [pl.col("t") == level for level in range(1, 5)]
-    bases = regr.poly("z2", 2), regr.categorical("t", list(range(5)))
-    assert_same(fit(*bases), fit("z2", pl.col("z2") ** 2, *dummies))
+    dummies = [(pl.col("t") == level).alias(f"t{level}") for level in range(1, 5)]
+    bases = regr.poly("z2", 2), regr.categorical("t")
+    assert_same(fit(*bases), fit("z2", (pl.col("z2") ** 2).alias("square"), *dummies))
+
+
+def test_a_formula_with_text_as_instrument(tmp_path):
+    data = DATA.with_columns(judge=pl.format("judge {}", "t"))
+    data.regr.iv("y ~ x | d2 ~ judge + exp(z2) + z2:x").save(tmp_path / "fit")
+    instruments = [
+        regr.categorical("t"),
+        pl.col("z2").exp(),
+        (pl.col("z2") * pl.col("x")).alias("zx"),
+    ]
+    twice = pl.concat([data, data]).regr.iv("y", "x", endogenous="d2", instruments=instruments)
+    assert_same((fit := regr.load(tmp_path / "fit")).update(data).diagnose(), twice.diagnose())
+    with pytest.raises(ValueError, match="outside the levels"):
+        fit.update(data.with_columns(judge=pl.lit("new")))
 
 
 def test_weak_and_missing_instruments():
@@ -154,6 +168,7 @@ def test_weak_and_missing_instruments():
         ({"endogenous": ["d1", "d2"], "instruments": ["z1", "x"]}, "2 terms.* has 1"),
         ({"endogenous": regr.categorical("t"), "instruments": "z1"}, "4 terms"),
         ({"endogenous": "d1", "instruments": ["z1", "d1"]}, "also in `endogenous`"),
+        ({"endogenous": "d1", "instruments": regr.spline("z1", df=4)}, "knots="),
         ({"endogenous": "d1"}, "needs `instruments`"),
         ({"instruments": "z1"}, "needs `endogenous`"),
     ):

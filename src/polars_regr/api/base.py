@@ -105,9 +105,11 @@ def _read_formula(
 
 
 def _read(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
-    shared = "self", "target", "features", "by", "weights", "intercept", "endogenous"
+    shared = "self", "target", "features", "by", "weights", "intercept", "endogenous", "instruments"
     model = kind(**{name: value for name, value in arguments.items() if name not in shared})
-    _, target, features, by, weights, intercept, endogenous = map(arguments.get, shared)
+    _, target, features, by, weights, intercept, endogenous, instruments = map(
+        arguments.get, shared
+    )
     leading = [] if endogenous is None else as_columns("endogenous", endogenous)
     if features is None and not (leading or model.absorbed):
         raise TypeError(
@@ -126,6 +128,7 @@ def _read(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
         roles=model.roles(),
         n_endogenous=len(leading),
         absorbed=model.absorbed,
+        instruments=() if instruments is None else as_columns("instruments", instruments),
     )
     if not request.targets:
         raise ValueError("`target` is empty; name the column to explain")

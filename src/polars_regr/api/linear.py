@@ -62,8 +62,8 @@ class LinearModels(Namespace[Result]):
         Args:
             features: The exogenous features, which are their own instruments.
             endogenous: Features that may be correlated with the error. Their terms come first.
-            instruments: At least as many numeric columns, expressions or bases as those have
-                terms. They move the endogenous features, and the target only through them.
+            instruments: Features with at least as many terms as those. They move the endogenous
+                features, and the target only through them.
         """
         return self._fit(Iv, locals())
 

@@ -8,6 +8,9 @@ import polars as pl
 
 from polars_regr.compat import cached
 from polars_regr.design import flags
+from polars_regr.design.basis import Basis, Composite
+from polars_regr.design.categorical import Categorical
+from polars_regr.design.levels import leaves as basis_leaves
 from polars_regr.design.recipe import Resolver, leaves
 from polars_regr.design.terms import Design
 from polars_regr.frame.inputs import (
@@ -27,6 +30,7 @@ from polars_regr.frame.reach import Each, Reach, Row
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 C = TypeVar("C", Column, Input)
+B = TypeVar("B", bound=Basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,26 +38,18 @@ class Role(Generic[C]):
     """Columns that a model reads beside its features, named after their argument.
 
     They are labels of any dtype, unless `numeric`; numbers reach a solver as `Rows.extras`. Only
-    fitting needs them, unless the role `predicts`. A null in one leaves its row out. If it
-    takes `several` numbers in a column, a struct stands for its fields.
+    fitting needs them, unless the role `predicts`. A null in one leaves its row out.
     """
 
     name: str
     columns: tuple[C, ...]
     numeric: bool = False
     predicts: bool = False
-    several: bool = False
 
     def filled(self, inputs: Iterable[Input]) -> "Role[Input]":
-        role = Role(self.name, tuple(inputs), self.numeric, self.predicts, self.several)
-        for source in role.parts():
+        for source in (found := tuple(inputs)):
             (require_numeric if self.numeric else _require_comparable)(source)
-        return role
-
-    def parts(self: "Role[Input]") -> Sequence[Input]:
-        if not self.several:
-            return self.columns
-        return [part for source in self.columns for part in source.fields()]
+        return Role(self.name, found, self.numeric, self.predicts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +67,18 @@ class Request:
     roles: Sequence[Role[Column]] = ()
     n_endogenous: int = 0
     absorbed: Sequence[str] = ()  # the names of effects, which span a constant
+    instruments: Sequence[Column] = ()
 
     def columns(self) -> list[Column]:
         weights = [] if self.weights is None else [self.weights]
         extras = [column for role in self.roles for column in role.columns]
-        return [*self.targets, *self.by, *weights, *extras, *leaves(self.features)]
+        return [
+            *self.targets,
+            *self.by,
+            *weights,
+            *extras,
+            *leaves([*self.features, *self.instruments]),
+        ]
 
     def resolve(self, catalog: Catalog) -> "Layout":
         by = resolve_keys(catalog, self.by)
@@ -96,6 +99,7 @@ class Request:
         if len({source.name for source in targets}) < len(targets):
             raise ValueError("two columns of `target` have one name; rename one with `.alias(...)`")
         roles += [resolved(role) for role in self.roles if not role.numeric]
+        instruments = self._instruments(catalog) if self.instruments else None
         hidden = frozenset(catalog.mentioned)
         centred = self.centre and self.intercept
         resolver = Resolver(catalog, hidden, self.intercept, self.penalised, centred=centred)
@@ -108,9 +112,27 @@ class Request:
             )
         several = self.several_targets or len(targets) > 1
         reaches = {slot: reach_in(e, catalog.describe) for slot, e in catalog.computed.items()}
-        return Layout(
-            design, tuple(targets), several, by, weights, tuple(roles), catalog.computed, reaches
-        )
+        given = design, tuple(targets), several, by, weights, tuple(roles), catalog.computed
+        return Layout(*given, reaches, instruments)
+
+    def _instruments(self, catalog: Catalog) -> Design:
+        hidden = frozenset(catalog.mentioned)
+        resolver = Resolver(catalog, hidden, self.intercept, argument="instruments")
+        design = Design(tuple(resolver.features(self.instruments, 0, self.absorbed)), False)
+        for basis, _ in basis_leaves(design):
+            if basis.learns and not basis.open_labels():
+                raise ValueError(
+                    f"regr.{basis.name} of {basis.source} learns from the rows, which an "
+                    "instrument cannot; use the column as it is, `regr.poly`, or give `knots=`"
+                )
+        return design
+
+
+def _settled(basis: B) -> B:
+    """The basis with the levels that it has found as if they had been given."""
+    if isinstance(basis, Composite):
+        return replace(basis, parts=tuple(map(_settled, basis.parts)))
+    return replace(basis, fixed=True) if isinstance(basis, Categorical) else basis
 
 
 def _same(left: Input, right: Input) -> bool:
@@ -136,6 +158,7 @@ class Layout:
     """A request resolved. `computed` holds the expressions behind inputs that are not columns.
 
     `reaches` tells which rows those read in the fitted data. A loaded layout does not know.
+    `instruments` are terms that only fitting needs. All groups share their levels.
     """
 
     design: Design
@@ -146,6 +169,7 @@ class Layout:
     roles: tuple[Role[Input], ...]
     computed: Mapping[str, pl.Expr]
     reaches: Mapping[str, Reach] = field(default_factory=dict, compare=False)
+    instruments: Design | None = None
 
     @cached
     def predictors(self) -> list[Input]:
@@ -158,13 +182,15 @@ class Layout:
         """What a fit needs."""
         weights = [] if self.weights is None else [self.weights]
         extras = (source for role in self.roles if not role.predicts for source in role.columns)
-        return [*self.predictors, *self.targets, *weights, *extras]
+        instruments = self.instruments.inputs if self.instruments else ()
+        return [*self.predictors, *self.targets, *weights, *extras, *instruments]
 
     @property
     def labels(self) -> list[Input]:
         """The inputs whose values are only compared."""
         extras = (source for role in self.roles if not role.numeric for source in role.columns)
-        return [*self.by, *extras, *self.design.label_inputs()]
+        instruments = self.instruments.label_inputs() if self.instruments else ()
+        return [*self.by, *extras, *self.design.label_inputs(), *instruments]
 
     @property
     def order(self) -> Input | None:
@@ -174,7 +200,15 @@ class Layout:
         return next((own.columns for own in self.roles if own.name == role), ())
 
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> "Layout":
-        return replace(self, design=self.design.with_levels(levels))
+        instruments = self.instruments
+        if instruments and (labels := instruments.open_labels()) and labels[0] in levels:
+            instruments = _settled(instruments.with_levels(levels))
+        return replace(self, design=self.design.with_levels(levels), instruments=instruments)
+
+    def open_labels(self) -> list[Input]:
+        """The inputs whose levels must be read from the data before the terms are known."""
+        instruments = self.instruments.open_labels() if self.instruments else ()
+        return [*self.design.open_labels(), *instruments]
 
     def describe(self, source: Input) -> str:
         expression = self.computed.get(source.column)
@@ -290,8 +324,8 @@ def _check_dtype(new: Input, fitted: Input, is_label: bool) -> None:
     if is_label:
         alike = comparable_type(fitted.dtype, new.dtype) is not None
     else:
-        alike = new.dtype in (pl.Null, fitted.dtype) or scale_of(
-            require_numeric(new).dtype
-        ) == scale_of(fitted.dtype)
+        alike = new.dtype == pl.Null or scale_of(require_numeric(new).dtype) == scale_of(
+            fitted.dtype
+        )
     if not alike:
         raise TypeError(f"{new} is {new.dtype}, but was {fitted.dtype} when fitted; convert it")

@@ -8,12 +8,12 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import as_columns, option
+from polars_regr.arguments import option
 from polars_regr.compat import cached
-from polars_regr.design.layout import Layout, Role
-from polars_regr.design.recipe import BasisExpr
-from polars_regr.frame.inputs import Column, Input, Schema
-from polars_regr.frame.numbers import precision
+from polars_regr.design.layout import Layout
+from polars_regr.design.terms import Design
+from polars_regr.errors import counted
+from polars_regr.frame.inputs import Schema
 from polars_regr.inference.estimate import Whitening, f_test
 from polars_regr.inference.instruments import Restriction, Stages
 from polars_regr.linalg.accumulate import accumulate
@@ -77,52 +77,35 @@ def _checks_of(fit: TargetFit) -> Checks:
     return fit.solution.checks
 
 
-def _as_instruments(name: str, value: object) -> tuple[Column, ...]:
-    if value is None or not (columns := as_columns(name, value)):
-        raise ValueError("`iv` needs `instruments`; in a formula, write `y ~ x | d ~ z`")
-    return tuple(pl.struct(column) if _is_several(column) else column for column in columns)
-
-
-def _is_several(column: Column) -> bool:
-    if isinstance(column, str):
-        return False
-    return isinstance(column, BasisExpr) or column.meta.has_multiple_outputs()
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Iv(Absorbing):
     name = "iv"
     intervals = ("confidence",)
     has_influence = False
 
-    instruments: tuple[Column, ...] = option(_as_instruments)
     cov: Covariance | None = option(as_cov, default=None)
 
     @property
     def needs_only_summary(self) -> bool:
         return self.cov is None and not self.absorb
 
-    def roles(self) -> Sequence[Role[Column]]:
-        return [Role("instruments", self.instruments, numeric=True, several=True), *super().roles()]
-
     def check(self, layout: Layout) -> None:
-        design = layout.design
-        if not any(source.argument == "endogenous" for source in design.inputs):
-            raise ValueError("`iv` needs `endogenous`; in a formula, write `y ~ x | d ~ z`")
-        plain = {
-            (s.column, s.path): s
-            for s in [*(p.inputs[0] for p in design.parts if p.is_input), *layout.targets]
-        }
-        count = 0
-        for source in _instruments(layout):
-            twin = plain.get((source.column, source.path))
+        design, instruments = layout.design, layout.instruments
+        if not (instruments and any(source.argument == "endogenous" for source in design.inputs)):
+            missing = "endogenous" if instruments else "instruments"
+            raise ValueError(f"`iv` needs `{missing}`; in a formula, write `y ~ x | d ~ z`")
+        given = [*(part.inputs[0] for part in design.parts if part.is_input), *layout.targets]
+        twins, count = {(source.column, source.path): source for source in given}, 0
+        for part in instruments.parts:
+            source = part.inputs[0]
+            twin = twins.get((source.column, source.path)) if part.is_input else None
             if twin is not None and twin.argument != "features":
                 raise ValueError(f"{source} is also in `{twin.argument}`; leave it out of one")
-            count += twin is None
-        if count < (needed := len(_endogenous(layout))):
+            count += len(part.terms) * (twin is None)
+        if count < (needed := len(_endogenous(layout))) and not instruments.open_labels():
             raise ValueError(
-                f"`endogenous` has {needed:,} terms, and needs as many `instruments` that are not "
-                f"among the `features`, but has {count:,}"
+                f"`endogenous` has {counted(needed, 'term')}, and needs as many `instruments` that "
+                f"are not among the `features`, but has {count:,}"
             )
 
     def summariser(self, layout: Layout) -> Summarise:
@@ -209,7 +192,7 @@ class Iv(Absorbing):
         return {**least_squares_fit(self.estimate(fit.linear)), **self.cov_metrics(fit)}
 
     def state(self, layout: Layout) -> State:
-        count = len(_instruments(layout))
+        count = len(_instruments(layout).terms)
         known = {"n_instruments": count, "n_joint": len(layout.design.terms) + count + 1}
         known["n_checks"] = len(_endogenous(layout)) + 3
         return State((), IvSolution, Instrumented, known)
@@ -245,8 +228,9 @@ class _Tests:
         return found["f_statistic"], found["f_p_value"]
 
 
-def _instruments(layout: Layout) -> list[Input]:
-    return [field for source in layout.inputs_of("instruments") for field in source.fields()]
+def _instruments(layout: Layout) -> Design:
+    assert layout.instruments is not None
+    return layout.instruments
 
 
 def _endogenous(layout: Layout) -> list[int]:
@@ -262,8 +246,8 @@ def _rounding(training: Training, joint: Summary) -> Rounding:
     """That of the terms, and then of the instruments."""
     own, columns = training.rounding, slice(len(training.design.terms), -1)
     spread, mean = joint.spread[:, columns], joint.mean[:, columns]
-    shares = [precision(source.dtype) for source in _instruments(training.layout)]
-    noise = np.hypot(spread, mean) * shares + QR_NOISE * spread
+    noise = _instruments(training.layout).noise(np.hypot(spread, mean), None, None)
+    noise += QR_NOISE * spread
     return Rounding(np.hstack([own.noise, noise]), own.active)
 
 
@@ -272,7 +256,7 @@ def _with_terms(rows: Rows, more: Sequence[Array]) -> Rows:
 
 
 def _with_instruments(view: View) -> View:
-    """The instruments are the only further numbers of the rows."""
+    """With the instruments' terms, which are the rows' only extras, after its own."""
     rows = _with_terms(view.rows, list(view.rows.extras.values()))
     return replace(view, rows=replace(rows, extras={}))
 

@@ -59,12 +59,14 @@ class Batch:
         """The inputs, before any expansion. Without a target, only what a prediction needs."""
         self.require_sorted(layout)
         roles = [role for role in layout.roles if role.predicts or target is not None]
-        named = [(role, i, source) for role in roles for i, source in enumerate(role.parts())]
+        named = [(role, i, source) for role in roles for i, source in enumerate(role.columns)]
         numbers = {f"{r.name}_{i}" if i else r.name: source for r, i, source in named if r.numeric}
         labels = [labels_of(self.read(source)) for role, _, source in named if not role.numeric]
         columns = layout.design.encode(self.read)
         n_inputs = len(columns)
         columns += [as_numbers(self.read(source)) for source in numbers.values()]
+        instruments = None if target is None else layout.instruments
+        columns += instruments.encode(self.read) if instruments else []
         n_predictors = len(columns)
         if target is not None:
             columns.append(as_numbers(self.read(target)))
@@ -78,13 +80,17 @@ class Batch:
         if outside is not None and target is not None and outside.any():
             outside = outside if dropped is None else outside & ~dropped
             dropped = outside if dropped is None else outside | dropped
+        more = dict(zip(numbers, extras, strict=False))
+        if instruments:
+            terms = _instrument_terms(instruments, extras[len(numbers) :], dropped)
+            more |= {f"instrument_{i}": term for i, term in enumerate(terms)}
         return Rows(
             partition or self.grouping[1],
             arrays,
             goal,
             weights[0] if weights else None,
             dropped,
-            dict(zip(numbers, extras, strict=True)),
+            more,
             outside=outside,
         )
 
@@ -111,6 +117,21 @@ class Batch:
                 "use zero or null to leave a row out"
             )
         return weights
+
+
+def _instrument_terms(design: Design, inputs: list[Array], dropped: Array | None) -> list[Array]:
+    if design.plain or design.open_labels():
+        return inputs
+    outside = design.outside(inputs)
+    if outside is not None and (outside if dropped is None else outside & ~dropped).any():
+        raise ValueError(
+            "some rows are outside the levels or knots of `instruments`; give the basis `levels=` "
+            "or `knots=` that cover all the rows"
+        )
+    terms = np.empty((len(design.terms), len(inputs[0])))
+    with np.errstate(all="ignore"):
+        design.expand([own.astype(np.float64) for own in inputs], None, np.zeros(1, np.intp), terms)
+    return list(terms)
 
 
 @dataclass(frozen=True, eq=False)

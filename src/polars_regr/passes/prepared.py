@@ -9,7 +9,7 @@ import numpy as np
 
 from polars_regr.linalg import stacks
 from polars_regr.passes.batch import Batch, Encoding, View
-from polars_regr.passes.training import Training
+from polars_regr.passes.training import Training, width_of
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[View], View]
@@ -44,7 +44,7 @@ class Prepared(Training):
     def map(self, task: Callable[[View], T]) -> Iterator[T]:
         if self.kept is not None:
             return iter([task(self.kept)])
-        width = len(self.design.terms) + len(self.layout.inputs)
+        width = width_of(self.layout) + len(self.layout.labels)
         least = max(self.n_levels, _LEAST_CELLS // width)
         task_of_batch = partial(_through, self.encoding, self.steps, task)
         return self.rows_source().stream(task_of_batch, width, least // 2)

@@ -81,12 +81,12 @@ class Training(Encoding):
 
     def map(self, task: Callable[[View], T]) -> Iterator[T]:
         """One more pass: what `task` makes of each batch."""
-        return self.rows_source().map(partial(_through, self.encoding, task), _width(self.layout))
+        return self.rows_source().map(partial(_through, self.encoding, task), width_of(self.layout))
 
     def reduce(self, task: Callable[[View], T]) -> T:
         """One more pass: merge the stacks that `task` makes of each batch's groups."""
         task_of_batch = partial(_through, self.encoding, task)
-        keys, total = self.rows_source().reduce(task_of_batch, _width(self.layout))
+        keys, total = self.rows_source().reduce(task_of_batch, width_of(self.layout))
         if keys.height != self.keys.height:
             raise RuntimeError(CHANGED)
         return total
@@ -97,7 +97,7 @@ class Training(Encoding):
 
     def held(self, groups: Array) -> View | None:
         """The rows of some groups (ascending) in memory, if the source has room for them."""
-        source, width = self.rows_source(), _width(self.layout)
+        source, width = self.rows_source(), width_of(self.layout)
         if int(self.summary.counts.rows[groups].sum()) * width >= source.room:
             return None
         if len(groups) == self.summary.n_groups:
@@ -126,9 +126,9 @@ def train(
 
     If the bases learn or the model `rereads`, the trainings may hold the source in memory.
     """
-    if rereads or layout.design.learns:
+    if rereads or layout.design.learns or layout.open_labels():
         layout = _with_levels(layout, source)
-        source = source.held(_width(layout))
+        source = source.held(width_of(layout))
     layout, keys, learned = learn(layout, source)
     return accumulate_all(layout, source, keys, learned, min_samples, summarise)
 
@@ -152,7 +152,7 @@ def accumulate_all(
 ) -> list[Training]:
     """The main pass. `learned` belongs to the keys `known`, if the bases learn."""
     task = partial(_summarise_rows, layout, known, learned, summarise)
-    keys, (parts, nans) = source.reduce(partial(_counting_nan, layout, task), _width(layout))
+    keys, (parts, nans) = source.reduce(partial(_counting_nan, layout, task), width_of(layout))
     counts = zip(layout.computed_among(layout.inputs), nans.sum(axis=0).tolist(), strict=True)
     made_nan = {each: count for each, count in counts if count}
     trainings = []
@@ -176,7 +176,7 @@ def find_levels(layout: Layout, source: Source, labels: Sequence[Input]) -> dict
 
 
 def _with_levels(layout: Layout, source: Source) -> Layout:
-    labels = layout.design.open_labels()
+    labels = layout.open_labels()
     return layout.with_levels(find_levels(layout, source, labels)) if labels else layout
 
 
@@ -246,5 +246,7 @@ def _rows_with(keys: pl.DataFrame, batch: Batch) -> pl.DataFrame:
     return batch.frame.filter(look_up(keys, key_table(list(map(batch.read, batch.by)))) >= 0)
 
 
-def _width(layout: Layout) -> int:
-    return len(layout.design.terms) + 2
+def width_of(layout: Layout) -> int:
+    return (
+        len(layout.design.terms) + len(layout.instruments.terms if layout.instruments else ()) + 2
+    )

@@ -35,6 +35,7 @@ def describe(plan: Plan) -> dict[str, Any]:
         "intercept": layout.design.intercept,
         "by": layout.by,
         "weights": layout.weights,
+        "instruments": layout.instruments and layout.instruments.parts,
     }
     roles = {role.name: _encode(tuple(map(_without_labels, role.columns))) for role in layout.roles}
     expressions = {slot: fingerprints.describe(e) for slot, e in layout.computed.items()}
@@ -60,9 +61,12 @@ def restore(description: Any, offered: fingerprints.Offered) -> Plan:
         None if weights is None else require_numeric(*inputs("weights", [weights])),
         tuple(roles),
         {slot: offered.restore(node) for slot, node in description["expressions"].items()},
+        instruments=Design(parts, False)
+        if (parts := _decode(description.get("instruments")))
+        else None,
     )
     counts = [len(role.columns) for role in roles] == [len(r.columns) for r in model.roles()]
-    if model.moving or not (counts and layout.targets) or layout.design.open_labels():
+    if model.moving or not (counts and layout.targets) or layout.open_labels():
         raise ValueError("its model does not suit its columns")
     if len(layout.targets) > 1 and not layout.several_targets:
         raise ValueError("it has too many targets")

@@ -97,7 +97,7 @@ class FitSubject(Subject):
         self.plan, self.keys, self._fitted = fitted.plan, fitted.keys, fitted
         model, layout = self.plan.model, self.plan.layout
         self.title, self.level = headline(self.plan), level if interval else None
-        inferential = model.has_inference
+        inferential = model.has_inference and not model.absorbed
         if interval == "confidence" and not inferential:
             interval = None
         self._predict = predict_verb("prediction", interval, level)

@@ -227,3 +227,22 @@ def test_effects_span_the_constant_and_their_own_levels():
     assert terms("y ~ k:m | m") == ["k[k1]*m[m0]", "k[k1]*m[m1]", "k[k1]*m[m2]"]
     with pytest.raises(ValueError, match="`absorb` is given both"):
         DATA.regr.ols("y ~ a | g", absorb="k")
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+@pytest.mark.parametrize("absorb", [None, "g"])
+def test_the_last_part_has_the_instruments(interface, absorb, tmp_path):
+    data = DATA.with_columns(d=pl.col("b") + pl.col("w") * pl.col("c") + pl.col("y") / 9)
+    formula = f"~ a + k {f'| {absorb}' * bool(absorb)} | d ~ b + log(w) + w:c"
+    instruments = ["b", pl.col("w").log().alias("z"), (pl.col("w") * pl.col("c")).alias("wc")]
+    options = {"endogenous": "d", "instruments": instruments, "absorb": absorb}
+    wanted = data.regr.iv("y", ["a", regr.categorical("k")], **options)
+    assert_same(run(interface, data, "iv", "y", formula, "inference"), wanted.inference())
+    data.regr.iv(f"y {formula}").save(tmp_path / "fit")
+    assert_same(regr.load(tmp_path / "fit").predict(data), wanted.predict())
+
+
+def test_instruments_may_be_bases():
+    data = DATA.with_columns(d=pl.col("b") ** 2 + pl.col("y"))
+    wanted = data.regr.iv("y", endogenous="d", instruments=regr.poly("b", 2))
+    assert_same(data.regr.iv("y ~ 1 | d ~ poly(b, 2)").inference(), wanted.inference())

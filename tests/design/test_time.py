@@ -115,3 +115,11 @@ def test_a_datetime_still_counts_in_days_since_1970(model):
         for rows in (LOCAL, days)
     )
     assert_same(found.drop("t", strict=False), wanted.drop("t", strict=False), 1e-6)
+
+
+def test_a_window_refuses_harmonics_that_its_rows_cannot_show():
+    data = pl.DataFrame({"t": STARTS, "y": np.sin(np.arange(72) * np.pi / 6)})
+    fit = data.regr.rolling_ols("y ~ fourier(t, '1y', 5)", window_size=36)
+    assert_allclose(fit.residuals()["residual"][36:], 0, atol=0.01)
+    with pytest.raises(ValueError, match="whole months apart"):
+        data.regr.rolling_ols("y ~ fourier(t, '1y', 6)", window_size=36).residuals()

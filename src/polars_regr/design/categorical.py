@@ -140,16 +140,20 @@ class Categorical(OfColumn):
     def settle(self, observed: Array) -> tuple[Array, Array]:
         return observed, observed.argmax(axis=1)
 
+    def knows(self, codes: Array, state: tuple[Array, Array] | None, groups: Array) -> Array:
+        """Which rows have a level that their group was fitted with."""
+        assert self.levels is not None
+        known: Array = (codes >= 0) & (codes < len(self.levels))
+        if state is not None:
+            known &= state[0][groups, np.where(known, codes, 0).astype(np.intp)]
+        return known
+
     def expand(
         self, inputs: Sequence[Array], state: tuple[Array, Array] | None, groups: Array, out: Array
     ) -> None:
-        assert self.levels is not None
-        codes = inputs[0]
-        known = (codes >= 0) & (codes < len(self.levels))
-        if state is not None:
-            known &= state[0][groups, np.where(known, codes, 0).astype(np.intp)]
-            if not self.full:
-                codes = np.where(codes == state[1][groups], 0, codes)
+        codes, known = inputs[0], self.knows(inputs[0], state, groups)
+        if state is not None and not self.full:
+            codes = np.where(codes == state[1][groups], 0, codes)
         for level, term in enumerate(out, start=self.first):
             np.equal(codes, level, out=term)
         if not known.all():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from math import gcd
 
 import numpy as np
 import polars as pl
@@ -111,6 +112,15 @@ class Fourier(OfColumn):
             fits |= (width <= _WANDER) & (distance + width / 2 <= NEAR)
         monthly = fits.any(axis=1) & (months.high - months.low > 0.5)
         return np.where(monthly, _ANCHORS[fits.argmax(axis=1)], -1.0)
+
+    def hides_harmonics(self, days: Array) -> bool:
+        """Whether these times are whole months apart, and too far so for its `order`."""
+        days, period = days[np.isfinite(days)], round(self.period / MONTH)
+        (anchor,) = self.settle(self.observe([days], None, Partition.whole(len(days))))
+        if anchor < 0:
+            return False
+        months = np.rint(days / MONTH - anchor).astype(np.int64)
+        return 2 * self.order * gcd(period, int(np.gcd.reduce(months - months[0]))) >= period
 
     def expand(
         self, inputs: Sequence[Array], state: Array | None, groups: Array, out: Array

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.arguments import duration
-from polars_regr.frame.inputs import Input
+from polars_regr.frame.inputs import Input, Schema
 from polars_regr.frame.numbers import UNITS_PER_DAY, nanoseconds_per_tick, ticks_per_day
 from polars_regr.linalg.arrays import Array
 
@@ -96,3 +96,14 @@ def ticks_of(times: pl.Series) -> pl.Series:
         if ticks.null_count() == times.null_count():
             return ticks
     return times.rank("dense").cast(pl.Int64)
+
+
+def require_zones(fitted: Schema, schema: Schema, source: Input) -> None:
+    """Refuse other zones in the columns of an expression, which may read their wall clock."""
+    for name, dtype in fitted.items():
+        now = schema.get(name, dtype)
+        if now != pl.Null and getattr(dtype, "time_zone", None) != getattr(now, "time_zone", None):
+            raise TypeError(
+                f"{source} reads {name!r}, which was {dtype} when fitted, but is {now}; use "
+                "`.dt.convert_time_zone(...)`, or `.dt.replace_time_zone(...)` for naive times"
+            )

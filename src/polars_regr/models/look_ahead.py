@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import polars as pl
 
+from polars_regr.design.fourier import Fourier
 from polars_regr.design.layout import Layout
 from polars_regr.design.levels import leaves
 from polars_regr.design.terms import Design
@@ -35,6 +36,8 @@ def refuse_later_rows(
     layout: Layout, inputs: Sequence[Input], batch: Batch, timeline: Timeline
 ) -> None:
     """Refuse inputs that, in these rows, read a row with a later time or with none."""
+    if layout.targets[0] in inputs:
+        _refuse_hidden_harmonics(layout.design, batch)
     for source, reach in _across_rows(layout, inputs).items():
         ticks = _ticks(timeline)
         if (_latest(source, reach, None, batch, timeline) > ticks)[: timeline.n_timed].any():
@@ -117,3 +120,16 @@ def _refuse_learning(design: Design, model: str) -> None:
                 f"the {what} of {basis.source} would be learned from all rows, which lets {model} "
                 f"look ahead; {way_out}"
             )
+
+
+def _refuse_hidden_harmonics(design: Design, batch: Batch) -> None:
+    """Other models learn the rows' spacing, and report those as unidentified."""
+    for basis, _ in leaves(design):
+        if isinstance(basis, Fourier) and basis.calendar:
+            days = basis.encode(batch.read)[0].cast(pl.Float64).to_numpy()
+            if basis.hides_harmonics(days):
+                raise ValueError(
+                    f"the rows of {basis.source} are whole months apart, and cannot show all the "
+                    f"waves of regr.fourier up to `order={basis.order}`; lower `order`, or use "
+                    "the month's number as a categorical"
+                )

@@ -110,3 +110,18 @@ def test_a_grouped_print_shows_standard_errors():
     estimate, error = fit.inference().select("estimate", "std_error").row(3)
     assert f"{estimate:.6g} ({error:.3g})" in str(fit)
     assert "hc1 standard errors, in parentheses" in str(fit)
+
+
+@pytest.mark.parametrize("verb", ["predict", "score"])
+@pytest.mark.parametrize(
+    ("formula", "culprit"),
+    [
+        ("y ~ a + label", "'West' of column 'label' in `features`, which was not fitted"),
+        ("y ~ a | label", "'West' of column 'label' in `absorb`"),
+        ("y ~ spline(c, 4)", r"9\.0 of column 'c' in `features`; splines can `extrapolate=`"),
+    ],
+)
+def test_an_uncovered_row_is_quoted(verb, formula, culprit):
+    new = DATA.with_columns(pl.col("label").replace("west", "West"), c=9.0)
+    with pytest.warns(regr.FitWarning, match=rf"does not cover \(such as {culprit}\)"):
+        getattr(DATA.regr.ols(formula), verb)(new)

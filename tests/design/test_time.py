@@ -123,3 +123,9 @@ def test_a_window_refuses_harmonics_that_its_rows_cannot_show():
     assert_allclose(fit.residuals()["residual"][36:], 0, atol=0.01)
     with pytest.raises(ValueError, match="whole months apart"):
         data.regr.rolling_ols("y ~ fourier(t, '1y', 6)", window_size=36).residuals()
+
+
+def test_an_expression_is_not_read_on_another_clock():
+    fit = LOCAL.regr.ols("y", regr.categorical(pl.col("t").dt.hour()))
+    with pytest.raises(TypeError, match=r"America/New_York.*convert_time_zone"):
+        fit.predict(UTC)

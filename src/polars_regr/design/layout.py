@@ -27,6 +27,7 @@ from polars_regr.frame.inputs import (
 from polars_regr.frame.keys import comparable_type
 from polars_regr.frame.numbers import require_numeric, scale_of
 from polars_regr.frame.reach import Each, Reach, Row
+from polars_regr.frame.times import require_zones
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 C = TypeVar("C", Column, Input)
@@ -287,6 +288,7 @@ class Layout:
             else:
                 _check_selection(source, selected_by(expression, describe, source.argument))
                 (dtype,) = describe(expression, source.argument).values()
+                require_zones(self.reach(source).columns, schema, source)
                 if not reach_in(expression, describe).is_bounded:
                     raise ValueError(
                         f"{self.describe(source)}, whose value in new data would depend on which "

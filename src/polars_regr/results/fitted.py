@@ -22,6 +22,7 @@ from polars_regr.passes.checksum import SameRows
 from polars_regr.passes.common_levels import with_common_levels
 from polars_regr.passes.source import Source
 from polars_regr.passes.training import Training, train
+from polars_regr.results.uncovered import quote_uncovered
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class Misses:
     hopeless: int = 0  # rows of groups in which every row lacks the earlier ones
     undefined: int = 0  # rows that an expression made NaN
     example: str = ""  # the key of an unseen group
+    culprit: str = ""  # the column and value of an uncovered row
 
     def count_flags(self, batch: Batch, layout: Layout) -> None:
         present = set(batch.frame.columns)
@@ -64,7 +66,8 @@ class Misses:
         self.example = key_text(keys.row(int(look_up(known, keys).argmin())))
 
     def warn(self, lead: str = "predictions are null for") -> None:
-        uncovered = "with a level or value that the fit does not cover (splines can `extrapolate=`)"
+        uncovered = "with a level or value that the fit does not cover"
+        uncovered += f" ({self.culprit})" if self.culprit else ""
         example = f" (such as {self.example})" if self.example else ""
         causes = {
             f"in a group that the fit has not seen{example}": self.unseen,
@@ -176,16 +179,18 @@ def _predict(
         values[unseen[partition.codes]] = np.nan
     if len(blank := np.flatnonzero(~np.isfinite(values))):
         values[blank] = np.nan
-        misses.uncovered += _count_uncovered(fit, view, blank, unseen)
+        if len(uncovered := _uncovered(fit, view, blank, unseen)):
+            misses.uncovered += len(uncovered)
+            misses.culprit = misses.culprit or quote_uncovered(fit, view, int(uncovered[0]))
     return Predicted(fit.target, batch, values, (fit, view))
 
 
-def _count_uncovered(fit: TargetFit, view: View, blank: Array, unseen: Array) -> int:
-    """How many of the `blank` rows have neither a missing feature nor a failed group."""
+def _uncovered(fit: TargetFit, view: View, blank: Array, unseen: Array) -> Array:
+    """Those of the `blank` rows that have neither a missing feature nor a failed group."""
     rows = view.rows
     if rows.dropped is not None:
         blank = blank[~rows.dropped[blank]]
     for column in (*rows.inputs, *rows.extras.values()):
         blank = blank[np.isfinite(column[blank])]
     explained = unseen | failed(fit.solution.status[view.groups])
-    return int(np.count_nonzero(~explained[rows.partition.codes[blank]])) if len(blank) else 0
+    return blank[~explained[rows.partition.codes[blank]]] if len(blank) else blank

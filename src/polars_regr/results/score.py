@@ -54,7 +54,7 @@ class Errors(Stack):
         return Table([counts.used, counts.rows - counts.used, *figures])
 
 
-Totals: TypeAlias = tuple[tuple[Errors, ...], Array]
+Totals: TypeAlias = tuple[tuple[Errors, ...], Array, str]
 Ranked: TypeAlias = tuple[pl.DataFrame, Totals, list[Ranking]]
 
 
@@ -85,11 +85,14 @@ class Score(GroupVerb):
         """Score a source that is grouped by `by`."""
         task, width = (fitted.without_rows(), self.own), len(fitted.plan.layout.inputs)
         if fitted.plan.model.predicts_shares:
-            keys, (errors, missed), areas = _with_areas(source.map(partial(_ranked, *task), width))
+            keys, (errors, missed, culprit), areas = _with_areas(
+                source.map(partial(_ranked, *task), width)
+            )
         else:
-            keys, (errors, missed) = source.reduce(partial(_errors, *task), width)
+            keys, (errors, missed, culprit) = source.reduce(partial(_errors, *task), width)
             areas = [()] * len(errors)
         misses = Misses(not self.own, *missed.sum(axis=0).tolist())
+        misses.culprit = culprit
         scored_by, fitted_by = ([key.column for key in own] for own in (by, fitted.plan.layout.by))
         if misses.unseen and scored_by == fitted_by:
             misses.quote_unseen(fitted.keys, keys)
@@ -133,7 +136,7 @@ def _errors(
         errors.append(Errors.of(partition, target, each.values, losses))
     missed = np.zeros((partition.n_groups, 4), np.int64)
     missed[:1] = misses.unseen, misses.uncovered, misses.hopeless, misses.undefined
-    return tuple(errors), missed
+    return tuple(errors), missed, misses.culprit
 
 
 def _ranked(fitted: Predictor, own: bool, batch: Batch) -> Ranked:

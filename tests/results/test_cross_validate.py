@@ -13,6 +13,7 @@ from tests.support import assert_same, run, sample
 DATA = sample(groups=2).with_columns(fold=pl.col("t") % 3, count=(pl.col("c") * 6).floor())
 MODELS = {
     "ols": ("ols", "y", {"cov": "hc1"}, "mse"),
+    "absorbed": ("ols", "y", {"absorb": "label"}, "mse"),
     "lasso": ("lasso", "y", {"alpha": 0.1}, "mse"),
     "nested": ("ridge", "y", {"alpha": regr.cv("label", [1, 10])}, "mse"),
     "descent": ("gradient_descent", "y", {}, "mse"),
@@ -144,3 +145,38 @@ def test_over_gives_each_row_its_group(folds):
     column = pl.col("y").regr.ols(pl.col("b").exp()).cross_validate(regr.cv(folds))
     found = DATA.select("g", column.over("g")).unique().sort("g").unnest("cross_validate")
     assert_same(found, DATA.regr.ols("y", pl.col("b").exp(), by="g").cross_validate(regr.cv(folds)))
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_mixed_groups_hold_out_together(timed):
+    frame = sample().with_columns(fold=pl.col("t") // 100).filter(pl.col("fold") != pl.col("g"))
+
+    def held_out(fold):
+        rows = frame.filter(pl.col("fold") < fold if timed else pl.col("fold") != fold)
+        return rows.regr.mixed("y", "a", by="g").score(frame.filter(fold=fold))
+
+    wanted = pl.concat(map(held_out, range(timed, 4))).group_by("g").agg(pl.mean("mse")).sort("g")
+    cv = regr.cv("fold", order_by="t" if timed else None)
+    found = frame.regr.mixed("y", "a", by="g").cross_validate(cv)
+    assert_allclose(found["cv_error"], wanted["mse"], rtol=1e-6)
+
+
+def test_datetimes_are_centred():
+    frame = DATA.with_columns(time=(pl.col("t") * 1000 + 1_700_000_000 * 10**6).cast(pl.Datetime))
+    found, wanted = (
+        frame.regr.ols("y", regr.poly(x, 2)).cross_validate(regr.cv("fold")) for x in ("time", "t")
+    )
+    assert_same(found, wanted)
+
+
+def test_lags_must_follow_the_folds_order(interface):
+    with pytest.raises(ValueError, match="not sorted by `order_by`"):
+        run(
+            interface,
+            DATA,
+            "ols",
+            "y",
+            pl.col("a").shift(),
+            "cross_validate",
+            {"cv": regr.cv(order_by="t")},
+        )

@@ -222,3 +222,32 @@ def test_an_unknown_expression_is_its_own_variable():
     assert_same(DATA.regr.ols("y", features).margins(), wanted)
     with pytest.raises(TypeError, match="does not apply to this tree fit"):
         DATA.regr.tree("y", "a").margins()
+
+
+def test_a_formula():
+    found = DATA.regr.glm("won ~ log(c) * label + I(a^2) + a", family="binomial").margins()
+    log = C.log()
+    features = [log, "label", regr.interact(log, "label"), regr.poly("a", 2)]
+    assert_same(found, DATA.regr.glm("won", features, family="binomial").margins(), 1e-7)
+
+
+def test_absorbed_effects_equal_dummies():
+    features = [regr.poly("a", 2), regr.interact("b", "label"), C.log()]
+    found = DATA.regr.ols("y", features, absorb="label", by="g")
+    wanted = DATA.regr.ols("y", [*features, "label"], by="g").margins(["a", "b", "c"])
+    assert_same(found.margins(), wanted)
+    with pytest.raises(ValueError, match="its effects are absorbed"):
+        found.margins("label")
+
+
+def test_a_mixed_line_gives_its_coefficients():
+    frame = sample().filter((pl.col("g") > 0) | (pl.col("label") != "north"))
+    fit = frame.regr.mixed(
+        "y", ["a", regr.categorical("label")], by="g", varying=["intercept", "a"]
+    )
+    assert_same(fit.margins(), fit.inference().filter(pl.col("term") != "intercept"))
+
+
+def test_a_single_level_has_no_row():
+    assert DATA.regr.ols("y ~ C(g) + a", by="label").margins("g")["term"].unique().item() == "g[1]"
+    assert DATA.filter(g=0).regr.ols("y ~ C(g) + a").margins()["term"].to_list() == ["a"]

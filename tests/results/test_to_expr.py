@@ -57,8 +57,8 @@ def check(fit, rows=ROWS, tolerance=1e-11):
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_every_model(case):
     fit = case.fit(sample(), by="g")
-    if case.model == "kernel" or "absorb" in case.options or "wavelet" in repr(fit):
-        with pytest.raises(TypeError, match=r"kernel|absorbed|wavelet"):
+    if case.model == "kernel" or "wavelet" in repr(fit):
+        with pytest.raises(TypeError, match=r"kernel|wavelet"):
             fit.to_expr()
     else:
         check(fit, ROWS.select(sample().columns))
@@ -167,3 +167,17 @@ def test_a_loaded_fit(tmp_path):
     check(regr.load(tmp_path / "fit", expressions=[log]))
     with pytest.raises(ValueError, match="hand it back"):
         regr.load(tmp_path / "fit").to_expr()
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize("features", [["a", regr.poly("far", 2), "time"], ["a", "twice", T % 2]])
+def test_absorbed_effects(by, features):
+    effects = [("open", T % 2), T % 6 + 6 * (T > 200), T // 50]  # which do not all connect
+    fit = DATA.regr.ols("y", features, absorb=effects, by=by)
+    check(fit, ROWS.with_columns(t=pl.when(T % 7 == 0).then(T + 1).otherwise(T)), 1e-8)
+
+
+def test_a_formula():
+    check(
+        DATA.regr.ols("y ~ log(c) * label + I(a^2) + I(b > 5) + C(won) + spline(w, df=4)", by="g")
+    )

@@ -9,6 +9,7 @@ from polars_regr.api.adapters import FrameAdapter, reading_in
 from polars_regr.api.verbs import GroupVerbs, Output
 from polars_regr.arguments import Columns, Data, text
 from polars_regr.frame.inputs import Input
+from polars_regr.frame.reach import Row
 from polars_regr.models.cross_validation import CrossValidation
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import MemorySource, ScanSource, Source, same_rows_of
@@ -148,7 +149,12 @@ class FrameVerbs(FrameAdapter, GroupVerbs[Output]):
         if own and isinstance(frame, pl.DataFrame):  # those rows are computed and grouped already
             fitted = self._fitted()
             held = fitted.own_rows().whole()
-            more = [source for source in reading.inputs if source.column not in held.frame]
+            more = [  # what reads other rows is checked against any `order_by` of the verb's
+                source
+                for source in reading.inputs
+                if source.column not in held.frame
+                or not isinstance(reading.layout.reach(source), Row)
+            ]
             batch = Batch(reading.layout.attach(held.frame, more), held.by)
             batch.grouping = held.grouping
             return verb.read(reading, fitted, MemorySource(batch))[0]

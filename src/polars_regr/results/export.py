@@ -17,12 +17,15 @@ from polars_regr.design.native import Program, encoded, native_terms, numbers, p
 from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.frame.reach import Each, Row
-from polars_regr.linalg.arrays import Array, norms, times
+from polars_regr.linalg.arrays import Array, dot, norms, times
+from polars_regr.linalg.dummies import SAME_MARK
 from polars_regr.linalg.rank import MARGIN
 from polars_regr.linalg.solution import LinearSolution
-from polars_regr.linalg.status import Status
+from polars_regr.linalg.status import Status, failed
+from polars_regr.models.absorbing import Absorbing, absorbed_of
 from polars_regr.models.model import Model, TargetFit
 from polars_regr.models.tree import TreeSolution
+from polars_regr.passes.levels import owners_of
 from polars_regr.results.fitted import Fitted
 from polars_regr.results.verb import Verb
 
@@ -51,11 +54,6 @@ class ToExpr(Verb):
     def of(self, fitted: Fitted) -> pl.Expr:
         layout = fitted.plan.layout
         self.check(fitted.plan.model)
-        if effects := fitted.plan.model.absorbed:
-            raise TypeError(
-                f"`to_expr()` cannot write the absorbed effects of {effects[0]!r}; use `predict`, "
-                "or make them features with `regr.categorical`"
-            )
         require_expressions(layout, layout.predictors)
         each = [_of_target(fit) for fit in fitted.targets]
         if not layout.several_targets:
@@ -69,30 +67,32 @@ def _of_target(fit: TargetFit) -> pl.Expr:
     keys = [_column(layout, key) for key in layout.by]
     if (common := fit.model.unseen(fit)) is None:
         return _prediction(fit, keys)
-    unseen = (program := Program(keys)).result(_group(program, fit.keys).is_null())
+    unseen = _row_in(fit.keys, keys).is_null()
     return pl.when(unseen).then(_prediction(common, [])).otherwise(_prediction(fit, keys))
 
 
 def _prediction(fit: TargetFit, keys: Sequence[pl.Expr]) -> pl.Expr:
-    layout, offsets = fit.layout, fit.layout.inputs_of("offset")
-    columns = [_column(layout, source) for source in (*fit.design.inputs, *offsets)]
-    program = Program([*keys, *columns])
-    if not len(fit.solution.status):
-        return program.result(pl.when(False).then(pl.lit(0.0, pl.Float64)))
+    layout, sources = fit.layout, fit.layout.predictors[len(fit.layout.by) :]
+    program = Program([*keys, *(_column(layout, source) for source in sources)])
+    if failed(fit.solution.status).all():
+        return program.result(pl.lit(None, pl.Float64))
     if keys:
-        program.group = _group(program, fit.keys)
-    leaves, given = Leaves(fit.design, fit.learned), program.given[len(keys) :]
-    inputs = program.let(
-        *(encoded(basis, e) for (basis, _), e in zip(leaves.bases, given, strict=False))
-    )
-    known = [program.group.is_not_null(), *(e.is_not_null() for e in inputs)]
+        (program.group,) = program.let(_row_in(fit.keys, program.given[: len(keys)]))
+    given = dict(zip(sources, program.given[len(keys) :], strict=True))
+    leaves = Leaves(fit.design, fit.learned)
+    inputs = program.let(*(encoded(basis, given[basis.source]) for basis, _ in leaves.bases))
+    known = [program.group.is_not_null(), *(column.is_not_null() for column in inputs)]
     if isinstance(fit.solution, TreeSolution):
         value = _of_tree(program, fit.solution, leaves, inputs)
     else:
-        terms = _terms(program, leaves, inputs)
-        offset = [numbers(given[-1], source.dtype) for source in offsets]
-        (eta,) = program.let(_linear(program, fit.linear, terms, offset))
-        known += [eta.is_finite(), *_identified(program, fit.linear, terms)]
+        solution, terms = fit.linear, _terms(program, leaves, inputs)
+        added = [numbers(given[source], source.dtype) for source in layout.inputs_of("offset")]
+        if isinstance(fit.model, Absorbing) and fit.model.absorb:
+            labels = [[given[source] for source in each] for each in fit.model.effects(layout)]
+            terms, effects = _without_effects(program, solution, terms, labels)
+            added.append(effects)
+        (eta,) = program.let(_linear(program, solution, terms, added))
+        known += [eta.is_finite(), *_identified(program, solution, terms)]
         (value,) = program.let(_MEANS[fit.model.link](eta))
     result = program.result(pl.when(*known, value.is_finite()).then(value))
     return _where_complete(layout, result)
@@ -144,17 +144,15 @@ def _where_complete(layout: Layout, result: pl.Expr) -> pl.Expr:
     return pl.when(~(incomplete.over(_keys(layout)) if layout.by else incomplete)).then(result)
 
 
-def _group(program: Program, keys: pl.DataFrame) -> pl.Expr:
-    """Each row's position among the keys, which are matched one column after another."""
-    group, codes = pl.lit(0, pl.Int64), pl.zeros(keys.height, pl.Int64, eager=True)
-    for given, known in zip(program.given, keys, strict=False):
+def _row_in(keys: pl.DataFrame, columns: Sequence[pl.Expr]) -> pl.Expr:
+    """The row of `keys` that each row matches, found one column after another."""
+    distinct, codes = _numbered(keys.to_series())
+    row = position_in(distinct, columns[0])
+    for known, column in zip(keys.get_columns()[1:], columns[1:], strict=True):
         distinct, own = _numbered(known)
-        if group.meta.is_literal():
-            group, codes = position_in(distinct, given), own
-        else:
-            pairs, codes = _numbered(codes * len(distinct) + own)
-            group = position_in(pairs, group * len(distinct) + position_in(distinct, given))
-    return program.let(group)[0]
+        pairs, codes = _numbered(codes * len(distinct) + own)
+        row = position_in(pairs, row * len(distinct) + position_in(distinct, column))
+    return row
 
 
 def _numbered(values: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -181,11 +179,36 @@ def _total(parts: Sequence[pl.Expr]) -> pl.Expr:
 
 
 def _linear(
-    program: Program, solution: LinearSolution, terms: Sequence[pl.Expr], offset: Sequence[pl.Expr]
+    program: Program, solution: LinearSolution, terms: Sequence[pl.Expr], added: Sequence[pl.Expr]
 ) -> pl.Expr:
     each = zip(terms, solution.origin.T, solution.slopes.T, strict=True)
     parts = [(term - program.of_group(at)) * program.of_group(slope) for term, at, slope in each]
-    return _total([program.of_group(solution.level), *([_total(parts)] if parts else []), *offset])
+    return _total([program.of_group(solution.level), *([_total(parts)] if parts else []), *added])
+
+
+def _without_effects(
+    program: Program,
+    solution: LinearSolution,
+    terms: Sequence[pl.Expr],
+    labels: Sequence[Sequence[pl.Expr]],
+) -> tuple[list[pl.Expr], pl.Expr]:
+    """The terms as the solution reads them, and what the effects add; null if not identified."""
+    absorbed, n_groups = absorbed_of(solution), len(solution.status)
+    terms = [t - program.of_group(c) for t, c in zip(terms, absorbed.centres.T, strict=False)]
+    parts, marks, known = [program.of_group(absorbed.centres[:, -1])], [], []
+    for effect, columns in zip(absorbed.effects, labels, strict=True):
+        (level,) = program.let(_row_in(effect.keys, [*[program.group] * (n_groups > 1), *columns]))
+        values = effect.values[-1]
+        if (solution.status == Status.RANK_DEFICIENT).any():  # which only the terms can judge
+            terms = [t - table(own, level) for t, own in zip(terms, effect.values, strict=False)]
+        else:
+            slopes = solution.slopes[owners_of(effect.keys, n_groups)]
+            values = values - dot(effect.values[:-1].T, slopes)
+        parts.append(table(values, level))
+        marks.append(table(effect.marks, level))
+        known.append(level.is_not_null())
+    total = pl.when(*known, _total(marks).abs() <= SAME_MARK).then(_total(parts))
+    return program.let(*terms), total
 
 
 def _identified(

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.arguments import each, share, text
+from polars_regr.design.basis import Number
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.changes import Leaves
 from polars_regr.design.layout import Layout
@@ -89,6 +90,11 @@ class _Averaging(Reading):
     def tables(self, fitted: Fitted | None, source: Source) -> tuple[pl.DataFrame, list[Table]]:
         assert fitted is not None
         averages = [_Average(fit, self.variables) for fit in fitted.targets]
+        if self.verb.own and (straight := self._straight(fitted)) is not None:
+            groups, level = np.arange(len(straight)), self.verb.level
+            return fitted.keys, [
+                a.table(groups, np.ones(len(groups)), straight, level) for a in averages
+            ]
         task = partial(self._sums, fitted, averages)
         keys, (totals, missed) = source.reduce(task, len(fitted.plan.layout.design.terms) + 2)
         misses, groups = Misses(True, *missed.sum(axis=0).tolist()), look_up(fitted.keys, keys)
@@ -97,6 +103,19 @@ class _Averaging(Reading):
         misses.warn("margins leave out")
         pairs = zip(averages, totals, strict=True)
         return keys, [each.table(groups, *total, self.verb.level) for each, total in pairs]
+
+    def _straight(self, fitted: Fitted) -> Array | None:
+        """The sums of any one row, if the margins are just coefficients. That spares a pass."""
+        design = fitted.plan.layout.design
+        lines = {own.start: t.start for part, own, t in design.spans if isinstance(part, Number)}
+        if CURVES[fitted.plan.model.link] is not None or not all(
+            v.is_number and not v.computed and lines.keys() >= set(v.direct) for v in self.variables
+        ):
+            return None
+        sums = np.zeros((len(self.variables), 2 + len(design.terms)))
+        for row, variable in zip(sums, self.variables, strict=True):
+            row[[2 + lines[position] for position in variable.direct]] = 1
+        return np.broadcast_to(sums, (fitted.keys.height, *sums.shape))
 
     def _sums(
         self, fitted: Fitted, averages: Sequence["_Average"], batch: Batch
@@ -138,11 +157,10 @@ class _Average:
         """`groups` gives the positions in the fit, or -1."""
         names, effects, start = [], [sums[:, :0]], 0
         for variable in self._variables:
-            own = self._names(variable)
-            names += own
-            stop = start + len(own) + (not variable.is_number and len(self._levels(variable)) > 0)
-            found, start = sums[:, start:stop] / counts[:, None, None], stop
-            effects.append(found if variable.is_number or not own else _from_reference(found))
+            names += self._names(variable)
+            count = 1 if variable.is_number else len(self._levels(variable))
+            found, start = sums[:, start : start + count] / counts[:, None, None], start + count
+            effects.append(found if variable.is_number or not count else _from_reference(found))
         values, errors = np.full((2, len(groups), len(names)), np.nan)
         dof, known = np.ones(len(groups)), np.flatnonzero(groups >= 0)
         if len(known) and names:

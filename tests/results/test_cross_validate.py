@@ -14,6 +14,7 @@ DATA = sample(groups=2).with_columns(fold=pl.col("t") % 3, count=(pl.col("c") * 
 MODELS = {
     "ols": ("ols", "y", {"cov": "hc1"}, "mse"),
     "absorbed": ("ols", "y", {"absorb": "label"}, "mse"),
+    "iv": ("iv", "y", {"endogenous": "c", "instruments": (pl.col("c") ** 2).alias("z")}, "mse"),
     "lasso": ("lasso", "y", {"alpha": 0.1}, "mse"),
     "nested": ("ridge", "y", {"alpha": regr.cv("label", [1, 10])}, "mse"),
     "descent": ("gradient_descent", "y", {}, "mse"),

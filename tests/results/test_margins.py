@@ -251,3 +251,11 @@ def test_a_mixed_line_gives_its_coefficients():
 def test_a_single_level_has_no_row():
     assert DATA.regr.ols("y ~ C(g) + a", by="label").margins("g")["term"].unique().item() == "g[1]"
     assert DATA.filter(g=0).regr.ols("y ~ C(g) + a").margins()["term"].to_list() == ["a"]
+
+
+def test_instruments():
+    fit = DATA.regr.iv(
+        "y", "b", endogenous=regr.poly("c", 2), instruments=[C.exp(), C.sqrt()], cov="hc1"
+    )
+    wanted = fit.contrast(c=C + 2 * DATA["c"].mean() * pl.col("c^2"))
+    assert_allclose(fit.margins("c")[:, 1:], wanted[:, 1:])

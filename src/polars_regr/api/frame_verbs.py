@@ -149,13 +149,11 @@ class FrameVerbs(FrameAdapter, GroupVerbs[Output]):
         if own and isinstance(frame, pl.DataFrame):  # those rows are computed and grouped already
             fitted = self._fitted()
             held = fitted.own_rows().whole()
-            more = [  # what reads other rows is checked against any `order_by` of the verb's
-                source
-                for source in reading.inputs
-                if source.column not in held.frame
-                or not isinstance(reading.layout.reach(source), Row)
-            ]
-            batch = Batch(reading.layout.attach(held.frame, more), held.by)
+            layout = reading.layout
+            # What reads other rows is computed again, to check it against the verb's `order_by`.
+            rowwise = [s for s in layout.computed_among(inputs) if isinstance(layout.reach(s), Row)]
+            more = [source for source in reading.inputs if source not in rowwise]
+            batch = Batch(layout.attach(held.frame, more), held.by)
             batch.grouping = held.grouping
             return verb.read(reading, fitted, MemorySource(batch))[0]
         rows = reading.layout.select(frame, reading.inputs, new=not own)  # type: ignore[type-var]

@@ -25,7 +25,7 @@ SMOOTH = (Number, Scale, Fourier, Spline)
 def factors_of(design: Design) -> Iterator[tuple[slice, list[tuple[int, slice]]]]:
     """Runs of terms, each with the inputs that it multiplies and which of their bases' terms."""
     for part, inputs, terms in design.spans:
-        if isinstance(part, OfColumn):
+        if isinstance(part, OfColumn) and part.terms:
             yield terms, [(inputs.start, slice(None))]
             continue
         places = {id(leaf): i for i, (leaf, _) in enumerate(leaves(part), inputs.start)}
@@ -36,7 +36,9 @@ def factors_of(design: Design) -> Iterator[tuple[slice, list[tuple[int, slice]]]
 class Leaves:
     """A fitted design's bases of single columns, by the position of their input."""
 
-    def __init__(self, design: Design, learned: Learned) -> None:
+    def __init__(self, design: Design, learned: Learned, n_groups: int) -> None:
+        self._n_groups = n_groups
+        self._constants: dict[tuple[int, float], Array] = {}
         self.bases = list(leaves(design, learned.state))
         self.factors = list(factors_of(design))
         centres = () if learned.centres is None else learned.centres.values.T
@@ -46,6 +48,25 @@ class Leaves:
             for position, (basis, state) in enumerate(self.bases)
             if isinstance(basis, Spline)
         }
+
+    def at(self, position: int, values: Array, groups: Array) -> Array:
+        """The terms of one basis."""
+        basis, state = self.bases[position]
+        if (centres := self.centres.get(position)) is not None:
+            assert isinstance(basis, Number)
+            values = basis.less(values, centres[groups])
+        if type(basis) is Number:
+            return values[None]
+        out = np.empty((len(basis.terms), *values.shape))
+        basis.expand([values], state, groups, out)
+        return out
+
+    def constant(self, position: int, value: float) -> Array:
+        """The same `(t, G)` at one value, which every block of rows asks for."""
+        if (key := (position, value)) not in self._constants:
+            groups = np.arange(self._n_groups)
+            self._constants[key] = self.at(position, np.full(len(groups), value), groups)
+        return self._constants[key]
 
 
 class Changes:
@@ -59,19 +80,21 @@ class Changes:
         for span, factors in self._leaves.factors:
             yield span, _product([self._values(i)[own] for i, own in factors])
 
-    def at(self, inputs: Mapping[int, Array]) -> Chunks:
+    def at(self, inputs: Mapping[int, Array | float]) -> Chunks:
         """The terms that change when some inputs are given other values."""
-        other = {i: self._expanded(i, values) for i, values in inputs.items()}
+        leaves, groups = self._leaves, self._groups
+        other = {
+            i: leaves.constant(i, x)[:, groups] if isinstance(x, float) else leaves.at(i, x, groups)
+            for i, x in inputs.items()
+        }
         for span, factors in self._leaves.factors:
             if any(i in other for i, _ in factors):
                 values = [(other[i] if i in other else self._values(i))[own] for i, own in factors]
                 yield span, _product(values)
 
-    def slopes(self, rates: Mapping[int, Array | None]) -> Chunks:
-        """Parts of the terms' derivatives, when some inputs move at these rates. None is one."""
-        slopes = {
-            i: _product([self._slopes(i), *([] if r is None else [r])]) for i, r in rates.items()
-        }
+    def slopes(self, rates: Mapping[int, Array | float]) -> Chunks:
+        """Parts of the terms' derivatives, when some inputs move at these rates."""
+        slopes = {i: self._slopes(i) * rate for i, rate in rates.items()}
         for span, factors in self._leaves.factors:
             for place, (moving, own) in enumerate(factors):
                 if moving in slopes:
@@ -80,19 +103,8 @@ class Changes:
 
     def _values(self, position: int) -> Array:
         if position not in self._known:
-            self._known[position] = self._expanded(position, self._read(position))
+            self._known[position] = self._leaves.at(position, self._read(position), self._groups)
         return self._known[position]
-
-    def _expanded(self, position: int, values: Array) -> Array:
-        basis, state = self._leaves.bases[position]
-        if (centres := self._leaves.centres.get(position)) is not None:
-            assert isinstance(basis, Number)
-            values = basis.less(values, centres[self._groups])
-        if type(basis) is Number:
-            return values[None]
-        out = np.empty((len(basis.terms), *values.shape))
-        basis.expand([values], state, self._groups, out)
-        return out
 
     def _slopes(self, position: int) -> Array:
         basis: OfColumn = self._leaves.bases[position][0]

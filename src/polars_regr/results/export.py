@@ -79,7 +79,7 @@ def _prediction(fit: TargetFit, keys: Sequence[pl.Expr]) -> pl.Expr:
     if keys:
         (program.group,) = program.let(_row_in(fit.keys, program.given[: len(keys)]))
     given = dict(zip(sources, program.given[len(keys) :], strict=True))
-    leaves = Leaves(fit.design, fit.learned)
+    leaves = Leaves(fit.design, fit.learned, fit.keys.height)
     inputs = program.let(*(encoded(basis, given[basis.source]) for basis, _ in leaves.bases))
     known = [program.group.is_not_null(), *(column.is_not_null() for column in inputs)]
     if isinstance(fit.solution, TreeSolution):

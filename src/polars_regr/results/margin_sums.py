@@ -70,8 +70,8 @@ def margin_sums(
     Without a curve, the first leaves out the gradient times the slopes, and what no move changes.
     All the `rows` count, and `groups` gives their groups' positions in the fit.
     """
-    partition, size = rows.partition, rows_per_block(rows.n_terms + 2)
-    slabs, total = partition.slabs(size), np.zeros((len(groups), len(moves), 2 + rows.n_terms))
+    partition, size = rows.partition, rows_per_block(width := 2 + solution.slopes.shape[1])
+    slabs, total = partition.slabs(size), np.zeros((len(groups), len(moves), width))
 
     def sums(chosen: Array) -> Array:
         block = rows.open(slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen])
@@ -104,12 +104,11 @@ class _Cells:
         self._level, self._slopes = solution.level[owners], solution.slopes[owners].T
         self._origin = solution.origin[owners].T[:, :, None]
         self._changes = Changes(leaves, lambda i: self._read(rows.inputs[i]), owners[:, None])
+        self._shares: dict[int, Array] = {}
         self._real = np.ones(block.target.shape) if block.weights is None else block.weights
 
     def add_slope(self, move: Move, out: Array) -> None:
-        inputs, offset = self._given(move)
-        rates = {i: None if move.inputs[i] == 1 else rate for i, rate in inputs.items()}
-        weights, change = self._real, offset
+        (rates, change), weights = self._given(move), self._real
         if self._curve is not None:
             weights, bends = self._derivatives
         for span, slopes in self._changes.slopes(rates):
@@ -119,7 +118,7 @@ class _Cells:
         if change is not None:
             out[:, 0] = _sums(change[None], weights)[:, 0]
             if self._curve is not None:
-                self._add_gradient(bends * change, out)
+                self._add_gradient(bends * change, [slice(None)], out)
 
     def add_setting(self, move: Move, out: Array) -> None:
         inputs, offset = self._given(move)
@@ -129,26 +128,33 @@ class _Cells:
         else:
             eta = self._eta if offset is None else self._eta + (offset - self._offset)
             for span, values in changed:
-                eta = self._plus(eta, span, values - self._terms[span])
+                eta = self._plus(eta - self._share(span), span, values)
             mean, rates, _ = self._curve(eta)
             out[:, 0], weights = np.vecdot(mean, weights), rates * weights
-            self._add_gradient(weights, out)
+            ends = [0, *(end for span, _ in changed for end in (span.start, span.stop)), None]
+            self._add_gradient(weights, list(map(slice, ends[::2], ends[1::2])), out)
         for span, values in changed:
             out[:, 2:][:, span] = _sums(values, weights)
 
-    def _add_gradient(self, weights: Array, out: Array) -> None:
+    def _add_gradient(self, weights: Array, spans: Sequence[slice], out: Array) -> None:
         out[:, 1] = weights.sum(axis=1)
-        out[:, 2:] += _sums(self._terms, weights)
+        for span in spans:
+            out[:, 2:][:, span] += _sums(self._terms[span], weights)
 
-    def _given(self, move: Move) -> tuple[dict[int, Array], Array | None]:
+    def _given(self, move: Move) -> tuple[dict[int, Array | float], Array | None]:
         """What the move gives the design's inputs, and the offset."""
         inputs = {
-            i: self._read(self._rows.extras[given])
-            if isinstance(given, str)
-            else np.full((len(self._level), 1), given)
+            i: self._read(self._rows.extras[given]) if isinstance(given, str) else given
             for i, given in move.inputs.items()
         }
-        return inputs, inputs.pop(len(self._rows.inputs), None)
+        offset = inputs.pop(len(self._rows.inputs), None)
+        return inputs, None if offset is None else np.broadcast_to(offset, self._real.shape)
+
+    def _share(self, span: slice) -> Array:
+        """What some terms add to the linear predictor."""
+        if span.start not in self._shares:
+            self._shares[span.start] = self._plus(None, span, self._terms[span])
+        return self._shares[span.start]
 
     def _read(self, column: Array) -> Array:
         return self._block.gather(column).astype(np.float64, copy=False)

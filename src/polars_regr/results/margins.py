@@ -141,13 +141,13 @@ class _Average:
 
     def __init__(self, fit: TargetFit, variables: Sequence[Variable]) -> None:
         self._fit, self._variables = fit, variables
-        self._leaves = Leaves(fit.design, fit.learned)
+        self._leaves = Leaves(fit.design, fit.learned, fit.keys.height)
 
     def sums(self, batch: Batch, rows: Rows, groups: Array) -> tuple[Array, Array]:
         """How many rows each of the batch's groups has, and their `margin_sums`."""
         fit, extras = self._fit, dict(rows.extras)
         moves = [move for each in self._variables for move in self._moves(each, batch, extras)]
-        rows = fit.expanded(replace(rows, weights=None, extras=extras, screened=True), groups[:0])
+        rows = replace(rows, weights=None, extras=extras, expand=None, screened=True)
         if rows.dropped is not None:
             rows = rows.compact()
         sums = margin_sums(fit.linear, self._leaves, CURVES[fit.model.link], moves, rows, groups)

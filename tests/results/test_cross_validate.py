@@ -181,3 +181,10 @@ def test_lags_must_follow_the_folds_order(interface):
             "cross_validate",
             {"cv": regr.cv(order_by="t")},
         )
+
+
+def test_absorbed_effects_in_batches_equal_dummies(small_batches):
+    frame = pl.concat(DATA.iter_slices(150)).lazy()
+    found = frame.regr.ols("y", ["a", "b"], absorb="label", weights="w", by="g").cross_validate()
+    wanted = frame.regr.ols("y ~ C(label) + b + a", weights="w", by="g").cross_validate()
+    assert_same(found.collect(), wanted.collect())

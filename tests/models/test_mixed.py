@@ -316,10 +316,10 @@ def test_every_way_to_the_rows_gives_one_fit(features, tmp_path, monkeypatch):
 
 
 def test_many_groups_are_sliced_without_changing_their_errors():
-    rows, _ = simulated(5, groups=30_000, size=3)
+    rows, _ = simulated(5, groups=50_000, size=3)
     fit = rows.regr.mixed("y", "x", by="g")
     assert_allclose(fit.population()["group_sd"], 0.5, 0.05)
-    ends = pl.DataFrame({"g": [0, 29_999], "x": 0.0})
+    ends = pl.DataFrame({"g": [0, 49_999], "x": 0.0})
     limits = fit.inference().filter(term="intercept")[[0, -1]]
     assert_allclose(fit.predict(ends, interval="confidence")["prediction_low"], limits["conf_low"])
     assert f"{fit.coefficients()['x'][0]:.6g}" in repr(fit)

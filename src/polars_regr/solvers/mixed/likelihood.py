@@ -5,6 +5,7 @@ has the covariance `σ²·D`. Of the triangle of `[X y]`, only the first `v` row
 and their covariance is `σ²·V` with `V = I + R·D·Rᵀ`. The other rows are pooled, once.
 """
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,18 @@ class Problem:
     @property
     def residual_dof(self) -> int:
         return int(self.n_rows - self.size * self.reml)
+
+    def sample(self) -> "Problem":
+        """Roughly the problem of the first chunk of groups, in the same coordinates."""
+        part, count = copy(self), len(self.triangles[0])
+        part.triangles, part.n_groups = self.triangles[:1], count
+        part.n_rows = self.size + (self.n_rows - self.size) * count // self.n_groups
+        # A term may be zero in all of them.
+        rows = np.vstack(
+            [self.within * np.sqrt(count / self.n_groups), 1e-3 * np.eye(self.size, self.size + 1)]
+        )
+        part.within = triangle(rows)
+        return part
 
     def is_identified(self) -> bool:
         """Whether the rows tell all the variances and covariances apart, and from the noise's."""

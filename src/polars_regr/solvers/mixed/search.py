@@ -29,6 +29,12 @@ def most_likely(problem: Problem) -> Point | None:
     if count > 1 and problem.n_groups <= 5 * count:  # the peaks then differ in their directions
         random = np.random.default_rng(0)
         starts += [random.normal(size=(count, count)) * np.logspace(1, -1, count) for _ in range(8)]
+    if (
+        not few
+        and len(problem.triangles) > 3
+        and (rough := _descend(Point(problem.sample(), starts[0])))
+    ):
+        starts = [rough.root]  # which halves the steps on all the groups
     best = None
     for start in starts:
         found = _descend(Point(problem, start))

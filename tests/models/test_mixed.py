@@ -142,7 +142,7 @@ def test_a_balanced_mean_has_the_t_test_of_the_groups_means():
     assert_allclose(found.select("conf_low", "conf_high").row(0), expected, 1e-8)
 
 
-def test_a_groups_error_is_prasad_and_raos():
+def test_a_groups_error_is_prasad_and_raos_below_that_of_its_own_fit():
     rows, _ = simulated(0, groups=12)
     fit = rows.regr.mixed("y", [], by="g")
     between, noise = fit.population()["group_sd"][0] ** 2, fit.metrics()["sigma"][0] ** 2
@@ -154,7 +154,8 @@ def test_a_groups_error_is_prasad_and_raos():
     own, direction = noise / z.sum(0), np.array([noise, -between])
     kept = own / (own + between)
     third = direction @ spread @ direction / z.sum(0) ** 2 / (own + between) ** 3
-    expected = between * kept + kept**2 / inverse.sum() + 2 * third
+    levelled = 1 / (1 / (2 * third) + 1 / (own * kept))
+    expected = between * kept + kept**2 / inverse.sum() + levelled
     assert_allclose(fit.inference()["std_error"] ** 2, expected, 1e-8)
 
 

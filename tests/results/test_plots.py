@@ -229,6 +229,12 @@ def test_a_mixed_fit_shows_where_each_group_was_pulled_from_and_to(groups):
     assert rows(fit.plot.fit(groups=9), part="fit")["low"].count()
 
 
+def test_coefficient_charts_spell_out_what_was_fitted():
+    fit = DATA.regr.ols([pl.col("w").log(), "y"], pl.col("c").log(), by=pl.col("g").abs())
+    shown = rows(fit.plot.coefficients(terms="c"))
+    assert shown.select("panel", "y", "colour").row(0) == ("log(c)", "abs(g) = 0", "log(w)")
+
+
 def test_only_the_largest_of_many_terms_are_shown():
     fit = DATA.regr.ridge("y", regr.fourier("t", 400, 30), alpha=1.0)
     chart, sizes = fit.plot.coefficients(), np.abs(fit.coefficients().row(0)[1:])

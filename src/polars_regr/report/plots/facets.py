@@ -11,10 +11,10 @@ import polars as pl
 from polars_regr.arguments import whole
 from polars_regr.design.layout import Layout
 from polars_regr.errors import counted
-from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import comparable_type, key_table, key_text, look_up, sorted_order
 from polars_regr.frame.numbers import to_frame
 from polars_regr.linalg.arrays import Array
+from polars_regr.report.names import title
 from polars_regr.report.plots.drawing import altair
 from polars_regr.report.plots.labels import as_enum, distinct, shown
 
@@ -156,8 +156,9 @@ class Facets:
             notes.append(f"a random {room} of {len(chosen):,} groups")
             chosen = chosen[np.sort(generator(seed).choice(len(chosen), room, False))]
         rows = keys[chosen].rows() if layout.by else [()]
-        labels = distinct(", ".join(map(_key_label, layout.by, row)) for row in rows)
-        target_labels = distinct(shown(names[i]) for i in targets)
+        titles = [title(layout, key) for key in layout.by]
+        labels = distinct(", ".join(map(_key_label, titles, row)) for row in rows)
+        target_labels = distinct(shown(title(layout, layout.targets[i])) for i in targets)
         return cls(chosen, targets, labels, target_labels, notes, seed, points)
 
     def __len__(self) -> int:
@@ -202,7 +203,7 @@ def named(argument: str, wanted: Names, names: Sequence[str]) -> list[int]:
     return [names.index(name) for name in dict.fromkeys(listed)]
 
 
-def _key_label(key: Input, value: object) -> str:
+def _key_label(name: str, value: object) -> str:
     """Words and dates explain themselves; a bare number or null needs its column's name."""
     plain = isinstance(value, str | date)
-    return shown(value, 30) if plain else f"{shown(key.name, 20)} = {shown(value, 30)}"
+    return shown(value, 30) if plain else f"{shown(name, 20)} = {shown(value, 30)}"

@@ -8,6 +8,7 @@ import polars as pl
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.ragged import starts_of
 from polars_regr.models.model import TargetFit
+from polars_regr.report.names import term_titles
 from polars_regr.report.plots.drawing import BLUE, Canvas, Chart, guide_line
 from polars_regr.report.plots.facets import Facets, Names, named
 from polars_regr.report.plots.labels import Axis, as_enum, distinct, shown
@@ -79,7 +80,8 @@ def choose_terms(
         chosen = sorted(np.argsort(-sizes[skipped:], kind="stable")[:most] + skipped)
         if len(chosen) < len(names) - skipped:
             notes.append(f"the {most} largest of {len(names) - skipped:,} terms")
-    return chosen, distinct(shown(names[i]) for i in chosen), notes
+    titles = term_titles(plan.layout, chosen)
+    return chosen, distinct(shown(titles[i]) for i in chosen), notes
 
 
 def computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Array], Array]:

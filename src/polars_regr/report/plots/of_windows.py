@@ -7,6 +7,7 @@ from polars_regr.frame.timeline import Timeline
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.ragged import starts_of
 from polars_regr.passes.batch import Batch
+from polars_regr.report.names import title
 from polars_regr.report.plots.drawing import BLUE, Canvas, Chart
 from polars_regr.report.plots.facets import Facets, Names, RowPick, named
 from polars_regr.report.plots.labels import Axis, as_enum, on_axis, shown
@@ -19,7 +20,7 @@ from polars_regr.results.window_verbs import WindowCoefficients, WindowInference
 _MOST_SERIES, _MOST_TERMS, _POINTS = 6, 6, 4800
 
 
-def window_chart(run: WindowRun, title: str, pick: RowPick, terms: Names, level: float) -> Chart:
+def window_chart(run: WindowRun, heading: str, pick: RowPick, terms: Names, level: float) -> Chart:
     """A panel for each term, and a line for each group. Only the windows drawn are solved."""
     facets = Facets.of(run.layout, run.batch.grouping[0], pick, most=_MOST_SERIES, points=_POINTS)
     run = narrowed(run, facets)
@@ -46,7 +47,9 @@ def window_chart(run: WindowRun, title: str, pick: RowPick, terms: Names, level:
 
     order = layout.order
     x_axis, x = (
-        on_axis(order.name, batch.read(order)) if order else on_axis("row", pl.Series(steps))
+        on_axis(title(layout, order), batch.read(order))
+        if order
+        else on_axis("row", pl.Series(steps))
     )
     slots = facets.groups.argsort()[owner]
     tables = [
@@ -67,7 +70,9 @@ def window_chart(run: WindowRun, title: str, pick: RowPick, terms: Names, level:
         raise ValueError("there is nothing to plot: no window has a result; see `metrics()`")
     if tested and not (cut := _within_reach(table)).equals(table):
         table, notes = cut, [*notes, "the widest intervals are cut off"]
-    names = [shown(key.name) for key in layout.by] + ["target"] * (len(facets.targets) > 1)
+    names = [shown(title(layout, key)) for key in layout.by] + ["target"] * (
+        len(facets.targets) > 1
+    )
     canvas = Canvas(
         table, x_axis, Axis("coefficient"), Axis(", ".join(names), "label") if names else None
     )
@@ -77,7 +82,7 @@ def window_chart(run: WindowRun, title: str, pick: RowPick, terms: Names, level:
     key = "each window's coefficients" + f", with {level * 100:g}% confidence intervals" * tested
     if len(rows) < sizes.sum():
         notes.append(f"{len(rows):,} evenly spaced of {sizes.sum():,} windows")
-    return canvas.finish(title, [key, *facets.notes, *notes], free="y", columns=1)
+    return canvas.finish(heading, [key, *facets.notes, *notes], free="y", columns=1)
 
 
 def _within_reach(table: pl.DataFrame) -> pl.DataFrame:

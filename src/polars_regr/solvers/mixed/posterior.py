@@ -10,7 +10,7 @@ import numpy as np
 
 from polars_regr.linalg.arrays import EPS, Array, dot, norms, times
 from polars_regr.linalg.stacks import Stack
-from polars_regr.linalg.triangles import diagonal, invert_upper, triangularize
+from polars_regr.linalg.triangles import diagonal, invert_upper, solve_definite, triangularize
 from polars_regr.solvers.mixed.likelihood import Point, symmetric
 from polars_regr.solvers.mixed.matrices import beside, by_matrix, product
 
@@ -83,14 +83,9 @@ class Posterior:
         precision = np.asfortranarray(invert_upper(flipped.mT[:, ::-1, ::-1]))
         precision *= np.sign(diagonal(precision))[:, :, None]
 
-        # Along the point's basis, where variances of any size have errors of a like size.
-        whitened = by_matrix(joint[:, count:, count : 2 * count], self.point.basis)
-        seen = product(whitened.mT, whitened)
-        shrinkage = np.eye(count) - self.point.lengths[:, None] ** 2 * seen
-        seen = seen.reshape(len(rows), 1, -1, order="F")
-        added = by_matrix(seen, self._through_errors).reshape(shrinkage.shape, order="F")
+        added, shrinkage = self._from_covariance(joint[:, count : 2 * count, count : 2 * count])
         reach = product(by_matrix(precision, self.axes[:, :count] @ self.point.basis), shrinkage)
-        inflation = 2 * product(product(reach, added), reach.mT) + np.eye(size)
+        inflation = product(product(reach, added), reach.mT) + np.eye(size)
 
         residuals = times(rows[:, :, :-1], coefficients) - rows[:, :, -1]
         leverages = norms(product(rows[:, :, :-1], errors.mT))
@@ -102,3 +97,18 @@ class Posterior:
             dot(leverages, leverages),
             dot(residuals, residuals) * self.problem.unit**2,
         )
+
+    def _from_covariance(self, z: Array) -> tuple[Array, Array]:
+        """The third part of the error is `shrinkage·added·shrinkageᵀ`, for `Z` whitened by `V`.
+
+        Both are along the point's basis, where variances of any size have errors of a like size.
+        """
+        z, identity = by_matrix(z, self.point.basis), np.eye(z.shape[2])
+        seen = product(z.mT, z)
+        added = by_matrix(seen.reshape(len(z), 1, -1, order="F"), 2 * self._through_errors)
+        added = added.reshape(seen.shape, order="F")
+        # The expansion has no bound, but no covariance moves a group beyond its own fit. This
+        # levels it off at that fit's error, and changes nothing to second order.
+        moved = product(z, added)
+        added -= product(moved.mT, solve_definite(product(moved, z.mT) + identity, moved))
+        return added, identity - self.point.lengths[:, None] ** 2 * seen

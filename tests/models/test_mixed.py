@@ -316,6 +316,27 @@ def test_every_way_to_the_rows_gives_one_fit(features, tmp_path, monkeypatch):
         assert_same_fit(other, whole, new, 1e-6)
 
 
+def test_formulas_and_the_verbs_after_the_fit():
+    rows = sample(900, groups=12).filter((pl.col("label") != "north") | (pl.col("g") > 3))
+    fit = rows.regr.mixed("y ~ a * label", by="g", varying=["intercept", "a"])
+    fixed = rows.cast({"label": pl.Enum(["north", "south", "west"])})
+    same = fixed.regr.mixed("y ~ a * label", by="g", varying=["intercept", "a"])
+    assert_same(fit.inference(), same.inference(), 1e-7)
+    new = sample(groups=14)
+    assert_allclose(new.select(fit.to_expr()).to_series(), fit.predict(new)["prediction"])
+    assert_allclose(fit.test("a")["p_value"], fit.inference().filter(term="a")["p_value"])
+
+    rows = rows.with_columns(fold=pl.col("t") % 2)
+    halves = [
+        rows.filter(fold=1 - k).regr.mixed("y ~ a", by="g").residuals(rows.filter(fold=k))
+        for k in (0, 1)
+    ]
+    errors = pl.concat(halves).group_by("g", "fold").agg(pl.col("residual").pow(2).mean())
+    errors = errors.group_by("g").mean().sort("g")
+    found = rows.regr.mixed("y ~ a", by="g").cross_validate(regr.cv("fold"))
+    assert_allclose(found["cv_error"], errors["residual"], 1e-7)
+
+
 def test_many_groups_are_sliced_without_changing_their_errors():
     rows, _ = simulated(5, groups=50_000, size=3)
     fit = rows.regr.mixed("y", "x", by="g")

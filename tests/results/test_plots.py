@@ -231,7 +231,7 @@ def test_a_mixed_fit_shows_where_each_group_was_pulled_from_and_to(groups):
 
 def test_coefficient_charts_spell_out_what_was_fitted():
     fit = DATA.regr.ols([pl.col("w").log(), "y"], pl.col("c").log(), by=pl.col("g").abs())
-    shown = rows(fit.plot.coefficients(terms="c"))
+    shown = rows(fit.plot.coefficients(terms=["c", "intercept"]))
     assert shown.select("panel", "y", "colour").row(0) == ("log(c)", "abs(g) = 0", "log(w)")
 
 

@@ -26,7 +26,7 @@ def most_likely(problem: Problem) -> Point | None:
     first = np.sqrt(max(ratio - 1, 1))
     count, few = problem.n_varying, problem.n_groups <= _FEW_GROUPS
     starts = [size * np.eye(count) for size in (first, *_STARTS * few)]
-    if count > 1 and problem.n_groups <= 5 * count:  # the peaks then differ in their directions
+    if 1 < count <= 8 and problem.n_groups <= 5 * count:  # peaks then differ in their directions
         random = np.random.default_rng(0)
         starts += [random.normal(size=(count, count)) * np.logspace(1, -1, count) for _ in range(8)]
     if (

@@ -31,3 +31,11 @@ CASES = {
         verbs=VERBS,
     ),
 }
+CASES["poisson with effects"] = Case(
+    "glm",
+    {"family": "poisson", "absorb": ["label", PERIOD], "weights": "w", "cov": regr.cluster(UNIT)},
+    ("a", "b"),
+    (pl.col("c") * 5).round().alias("count"),
+    verbs=VERBS,
+    tolerance=1e-8,
+)

@@ -4,10 +4,10 @@ from typing import Literal, TypeAlias
 
 from polars_regr.api.base import Namespace, Result
 from polars_regr.api.penalised import Alpha
-from polars_regr.api.robust import Cov
+from polars_regr.api.robust import Absorb, Cov
 from polars_regr.arguments import Columns
 from polars_regr.frame.inputs import Column
-from polars_regr.models.glm import Glm
+from polars_regr.models.absorbed_glm import AbsorbingGlm
 from polars_regr.models.huber import Huber
 from polars_regr.models.quantile import Powell, Quantile
 
@@ -75,6 +75,7 @@ class CostModels(Namespace[Result]):
         alpha: Alpha = 0.0,
         l1_ratio: float = 0.0,
         standardize: bool = False,
+        absorb: Absorb | None = None,
         cov: Cov = "classical",
         by: Columns | None = None,
         weights: Column | None = None,
@@ -99,4 +100,4 @@ class CostModels(Namespace[Result]):
             l1_ratio: 0 gives a ridge penalty, and 1 the lasso's.
             standardize: Penalise each coefficient times its term's standard deviation.
         """
-        return self._fit(Glm, locals())
+        return self._fit(AbsorbingGlm, locals())

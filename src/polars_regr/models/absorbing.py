@@ -18,7 +18,7 @@ from polars_regr.linalg.dummies import SAME_MARK
 from polars_regr.linalg.solution import Absorbed, LinearSolution
 from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Summary
-from polars_regr.models.covariance import Heteroskedastic
+from polars_regr.models.covariance import Covariance, Heteroskedastic, as_cov
 from polars_regr.models.inferential import Inferential
 from polars_regr.models.model import TargetFit, floats
 from polars_regr.passes.absorbing import Within, sound_rows
@@ -46,6 +46,7 @@ class Absorbing(Inferential):
     """With effects, its solution is that of the rows without them, and is complete at once."""
 
     absorb: tuple[tuple[Column, ...], ...] = option(as_effects, default=())
+    cov: Covariance | None = option(as_cov, default=None)
 
     @property
     def absorbed(self) -> Sequence[str]:
@@ -81,13 +82,19 @@ class Absorbing(Inferential):
 
     def scored_rows(self, within: Within) -> Prepared:
         """The rows that the covariance is estimated from."""
-        inflates = isinstance(self.cov, Heteroskedastic) and self.cov.variant > 1
-        return within.with_leverage() if inflates else within.rows
+        return within.with_leverage() if self.inflates else within.rows
+
+    @property
+    def inflates(self) -> bool:
+        """Whether the covariance needs each row's leverage."""
+        return isinstance(self.cov, Heteroskedastic) and self.cov.variant > 1
 
     def predict(self, fit: TargetFit, view: View) -> Array:
         if not self.absorb:
             return super().predict(fit, view)
-        view, level = self.without_effects(fit, view)
+        return self.predict_within(fit, *self.without_effects(fit, view))
+
+    def predict_within(self, fit: TargetFit, view: View, level: Array) -> Array:
         return fit.solution.predict(view.rows, view.groups) + level
 
     def without_effects(self, fit: TargetFit, view: View) -> tuple[View, Array]:
@@ -128,7 +135,8 @@ def with_effects(solution: LinearSolution, absorbed: Absorbed) -> LinearSolution
 def effects_metrics(solution: LinearSolution) -> dict[str, Array]:
     if (absorbed := solution.absorbed) is None:
         return {}
-    return {"df_absorbed": absorbed.dof, "n_singletons": absorbed.singletons}
+    separated = {} if absorbed.separated is None else {"n_separated": absorbed.separated}
+    return {"df_absorbed": absorbed.dof, "n_singletons": absorbed.singletons, **separated}
 
 
 def least_squares_fit(estimate: Estimate) -> dict[str, Array]:

@@ -8,7 +8,6 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import option
 from polars_regr.compat import cached
 from polars_regr.design.layout import Layout
 from polars_regr.design.terms import Design
@@ -26,7 +25,7 @@ from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
-from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores, as_cov
+from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.absorbing import Within
 from polars_regr.passes.batch import View
@@ -82,8 +81,6 @@ class Iv(Absorbing):
     name = "iv"
     intervals = ("confidence",)
     has_influence = False
-
-    cov: Covariance | None = option(as_cov, default=None)
 
     @property
     def needs_only_summary(self) -> bool:
@@ -146,9 +143,7 @@ class Iv(Absorbing):
     ) -> IvSolution:
         from scipy.special import chdtrc
 
-        cov = self.cov
-        if isinstance(cov, Heteroskedastic) and cov.variant > 1:  # leverages are the fit's alone
-            cov = Heteroskedastic(1)
+        cov = Heteroskedastic(1) if self.inflates else self.cov  # leverages are the fit's alone
         found = [tests.f_test(each, cov) for each in stages.first_stages()]
         weakest, spare = stages.weakest(), stages.overidentifying(residual)
         share = weakest.count / stages.n_instruments

@@ -17,7 +17,6 @@ from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.system import System
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
-from polars_regr.models.covariance import Covariance, as_cov
 from polars_regr.models.least_squares import LeastSquares
 from polars_regr.models.model import TargetFit, as_linear, floats
 from polars_regr.passes.absorbing import Within
@@ -33,7 +32,6 @@ DEFAULT_MAX_ITER = 10_000
 class Ols(Absorbing, LeastSquares):
     name = "ols"
 
-    cov: Covariance | None = option(as_cov, default=None)
     positive: bool = option(flag, default=False)
 
     def __post_init__(self) -> None:

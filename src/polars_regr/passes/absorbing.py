@@ -49,17 +49,21 @@ class Within:
     total_squares: Array
 
     @classmethod
-    def of(cls, levels: Levels, raw: Summary) -> "Within":
-        """`raw` is the summary of the levels' rows as they are."""
+    def of(cls, levels: Levels, raw: Summary, like: "Within | None" = None) -> "Within":
+        """`raw` is the summary of the levels' rows. They may be `like` others but for weights."""
         rows, sizes = levels.rows, np.nan_to_num(norms(raw.r).T)
         # A mean that is small beside the spread costs no digits.
         centres = np.where(np.abs(raw.mean) > 4 * raw.spread, raw.mean, 0)
         dummies, sums = levels.tally(rows, centres)
-        values, marks, done = _solved(dummies, sums, sizes, raw.weight)
+        if like is None:
+            values, marks, done = _solved(dummies, sums, sizes, raw.weight)
+            counts = _counts(levels, dummies, raw)
+        else:
+            (values, done), marks, counts = dummies.solve(sums, sizes), like.marks, like.counts
 
-        counts, singletons, whole = _counts(levels, dummies), np.zeros(raw.n_groups, np.int64), raw
+        singletons, whole = np.zeros(raw.n_groups, np.int64), raw
         gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
-        alone = partial(_without, gone) if any(map(np.any, gone)) else None
+        alone = partial(without_levels, gone) if any(map(np.any, gone)) else None
         for again in (True, False):
             rows = levels.rows.then(partial(demeaned, centres, values))
             fitted = rows if alone is None else rows.then(alone)
@@ -80,6 +84,18 @@ class Within:
         status = marked(status, overflowed(raw), Status.NON_FINITE)
         given = levels, dummies, fitted, summary, status, centres, values, marks, counts
         return cls(*given, singletons, total_squares(whole, centred=True))
+
+    def with_singletons(self) -> Prepared:
+        if not self.singletons.any():
+            return self.rows
+        return self.levels.rows.then(partial(demeaned, self.centres, self.values))
+
+    def after(self, first: "Within") -> "Within":
+        """The effects of the terms as they were, if ours are those that `first` left."""
+        terms = np.arange(self.centres.shape[1]) < self.centres.shape[1] - 1
+        values = [a + b * terms[:, None] for a, b in zip(self.values, first.values, strict=True)]
+        centres = self.centres + first.centres * terms
+        return replace(self, values=values, centres=centres, dummies=first.dummies)
 
     def absorbed(self, columns: list[int] | slice = slice(None)) -> Absorbed:
         """What a fit keeps, of the `columns` that are its terms and target."""
@@ -183,7 +199,7 @@ def summary_of(view: View) -> Summary:
 
 def _solved(
     dummies: Dummies, sums: Sequence[Array], sizes: Array, weight: Array
-) -> tuple[list[Array], list[Array], Array]:
+) -> tuple[list[Array], Sequence[Array], Array]:
     """The effects' values and marks, and which groups have converged."""
     marks: list[Array] = [np.zeros(len(own)) for own in dummies.weights]
     if len(sums) < 3:
@@ -202,10 +218,14 @@ def _solved(
     return values, marks, done
 
 
-def _counts(levels: Levels, dummies: Dummies) -> Sequence[Array]:
+def _counts(levels: Levels, dummies: Dummies, raw: Summary) -> Sequence[Array]:
     """Each level's rows that are no singletons."""
-    if levels.rows.layout.weights is not None:
-        dummies, _ = levels.tally(levels.rows.then(_unweighted))
+    if raw.log_weight.any() or (raw.weight != raw.counts.used).any():
+        rows = levels.rows.then(_unweighted)
+        counts = [own[0] for own in levels.sums(rows.then(_target_alone))]
+        if not any((own == 1).any() for own in counts):
+            return counts
+        dummies, _ = levels.tally(rows)
     if any((own == 1).any() for own in dummies.weights):
         return without_singletons(dummies.weights, dummies.pairs)
     return dummies.weights
@@ -225,7 +245,7 @@ def _target_alone(view: View) -> View:
     return view.with_rows(inputs=[], expand=None)
 
 
-def _without(gone: Sequence[Array], view: View) -> View:
+def without_levels(gone: Sequence[Array], view: View) -> View:
     return view.without(summed_over(gone, codes_of(view.rows)))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations
 from typing import Any, TypeAlias, TypeVar
 
@@ -60,7 +60,7 @@ class Levels:
 
         `rows` are ours, after any further steps.
         """
-        rows, sizes = rows or self.rows, [table.height for table in self.keys]
+        rows, sizes = rows or self.rows, self.sizes
         n_groups, n_rows = rows.keys.height, int(rows.summary.counts.used.sum())
         dense = {
             (a, b): n_groups == 1
@@ -73,6 +73,14 @@ class Levels:
         sums = found[len(pairs) :]
         owners = [owners_of(table, n_groups) for table in self.keys]
         return Dummies(owners, n_groups, [s[0] for s in sums], pairs), [s[1:] for s in sums]
+
+    def sums(self, rows: Prepared) -> list[Array]:
+        """A pass for each level's weight and its sums of the terms and the target `(1 + c, L)`."""
+        return reduce(lambda a, b: _summed([a, b]), rows.map(partial(_sums, self.sizes)))
+
+    @property
+    def sizes(self) -> list[int]:
+        return [table.height for table in self.keys]
 
 
 def owners_of(keys: pl.DataFrame, n_groups: int) -> Array:
@@ -180,6 +188,12 @@ def _tallies(
     tasks = [partial(cross, *key) for key in dense]
     tasks += [partial(total, j) for j in range(1 + len(columns))]
     return [*threads.run(lambda task: task(), tasks)[: len(dense)], *sums]
+
+
+def _sums(sizes: Sequence[int], view: View) -> list[Array]:
+    return _tallies(
+        sizes, {}, np.zeros((view.groups.max(initial=0) + 1, view.rows.n_terms + 1)), view
+    )
 
 
 def _summed(parts: list[list[Any]]) -> list[Any]:

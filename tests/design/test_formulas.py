@@ -246,3 +246,9 @@ def test_instruments_may_be_bases():
     data = DATA.with_columns(d=pl.col("b") ** 2 + pl.col("y"))
     wanted = data.regr.iv("y", endogenous="d", instruments=regr.poly("b", 2))
     assert_same(data.regr.iv("y ~ 1 | d ~ poly(b, 2)").inference(), wanted.inference())
+
+
+def test_new_data_must_hold_numbers_where_a_value_needs_them(tmp_path):
+    DATA.regr.ols("y ~ log1p(t)").save(tmp_path / "fit")
+    with pytest.raises(TypeError, match="needs numbers, but column 't' is Date"):
+        regr.load(tmp_path / "fit").predict(DATA.cast({"t": pl.Date}))

@@ -1,14 +1,15 @@
 """The values in a formula, such as `log(x)` and `I(a / b)`, as Polars expressions."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from polars_regr.compat import as_subclass
 from polars_regr.design.syntax import COMPARISONS, Node, split
-from polars_regr.frame.inputs import Schema, closest, exact, require_columns
+from polars_regr.frame.inputs import Checked, Schema, closest, exact, require_columns
 from polars_regr.frame.numbers import is_label, scale_of
 
 MAX_STEPS = 200
@@ -29,7 +30,7 @@ _FOREIGN = {"bs": "spline", "ns": "spline", "cr": "spline", "s": "spline", "ln":
 _FOREIGN |= {"factor": "C", "as.factor": "C", "relevel": "C", "i": "C", "standardize": "scale"}
 
 
-class Written(pl.Expr):
+class Written(Checked):
     """An expression that a formula's `text` gives, and names. So a file can hold it."""
 
     text: str
@@ -70,22 +71,12 @@ class Values:
             expression = self._value(node).alias(node.written)
             if len(self._uses) == before:
                 raise node.error("this names no column; a column's name is quoted with backticks")
-            self._known[key] = as_subclass(Written, expression, text=node.written)
+            check = partial(_check, self._uses[before:])
+            self._known[key] = as_subclass(Written, expression, text=node.written, check=check)
         return self._known[key]
 
     def check(self, schema: Schema) -> None:
-        for node, needed in self._uses:
-            try:
-                require_columns([node.value], schema, None)
-            except pl.exceptions.ColumnNotFoundError as error:
-                raise node.error(error, type(error)) from None
-            dtype = schema[node.value]
-            if needed not in (
-                None,
-                "text" if dtype == pl.String or is_label(dtype) else scale_of(dtype),
-            ):
-                problem = f"this needs {needed}, but column {node.value!r} is {dtype}"
-                raise node.error(f"{problem}; convert it, or compute the term first", TypeError)
+        _check(self._uses, schema)
 
     def _value(self, node: Node) -> pl.Expr:
         self._steps += 1
@@ -147,6 +138,19 @@ class Values:
             raise node.error("text can only be compared with a column, by `==` or `!=`")
         self._uses.append((name, "text"))
         return compare(exact(name.value).cast(pl.String), pl.lit(label.value))  # type: ignore[no-any-return]
+
+
+def _check(uses: Sequence[tuple[Node, str | None]], schema: Schema) -> None:
+    for node, needed in uses:
+        try:
+            require_columns([node.value], schema, None)
+        except pl.exceptions.ColumnNotFoundError as error:
+            raise node.error(error, type(error)) from None
+        dtype = schema[node.value]
+        held = "text" if dtype == pl.String or is_label(dtype) else scale_of(dtype)
+        if needed not in (None, held) and dtype != pl.Null:
+            problem = f"this needs {needed}, but column {node.value!r} is {dtype}"
+            raise node.error(f"{problem}; convert it, or compute the term first", TypeError)
 
 
 def _is_comparison(node: Node) -> bool:

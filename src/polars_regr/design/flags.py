@@ -19,7 +19,8 @@ def flags_of(slot: str, reach: Reach, time: pl.Expr | None) -> dict[str, pl.Expr
     """Whether a row's own columns have a NaN, and whether a step to it goes back in `time`."""
     flags = {}
     if floats := [exact(name) for name, dtype in reach.columns.items() if dtype.is_float()]:
-        flags[f"{slot}_nan"] = pl.any_horizontal(column.is_nan() for column in floats)
+        nans = [column.is_nan() for column in floats]
+        flags[f"{slot}_nan"] = nans[0] if len(nans) == 1 else pl.any_horizontal(nans)
     if time is not None and (unsorted := reach.out_of_order(time)) is not None:
         flags[f"{slot}_unsorted"] = unsorted
     return flags

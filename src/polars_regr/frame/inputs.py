@@ -52,6 +52,12 @@ class Input:
         ]
 
 
+class Checked(pl.Expr):
+    """An expression that needs more of its columns' dtypes than Polars would ask."""
+
+    check: Callable[[Schema], None]
+
+
 class Reader:
     """Finds inputs in a frame, taking each struct or array apart only once."""
 
@@ -159,6 +165,8 @@ def describe_in(schema: Schema) -> Callable[[Column, str], Schema]:
             return {column: schema[column]}
         if column.meta.is_column():
             return describe(column.meta.output_name(), argument)
+        if isinstance(column, Checked):
+            column.check(schema)
         # Planning takes time for every column of the frame, so it is given only those it needs.
         if (names := _named_in(column)) is not None:
             with suppress(KeyError, pl.exceptions.ColumnNotFoundError):

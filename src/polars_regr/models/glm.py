@@ -19,6 +19,7 @@ from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.triangles import invert_upper
 from polars_regr.models.covariance import Covariance, as_cov
 from polars_regr.models.cross_validation import CrossValidation, as_alpha
+from polars_regr.models.glm_messages import missing_log, overdispersion, separating_terms
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL
 from polars_regr.models.reweighted import EXTREMES, MAX_AXES_BYTES, Reweighted, SourceSweep, posed
@@ -43,9 +44,6 @@ from polars_regr.solvers.penalised.path import GRID_SIZE, Penalty
 from polars_regr.solvers.penalised.validation import Validation
 
 _FIGURES = ("rmse", "deviance", "null_deviance", "dispersion", "log_likelihood")
-# Beyond this dispersion, a Poisson's 95% intervals cover less than 89%.
-_MOST_DISPERSION = 1.5
-_FALSE_ALARMS = 1e-3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -192,21 +190,21 @@ class Glm(Reweighted):
 
     def warnings(self, fit: TargetFit) -> Sequence[str]:
         found = []
-        if terms := _separating(fit):
+        if terms := separating_terms(fit):
             found.append(f"the outcomes are separated by {terms}")
-        if hint := self._offset_hint(fit):
+        if hint := missing_log(self.offset, fit.solution):
             found.append(hint)
         elif self.family == "poisson" and self.has_inference and self.cov is None:
-            found += _overdispersion(fit.linear)
+            found += overdispersion(fit.linear)
         return found
 
     def advice(self, fit: TargetFit, reason: Status) -> str:
-        if hint := self._offset_hint(fit):
+        if hint := missing_log(self.offset, fit.solution):
             return hint[0].upper() + hint[1:]
         if reason == Status.TOO_FEW_ROWS:
             return "Cross-validation needs a fold with rows of more than one outcome to train on"
         if reason == Status.SEPARATED:
-            if terms := _separating(fit):
+            if terms := separating_terms(fit):
                 return (
                     f"Some outcomes are predicted perfectly by {terms}: remove or merge those "
                     "terms or levels, or set `alpha` above 0"
@@ -325,21 +323,6 @@ class Glm(Reweighted):
             path=traced,
         )
 
-    def _offset_hint(self, fit: TargetFit) -> str | None:
-        """What to say of a column that seems to be an exposure, given as `offset`."""
-        offset, solution = self.offset, fit.solution
-        if isinstance(offset, pl.Expr) and offset.meta.is_column():
-            offset = offset.meta.output_name()
-        bad = solution.bad_offset if isinstance(solution, GlmSolution) else None
-        if self.link != "log" or not isinstance(offset, str) or bad is None:
-            return None
-        if 2 * bad.sum() <= len(bad):
-            return None
-        return (
-            "the offset fits far worse than none: it is added to the logarithm of the mean, so an "
-            f"exposure needs its log, as in `offset=pl.col({offset!r}).log()`"
-        )
-
     def _observed_curvature(
         self, solution: LinearSolution, whitening: Whitening, view: View
     ) -> Array:
@@ -364,37 +347,6 @@ def _require_room(training: Training, n_alphas: int, n_fits: int) -> None:
             f"{needed / 2**30:,.1f} GiB, and the limit is {MAX_AXES_BYTES >> 30} GiB; give "
             "`regr.cv` fewer `alphas` or `folds`, or fit some of the groups at a time"
         )
-
-
-def _separating(fit: TargetFit) -> str:
-    """The terms that lead the separation of any group."""
-    if not isinstance(fit.solution, GlmSolution) or fit.solution.separating is None:
-        return ""
-    names = fit.design.coefficient_names[fit.intercept :]
-    terms = np.flatnonzero(fit.solution.separating.any(axis=0))
-    more = f" and {len(terms) - 8:,} more" * (len(terms) > 8)
-    return ", ".join(repr(names[j]) for j in terms[:8]) + more
-
-
-def _overdispersion(solution: LinearSolution) -> list[str]:
-    """A warning if counts vary much more than a Poisson's, and not by chance in some group."""
-    if not isinstance(solution, GlmSolution) or solution.pearson is None:
-        return []
-    dispersion = solution.pearson / (dof := solution.residual_dof)
-    if not (wide := ~failed(solution.status) & (dispersion > _MOST_DISPERSION)).any():
-        return []
-    from scipy.special import chdtrc
-
-    wide &= chdtrc(dof, solution.pearson) < _FALSE_ALARMS / len(wide)
-    if not wide.any():
-        return []
-    typical = np.median(dispersion[wide])
-    where = f" in {wide.sum():,} of {len(wide):,} groups" * (len(wide) > 1)
-    return [
-        f"the counts are overdispersed{where} (Pearson dispersion {typical:.3g}), so standard "
-        f"errors are about {np.sqrt(typical):.2g} times too small; use `cov='hc1'`, or the "
-        "'quasipoisson' or 'negative_binomial' `family`"
-    ]
 
 
 def _keeping_rank(solution: LinearSolution) -> LinearSolution:

@@ -158,7 +158,8 @@ class Likelihood:
         family, groups = self.problem.family, self.groups
         state = family, method.on_axes(point), method.turn, self.problem.unit[:, None]
         totals = stacks.scatter(self.sweep(_totals, state, groups), groups, system.n_groups)
-        self.status = marked(self.status, totals.at_edge > 0, Status.NOT_CONVERGED)
+        unsound = (totals.at_edge > 0) | ~np.isfinite(totals.deviance)
+        self.status = marked(self.status, unsound, Status.NOT_CONVERGED)
         if not system.intercept and (constant := system.spans_constant())[groups].any():
             null_loss = np.where(constant, self.null_fit(free=True)[1], null_loss)
         null_deviance = np.maximum(totals.deviance + 2 * (null_loss - totals.loss), 0)

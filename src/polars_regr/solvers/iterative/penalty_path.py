@@ -127,7 +127,8 @@ def _follow(method: Proximal, point: Array, alphas: Array, groups: Array) -> Arr
         if place > 1:  # a lasso's path is nearly straight in alpha
             onward = np.minimum(ratio(gaps[:, place - 1], gaps[:, place - 2]), 1)
             step = np.nan_to_num(point - points[:, :, place - 2]) * onward[:, None]
-        point, _, status = reweight(method, point, step, groups)
+        with threads.single_threaded_blas():  # its products are too small to share
+            point, _, status = reweight(method, point, step, groups)
         groups = groups[~failed(status[groups])]
         points[groups, :, place] = point[groups]
     return points

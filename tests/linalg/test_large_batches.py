@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import polars_regr as regr
 from polars_regr.frame import keys
-from polars_regr.linalg import accumulate, regrouping
+from polars_regr.linalg import accumulate, regrouping, threads
 from polars_regr.linalg.partition import number_hashes
 from tests.support import assert_same, run, sample
 
@@ -89,6 +89,26 @@ def test_short_groups_get_the_same_fits(layout, gaps, monkeypatch):
     fit = frame.regr.ols("y", ["a", "b", "c", "t"], by="g")
     assert_same(fit.coefficients(), expected.coefficients())
     assert_same(fit.metrics(), expected.metrics())
+
+
+@pytest.mark.parametrize("sizes", [[70_000], [1, 40_000, 2, 1021, 1, 20_000, 3, 50_000, 1]])
+def test_long_sorted_groups(sizes):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    x, y = rng.normal(size=(2, len(g)))
+    frame = pl.DataFrame({"g": g, "x": x, "y": y}).cast({"g": pl.String}).sort("g")
+    slope = (pl.col("x") * pl.col("y")).sum() / (pl.col("x") ** 2).sum()
+    wanted = frame.group_by("g").agg(x=slope).sort("g")
+    assert_same(frame.regr.ols("y", "x", by="g", intercept=False).coefficients(), wanted)
+
+
+@pytest.mark.parametrize("small_products", [False, True])
+def test_both_matrix_products(small_products, monkeypatch):
+    monkeypatch.setattr(threads, "has_small_products", lambda: small_products)
+    frame = sample(20_000)
+    root = frame["w"].sqrt().to_numpy()
+    x = np.c_[np.ones(frame.height), frame["a", "b"]] * root[:, None]
+    found = frame.regr.ols("y", ["a", "b"], weights="w").coefficients()
+    assert_allclose(found.row(0), np.linalg.lstsq(x, frame["y"].to_numpy() * root)[0], 1e-11)
 
 
 KEYS = [

@@ -12,6 +12,7 @@ import polars as pl
 
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition, number_hashes, tally, translated
+from polars_regr.linalg.ragged import ranges
 
 NO_KEYS = pl.DataFrame(height=1)
 
@@ -34,7 +35,7 @@ def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     """Where neighbours mostly share a key, as in sorted rows, group one row of each run."""
     if _changes(table.slice(table.height // 2, _SAMPLE)).sum() > _SAMPLE // _SHORTEST_RUN:
         return None
-    starts = np.append(0, np.flatnonzero(_changes(table).to_numpy()) + 1)
+    starts = np.append(0, _later_starts(table))
     if len(starts) > table.height // _SHORTEST_RUN:
         return None
     heads, lengths = table[starts], np.diff(starts, append=table.height)
@@ -42,6 +43,18 @@ def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
         return heads, Partition(lengths)
     keys, runs = group_rows(heads)
     return keys, Partition.from_runs(runs, lengths)
+
+
+def _later_starts(table: pl.DataFrame) -> Array:
+    """The rows whose key differs from the one before."""
+    if table.width == 1 and table.to_series().flags["SORTED_ASC"]:
+        # Between two marks with one key, no row has another.
+        marks = np.append(np.arange(0, table.height, _SAMPLE), table.height - 1)
+        busy = _changes(table[marks]).to_numpy()
+        if busy.mean() < 0.2:
+            rows = ranges(marks[:-1][busy], np.diff(marks)[busy] + 1)
+            return rows[1:].compress(_changes(table[rows]).to_numpy())
+    return (_changes(table).arg_true() + 1).to_numpy()
 
 
 def _changes(table: pl.DataFrame) -> pl.Series:

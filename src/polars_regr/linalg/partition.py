@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from polars_regr.compat import cached
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.ragged import ranges, spread, starts_of
+from polars_regr.linalg.ragged import ranges, runs_of, spread, starts_of
 
 _PIECE = 1 << 17
 _REMIX = np.uint64(0x9E3779B97F4A7C15)
@@ -104,9 +104,18 @@ class Slabs(stacks.Stack):
             similar = int(np.searchsorted(shortness, -shortest_beside(length), side="right"))
             stop = max(similar, start + _FREE_PADDING // length)
             stop = min(stop, start + max(rows_per_block // length, 1))
+            if order is None and length >= 1024:
+                stop = start + _up_to_gap(self.starts[ranked[start:stop]], length)
             blocks.append(ranked[start:stop])
             start = stop
         return blocks
+
+
+def _up_to_gap(starts: Array, length: int) -> int:
+    """How many slabs to take, so that a long stretch of adjacent ones is read without a copy."""
+    firsts, counts = runs_of(starts - length * np.arange(len(starts)))
+    long = np.flatnonzero(counts * length >= _FREE_PADDING)
+    return int(firsts[long[0]] or counts[0]) if len(long) else len(starts)
 
 
 class Partition:

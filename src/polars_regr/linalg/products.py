@@ -186,12 +186,12 @@ def _cross_products(block: Block) -> Array:
         for j in range(width):
             grams[j:, j] = grams[j, j:] = np.einsum("sl,ksl->ks", data[j], data[j:])
         return grams.transpose(2, 0, 1)
-    if n_slabs > 1 and width in (2, 5):
-        # Unequal operands make BLAS take its general product, which is faster on narrow slabs.
+    if n_slabs > 1 and (width in (2, 5) or (width <= 22 and threads.has_small_products())):
+        # Unequal operands make BLAS take its general product, which is up to three times faster.
         slabs, grams = data.transpose(1, 0, 2), np.empty((n_slabs, width, width))
         grams[:, :, 1:] = slabs @ slabs[:, 1:].mT
         grams[:, 1:, 0] = grams[:, 0, 1:]
-        grams[:, 0, 0] = np.einsum("sl,sl->s", data[0], data[0])
+        grams[:, 0, 0] = np.vecdot(data[0], data[0])
         return grams
     # BLAS works on four columns at a time, and takes longer over three than over four.
     if width % 4 == 3 or width == 6:

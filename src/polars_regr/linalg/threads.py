@@ -130,6 +130,13 @@ def _blas_by_scope() -> tuple[list[Any], list[Any]]:
 
 
 @cache
+def has_small_products() -> bool:
+    """Whether BLAS multiplies small matrices without packing them, as OpenBLAS does on AVX-512."""
+    kernels = {getattr(library, "architecture", None) for library in _blas().lib_controllers}
+    return not kernels.isdisjoint({"SkylakeX", "Cooperlake", "SapphireRapids"})
+
+
+@cache
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 

@@ -99,5 +99,6 @@ class CostModels(Namespace[Result]):
                 `"cv"` or `regr.cv(...)` chooses it for each group, by the held-out deviance.
             l1_ratio: 0 gives a ridge penalty, and 1 the lasso's.
             standardize: Penalise each coefficient times its term's standard deviation.
+            absorb: Fixed effects, as in `ols`. They need `alpha=0`, and any `theta` to be given.
         """
         return self._fit(AbsorbingGlm, locals())

@@ -255,7 +255,11 @@ def test_a_single_level_has_no_row():
 
 def test_instruments():
     fit = DATA.regr.iv(
-        "y", "b", endogenous=regr.poly("c", 2), instruments=[C.exp(), C.sqrt()], cov="hc1"
+        "y",
+        "b",
+        endogenous=regr.poly("c", 2),
+        instruments=[C.exp().alias("u"), C.sqrt().alias("v")],
+        cov="hc1",
     )
     wanted = fit.contrast(c=C + 2 * DATA["c"].mean() * pl.col("c^2"))
     assert_allclose(fit.margins("c")[:, 1:], wanted[:, 1:])

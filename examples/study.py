@@ -46,8 +46,6 @@ fits = {
     "Basic": fit,
     "By South": by_south,
     "Within region": men.regr.ols(f"log(wage) ~ educ + {controls} | region", cov="hc3"),
-    "Instrumented": men.regr.iv(
-        f"log(wage) ~ {controls}", endogenous="educ", instruments="near_college", cov="hc3"
-    ),
+    "Instrumented": men.regr.iv(f"log(wage) ~ {controls} | educ ~ near_college", cov="hc3"),
 }
 print(regr.table(fits, terms={"educ": "Years of school", "educ*south": "Years of school, South"}))

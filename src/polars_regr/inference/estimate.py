@@ -110,20 +110,8 @@ class Estimate:
     def std_errors(self) -> Array:
         return np.where(np.isnan(self.solution.coefficients), np.nan, self.errors_at(self.points))
 
-    def std_errors_of(
-        self, weights: Array, *, as_read: bool = False, rounding: Array | float = 0.0
-    ) -> Array:
-        """The standard errors `(G, m)` of combinations `(G, m, q)` of the coefficients.
-
-        They are NaN where a combination is not identified, or the covariance is blind to it.
-        See `about_mean` for `as_read`, and `identifies` for `rounding`.
-        """
-        combinations = self.about_mean(weights, as_read=as_read)
-        errors = self.errors_at(self.whitened(combinations))
-        return np.where(self.identifies(combinations, rounding), errors, np.nan)
-
     def about_mean(self, weights: Array, *, as_read: bool = False) -> Array:
-        """The same combinations, of the fit at the terms' mean and of the solution's slopes.
+        """Combinations `(G, m, q)` of the coefficients, as of the fit at the mean and the slopes.
 
         Weights `as_read` are sums of rows `[1, terms]`, with polynomials about their centres.
         """

@@ -1,6 +1,7 @@
 """Absorbed fixed effects with clustered errors, against fereg, pyfixest and hdfe-stream."""
 
 import tempfile
+import warnings
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -83,6 +84,7 @@ def their_answer(fit):
 
 
 def run(report):
+    warnings.filterwarnings("ignore", ".*(singleton|separation)")
     for n_rows, layout in product((10**6, 10**7), ("sorted", "shuffled", "strings")):
         for name, kind, model, formula, target in workloads():
             name = f"{name}, {n_rows // 10**6}M, {layout}"
@@ -92,9 +94,38 @@ def run(report):
             entrant = partial(ours, *call), our_answer
             peers = {"fereg": (partial(theirs, fereg, *call), their_answer)}
             report.race(f"{name}: fereg", target, entrant, peers, 1e-5)
-            if (target, n_rows, layout) == (1, 10**6, "sorted") and report.wants(f"{name}: pyfixest"):
+            if (target, n_rows, layout) == (1, 10**6, "sorted") and report.wants(
+                f"{name}: pyfixest"
+            ):
                 import pyfixest
 
                 call = partial(theirs, pyfixest, frame.to_pandas(), model, formula)
-                report.race(f"{name}: pyfixest", 5, entrant, {"pyfixest": (call, their_answer)}, 1e-5)
+                report.race(
+                    f"{name}: pyfixest", 5, entrant, {"pyfixest": (call, their_answer)}, 1e-5
+                )
         panel.cache_clear()
+    from_parquet(report)
+
+
+def from_parquet(report, name="Parquet, 20M rows, labour market, three effects"):
+    if not report.wants(name):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        panel("labour market", 20_000_000).write_parquet(path := Path(folder) / "panel.parquet")
+        panel.cache_clear()
+        given = f"path, formula = {str(path)!r}, 'y ~ x1 + x2 | {THREE}'"
+        seconds, peak, answer = in_process(
+            f"import polars as pl, polars_regr as regr; {given}",
+            "pl.scan_parquet(path).regr.ols(formula, cov=regr.cluster('firm')).inference()"
+            ".collect().select('estimate', 'std_error').rows()",
+        )
+        peer_seconds, peer_peak, peer_answer = in_process(
+            f"from hdfe_stream import feols_stream; {given}",
+            "[*zip((fit := feols_stream(formula, path, vcov='CRV1:firm', verbose=False))"
+            ".coef().values(), fit.se().values())]",
+        )
+    assert agree(answer, peer_answer, 1e-6), f"{name}: hdfe-stream gives another answer"
+    ratio = peer_seconds / seconds
+    peer = f"hdfe-stream {duration(peer_seconds)}, {peer_peak:,.0f} MB"
+    cells = f"{duration(seconds)}, {peak:,.0f} MB", peer, f"{ratio:.1f}x", "3x, 1,500 MB"
+    report.row(name, *cells, met=ratio >= 3 and peak < 1500)

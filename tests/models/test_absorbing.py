@@ -248,3 +248,22 @@ def test_what_cannot_be_done_is_refused():
     many = pl.select(i=pl.int_range(9000) // 3, j=pl.int_range(9000) % 2999, y=pl.int_range(9000))
     with pytest.raises(ValueError, match="hc1"):
         many.regr.ols("y", pl.col("y").sin().alias("x"), absorb=["i", "j"], cov="hc2")
+
+
+@pytest.mark.parametrize("n_units", [12, 3000])
+def test_one_treated_unit_cannot_show_its_own_variance(n_units):
+    rng, (i, t) = np.random.default_rng(0), np.divmod(np.arange(8 * n_units), 8)
+    x, y = rng.normal(size=(2, len(i)))
+    data = pl.DataFrame({"i": i, "t": t, "x": x, "y": y, "one": (i == 5) & (t > 3)})
+    data = data.with_columns(two=pl.col("i").is_in([2, 7]) & (pl.col("t") > 3))
+    with pytest.warns(regr.FitWarning, match="are null for 'one'"):
+        fit = data.regr.ols("y ~ x + one + two | i + t", cov=regr.cluster("i"))
+    assert fit.inference()["std_error"].is_null().to_list() == [False, True, False]
+
+
+def test_error_decomposition_tells_levels_apart():
+    rng = np.random.default_rng(0)
+    i, x, noise = rng.integers(6, size=6000), rng.normal(size=6000), rng.normal(size=6000)
+    data = pl.DataFrame({"i": i, "x": x, "y": i * x + noise})
+    found = data.regr.ols("y ~ x | i").error_decomposition()
+    assert_allclose(found["irreducible"], 1, 0.1)

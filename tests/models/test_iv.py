@@ -145,7 +145,7 @@ def test_instruments_may_be_selectors_and_bases(interface):
 
 
 def test_a_formula_with_text_as_instrument(tmp_path):
-    data = DATA.with_columns(judge=pl.format("judge {}", "t"))
+    data = DATA.with_columns(judge=pl.lit(pl.Series(["Ito", "Ng", "Roy", "Sen", "Wu"])).gather("t"))
     data.regr.iv("y ~ x | d2 ~ judge + exp(z2) + z2:x").save(tmp_path / "fit")
     instruments = [
         regr.categorical("t"),

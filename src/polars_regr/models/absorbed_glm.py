@@ -84,10 +84,12 @@ class AbsorbingGlm(Absorbing, Glm):
         )
         scored = self.scored_rows(last).then(_as_given)
         solution = _measured(solution, scored, family, outcome.steps)
-        if self.cov is not None and not family.canonical:
+        if self.cov is None:
+            return solution
+        if not family.canonical:
             # The sandwich of the dummies' fit has the observed curvature, also for the effects.
             scored = final(True).rows.then(_as_given)
-        return self.with_sandwich(scored, solution)
+        return self.with_sandwich(levels.rows, solution, self.sandwich(scored, solution))
 
     def _checked(self, target: Input, view: View) -> View:
         self.checked_rows(target, view)

@@ -15,16 +15,18 @@ from polars_regr.inference.estimate import Estimate, robust_f_test
 from polars_regr.inference.goodness import goodness, total_squares
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.dummies import SAME_MARK
-from polars_regr.linalg.solution import Absorbed, LinearSolution
+from polars_regr.linalg.solution import Absorbed, LinearSolution, Sandwich
 from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Summary
 from polars_regr.models.covariance import Covariance, Heteroskedastic, as_cov
 from polars_regr.models.inferential import Inferential
+from polars_regr.models.lone_terms import blind_to_lone_terms
 from polars_regr.models.model import TargetFit, floats
 from polars_regr.passes.absorbing import Within, sound_rows
 from polars_regr.passes.batch import View
 from polars_regr.passes.levels import Effects, Levels, demeaned, owners_of, summed_over, with_codes
 from polars_regr.passes.prepared import Prepared
+from polars_regr.passes.training import Training
 
 
 def as_effects(name: str, value: object) -> tuple[tuple[Column, ...], ...]:
@@ -83,6 +85,15 @@ class Absorbing(Inferential):
     def scored_rows(self, within: Within) -> Prepared:
         """The rows that the covariance is estimated from."""
         return within.with_leverage() if self.inflates else within.rows
+
+    def with_sandwich(
+        self, training: Training, solution: LinearSolution, sandwich: Sandwich
+    ) -> LinearSolution:
+        """With effects, `training` has the prepared rows that still hold them."""
+        if self.absorb:
+            assert isinstance(training, Prepared)
+            sandwich = blind_to_lone_terms(sandwich, solution, training)
+        return super().with_sandwich(training, solution, sandwich)
 
     @property
     def inflates(self) -> bool:

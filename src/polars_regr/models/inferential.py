@@ -80,13 +80,16 @@ class Inferential(Model):
         return Estimate(solution, whitening, self.dispersion(solution), dof, meat, blind, True)
 
     def completed(self, fit: TargetFit) -> Solution:
-        return self.with_sandwich(fit, fit.linear)
+        if self.cov is None or fit.linear.sandwich is not None:
+            return fit.solution
+        return self.with_sandwich(fit, fit.linear, self.sandwich(fit, fit.linear))
 
-    def with_sandwich(self, training: Training, solution: LinearSolution) -> LinearSolution:
-        if self.cov is None or solution.sandwich is not None:
-            return solution
-        solution = replace(solution, sandwich=self.sandwich(training, solution))
-        self.warn_of_nulls(training, solution)
+    def with_sandwich(
+        self, training: Training, solution: LinearSolution, sandwich: Sandwich
+    ) -> LinearSolution:
+        solution = replace(solution, sandwich=sandwich)
+        if sandwich.blind is not None:
+            self._warn_of_nulls(training, solution)
         return solution
 
     def refuse_leverage(self, what: str) -> None:
@@ -97,9 +100,7 @@ class Inferential(Model):
         scorer = partial(self._scores, solution, Whitening.of(solution.system))
         return self.cov.estimate(training, solution, scorer, self.dispersion(solution))
 
-    def warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
-        if solution.sandwich is None or solution.sandwich.blind is None:
-            return
+    def _warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
         null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)
         null &= ~np.isnan(solution.residual_dof)[:, None]
         if not len(terms := np.flatnonzero(null.any(axis=0))):

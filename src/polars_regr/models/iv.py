@@ -111,9 +111,9 @@ class Iv(Absorbing):
     def fit(self, training: Training) -> Solution:
         joint, status, layout = training.accumulated.joint, training.status, training.layout
         n_terms, rounding = len(training.design.terms), _rounding(training, joint)
-        rows, absorbed = None, None
+        raw, rows, absorbed = training, None, None
         if not self.needs_only_summary:
-            rows = Prepared.of(training).then(_with_instruments)
+            raw = rows = Prepared.of(training).then(_with_instruments)
         if rows is not None and self.absorb:
             within = Within.of(self.levels(rows, joint), joint)
             joint, status, rows = within.summary, within.status, self.scored_rows(within)
@@ -135,7 +135,7 @@ class Iv(Absorbing):
             variables = np.concatenate([stages.fitted @ whitening.root, residual], axis=2)
             scorer = partial(_scores, Whitening(variables, *means, whitening.constant))
             sandwich = self.cov.estimate(rows, solution, scorer, self.dispersion(solution))
-            self.warn_of_nulls(training, solution := replace(solution, sandwich=sandwich))
+            solution = self.with_sandwich(raw, solution, sandwich)
         return self._checked(solution, stages, residual, _Tests(solution, stages, means, rows))
 
     def _checked(
@@ -184,7 +184,8 @@ class Iv(Absorbing):
         return {"rank": pl.Int64(), **own, **self.cov_schema(), **self.effects_schema("r2_within")}
 
     def metrics(self, fit: TargetFit) -> Mapping[str, Array]:
-        return {**least_squares_fit(self.estimate(fit.linear)), **self.cov_metrics(fit)}
+        figures = {**least_squares_fit(self.estimate(fit.linear)), **self.cov_metrics(fit)}
+        return {name: figures[name] for name in self.metrics_schema(fit.layout)}
 
     def state(self, layout: Layout) -> State:
         count = len(_instruments(layout).terms)

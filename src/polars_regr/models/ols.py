@@ -59,7 +59,10 @@ class Ols(Absorbing, LeastSquares):
         within = Within.of(self.levels(Prepared.of(training), training.summary), training.summary)
         system = System(within.summary, training.rounding, False)
         solution = with_effects(self.solve(system, within.status), within.absorbed())
-        return self.with_sandwich(self.scored_rows(within), solution)
+        if self.cov is None:
+            return solution
+        sandwich = self.sandwich(self.scored_rows(within), solution)
+        return self.with_sandwich(within.levels.rows, solution, sandwich)
 
     def metrics_schema(self, layout: Layout) -> Schema:
         test = floats("f_statistic", "f_p_value") if self.has_inference else {}

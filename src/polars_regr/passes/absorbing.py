@@ -26,7 +26,6 @@ from polars_regr.passes.prepared import Prepared
 
 # A column of which a smaller share is left is absorbed once more, to take out the solver's error.
 _LITTLE_LEFT = 1e-3
-_SAMPLE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +63,18 @@ class Within:
         singletons, whole = np.zeros(raw.n_groups, np.int64), raw
         gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
         alone = partial(without_levels, gone) if any(map(np.any, gone)) else None
+        company = rows if alone is None else rows.then(alone)
         for again in (True, False):
-            rows = levels.rows.then(partial(demeaned, centres, values))
-            fitted = rows if alone is None else rows.then(alone)
+            fitted = company.then(partial(demeaned, centres, values))
             summary = fitted.reduce(summary_of)
             if not (again and _has_little_left(summary, sizes.T)):
                 break
-            _, sums = levels.tally(rows, np.zeros_like(centres))
+            sums = [own[1:] for own in levels.sums(fitted)]
             least = np.maximum(norms(summary.r).T, 1e-8 * sizes)
             more, also = dummies.solve(sums, least)
             values, done = [a + b for a, b in zip(values, more, strict=True)], done & also
         if alone is not None:
-            whole = levels.rows.then(_target_alone).then(alone).reduce(summary_of)
+            whole = company.then(_target_alone).reduce(summary_of)
             singletons = raw.counts.used - summary.counts.used
         summary = replace(summary, counts=replace(raw.counts, used=summary.counts.used))
         status = marked(
@@ -163,10 +162,8 @@ class Within:
         """Levels that lie in several clusters: at least one in each group that has any."""
         task = partial(_clusters_of_levels, effect, len(self.counts[effect]), cluster)
         seen, mixed = np.zeros(len(self.counts[effect]), np.uint64), False
-        if (kept := self.rows.kept) is not None and len(kept.groups) == 1:
-            n_rows = kept.rows.partition.n_rows
-            if (found := task(kept, slice(n_rows // 2, n_rows // 2 + _SAMPLE))[1]).any():
-                return found
+        if (sample := self.rows.sample()) is not None and (found := task(sample)[1]).any():
+            return found
         for more, more_mixed in self.rows.map(task):
             mixed = mixed | more_mixed | ((seen != more) & (seen > 0) & (more > 0))
             seen = np.maximum(seen, more)
@@ -254,13 +251,10 @@ def _with_leverage(leverage: Leverage, view: View) -> View:
 
 
 def _clusters_of_levels(
-    effect: int, n_levels: int, cluster: Input, view: View, span: slice = slice(None)
+    effect: int, n_levels: int, cluster: Input, view: View
 ) -> tuple[Array, Array]:
     """A cluster of each level, as a hash or zero, and whether the level has others."""
-    codes = codes_of(view.rows)[effect][span]
-    labels = view.batch.read(cluster)
-    labels = labels[span] if view.picked is None else labels.gather(view.picked[span])
-    hashes = np.maximum(labels.hash().to_numpy(), 1)
+    codes, hashes = codes_of(view.rows)[effect], np.maximum(view.read(cluster).hash().to_numpy(), 1)
     seen, mixed = np.zeros(n_levels, np.uint64), np.zeros(n_levels, bool)
     seen[codes] = hashes
     mixed[codes[seen[codes] != hashes]] = True

@@ -149,7 +149,10 @@ class View:
 
     def compact(self) -> "View":
         """Only the usable rows, lying group by group, as Float64."""
-        partition, order = self.rows.usable_order()
+        return self.taken(*self.rows.usable_order())
+
+    def taken(self, partition: Partition, order: Array | None) -> "View":
+        """The usable rows at `order` (None for all), in the groups of `partition`."""
         rows = self.rows.taken(partition, order)
         if order is None:
             return replace(self, rows=rows)

@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from polars_regr.linalg import stacks
+from polars_regr.linalg.partition import Partition
 from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.training import Training, width_of
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 Step: TypeAlias = Callable[[View], View]
 
 _LEAST_CELLS = 1 << 21
+_RUN = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,6 +58,15 @@ class Prepared(Training):
         for groups, part in parts:
             total = stacks.merge_into(total, groups, part)
         return total
+
+    def sample(self) -> View | None:
+        """Runs of rows from all over one large group, which settle most questions cheaply."""
+        if (view := self.kept) is None or len(view.groups) != 1:
+            return None
+        if (count := view.rows.partition.n_rows) < 4 * _RUN**2:
+            return None
+        chosen = (np.arange(_RUN)[:, None] * (count // _RUN) + np.arange(_RUN)).ravel()
+        return view.taken(Partition.whole(len(chosen)), chosen)
 
     def whole(self) -> View:
         if self.kept is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -100,10 +101,12 @@ class _Cells:
         block: Block,
         owners: Array,
     ) -> None:
-        self._curve, self._rows, self._block = curve, rows, block
+        self._curve, self._rows = curve, rows
         self._level, self._slopes = solution.level[owners], solution.slopes[owners].T
         self._origin = solution.origin[owners].T[:, :, None]
-        self._changes = Changes(leaves, lambda i: self._read(rows.inputs[i]), owners[:, None])
+        # Not a method: a cycle of references would keep each batch until it was collected.
+        self._read = read = partial(_gathered, block)
+        self._changes = Changes(leaves, lambda i: read(rows.inputs[i]), owners[:, None])
         self._shares: dict[int, Array] = {}
         self._real = np.ones(block.target.shape) if block.weights is None else block.weights
 
@@ -156,9 +159,6 @@ class _Cells:
             self._shares[span.start] = self._plus(None, span, self._terms[span])
         return self._shares[span.start]
 
-    def _read(self, column: Array) -> Array:
-        return self._block.gather(column).astype(np.float64, copy=False)
-
     def _less_origin(self, chunks: Chunks) -> Chunks:
         return ((span, values - self._origin[span]) for span, values in chunks)
 
@@ -187,6 +187,10 @@ class _Cells:
         assert self._curve is not None
         _, rates, bends = self._curve(self._eta)
         return rates * self._real, bends * self._real
+
+
+def _gathered(block: Block, column: Array) -> Array:
+    return block.gather(column).astype(np.float64, copy=False)
 
 
 def _sums(values: Array, weights: Array) -> Array:

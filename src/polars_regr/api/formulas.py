@@ -47,9 +47,8 @@ class Formula:
         if marks in ("~|", "~||~"):
             self._give("absorb", sides[1], self._effects(sides[1]))
         if marks.endswith("|~"):
-            self._give("endogenous", sides[-2], self._features(_summands(sides[-2])))
-            terms = self._sum(_summands(sides[-1])).values()
-            self._give("instruments", sides[-1], list(map(self._instrument, terms)))
+            for name, side in zip(("endogenous", "instruments"), sides[-2:], strict=True):
+                self._give(name, side, self._features(_summands(side)))
 
     def _give(self, argument: str, place: Node, value: object) -> None:
         self.arguments[argument], self.places[argument] = value, place
@@ -93,13 +92,6 @@ class Formula:
         terms = sorted(self._sum(summands).values(), key=len)
         made = {i: self._feature(self._factors[i]) for i in sorted(set().union(*terms))}
         return [reduce(_product, (made[i] for i in term)) for term in terms]
-
-    def _instrument(self, term: tuple[int, ...]) -> Column:
-        """Instruments are columns of numbers, or bases as columns."""
-        factors = [self._factors[i] for i in term]
-        if len(factors) == 1 or any(f.kind == "call" and f.value in BASES for f in factors):
-            return reduce(bases.interact, map(self._source, factors))
-        return self.values.written(*split("*".join(factor.written for factor in factors)))
 
     def _sum(self, summands: Iterable[tuple[str, Node]]) -> Terms:
         total: Terms = {}

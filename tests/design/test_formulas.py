@@ -173,6 +173,9 @@ def test_text_that_looks_like_numbers_is_refused(interface, text):
         ("y ~ poly(a, 0)", "`degree` must be at least 1", "poly(a, 0)"),
         ("y ~ C(k, ref='k1')", "takes column, levels, reference", "C(k, ref='k1')"),
         ("y ~ a + (1 | g)", "`mixed`", "|"),
+        ("y ~ I(a > 0 | b > 0)", "for 'or'", "|"),
+        ("y ~ .^2", "`.` can only be added", "."),
+        ("y ~ ns(a, 3)", "natural=True", "ns(a, 3)"),
         ("y + w ~ a", "several targets", "y + w"),
         ("y ~ a | g", "`absorb`, which `ridge` does not take", "g"),
         ("y ~ a | b ~ c", "`endogenous`, which `ridge` does not take", "b"),
@@ -252,3 +255,58 @@ def test_new_data_must_hold_numbers_where_a_value_needs_them(tmp_path):
     DATA.regr.ols("y ~ log1p(t)").save(tmp_path / "fit")
     with pytest.raises(TypeError, match="needs numbers, but column 't' is Date"):
         regr.load(tmp_path / "fit").predict(DATA.cast({"t": pl.Date}))
+
+
+FLAGGED = DATA.with_columns(f=pl.col("t") % 3 == 0, h=pl.col("t") % 5 < 2)
+
+
+@pytest.mark.parametrize(
+    "right", ["0 + f", "a:f", "f / a", "f:h", "f + f:k", "a:I(b > 0)", "a:f | g"]
+)
+def test_a_boolean_that_could_mean_two_models_is_refused(right):
+    with pytest.raises(ValueError, match=r"Boolean .* two models.*`C\("):
+        FLAGGED.regr.ols(f"y ~ {right}")
+
+
+@pytest.mark.parametrize("right", ["f", "a * f", "a + a:f", "f * h * k", "k / f", "C(f) / a"])
+def test_any_other_boolean_means_what_it_does_in_patsy(right):
+    x = patsy.dmatrix(right, {column.name: column.to_numpy() for column in FLAGGED})
+    found = FLAGGED.regr.ols(f"y ~ {right}").predict()["prediction"]
+    assert_allclose(found, x @ np.linalg.lstsq(x, ARRAYS["y"])[0], atol=1e-8)
+
+
+def test_booleans_multiply_beside_absorbed_effects():
+    assert terms("y ~ f:h | g", FLAGGED) == ["f*h"]
+    assert terms("y ~ 0 + I(1 * f) + I(a * h) + I((h == TRUE) * b)", FLAGGED)[0] == "I(1 * f)"
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+@pytest.mark.parametrize(
+    ("short", "long"),
+    [
+        (".", "a + b + k + f"),
+        (". - b + a:k", "a + k + f + a:k"),
+        ("a * k + poly(b, 2) + .", "f + a * k + poly(b, 2)"),
+        (". | k", "a + b + f | k"),
+    ],
+)
+def test_a_dot_is_the_other_columns(interface, short, long):
+    data = FLAGGED.select("y", "a", "b", "k", "f", "w", "g")
+    found, wanted = (
+        run(interface, data, "ols", "y", f"~ {right}", "inference", weights="w", by="g")
+        for right in (short, long)
+    )
+    assert_same(found, wanted)
+
+
+def test_spellings_from_r():
+    found = terms("log10(w) ~ factor(k) + as.factor(m) + poly(a, 2, raw = TRUE) + log2(c)")
+    assert found == ["intercept", "k[k1]", "m[m1]", "m[m2]", "a", "a^2", "log2(c)"]
+
+
+def test_a_loaded_fit_with_bases_as_instruments_takes_more_rows(tmp_path):
+    data = DATA.with_columns(d=pl.col("b") ** 2 + pl.col("y"))
+    formula = "log(w) ~ a | d ~ poly(b, 2) + label + sqrt(c):k"
+    data[:150].regr.iv(formula).save(tmp_path / "fit")
+    found = regr.load(tmp_path / "fit").update(data[150:])
+    assert_same(found.inference(), data.regr.iv(formula).inference())

@@ -1,7 +1,7 @@
 """A formula as the arguments that it stands for: a target, features, and so on."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
@@ -10,17 +10,21 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_regr.api import bases
-from polars_regr.design.arithmetic import BASES, Values
-from polars_regr.design.basis import MAX_TERMS, Basis
+from polars_regr.design.arithmetic import BASES, TRUTHS, Values
+from polars_regr.design.basis import MAX_TERMS, Basis, Composite, Number
 from polars_regr.design.categorical import Categorical
+from polars_regr.design.coding import coded
+from polars_regr.design.interact import Interact
 from polars_regr.design.layout import Layout, Request
+from polars_regr.design.levels import leaves
 from polars_regr.design.recipe import BasisExpr, Recipe, Resolver
 from polars_regr.design.syntax import COMPARISONS, Node, split
 from polars_regr.frame.inputs import Catalog, Column, describe_in
 
 MAX_FACTORS = 10
 _MOST_PRODUCTS = 100 * MAX_TERMS  # that are worked out, though many may cancel
-_CONSTANTS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None}
+_CONSTANTS = {**TRUTHS, "None": None}
+_RAW = {("poly", ("keyword", "raw", (), ("name", true, ()))) for true in ("TRUE", "True", "T")}
 
 # Each term's factors in the order written, under the set of them.
 Terms: TypeAlias = dict[frozenset[int], tuple[int, ...]]
@@ -43,7 +47,7 @@ class Formula:
         marks, sides = _alternating(nodes, Node(text, len(text), len(text), "end"))
         if marks not in ("~", "~|", "~|~", "~||~"):
             raise sides[-1].error("its parts must be `y ~ features | effects | endogenous ~ z`")
-        self._give("features", sides[0], self._features(self._constants(sides[0])))
+        self._give("features", sides[0], self._with_others(self._constants(sides[0])))
         if marks in ("~|", "~||~"):
             self._give("absorb", sides[1], self._effects(sides[1]))
         if marks.endswith("|~"):
@@ -87,6 +91,18 @@ class Formula:
             effects.append((*columns, last) if columns else last)
         return effects
 
+    def _with_others(self, summands: Sequence[tuple[str, Node]]) -> list[Column]:
+        """A `.` is all the columns that have no other role, and no term of their own."""
+        rest = [(sign, node) for sign, node in summands if (sign, node.kind) != ("+", "dot")]
+        features = self._features(rest)
+        if len(rest) == len(summands):
+            return features
+        terms = self._sum(("+", node) for _, node in rest).values()
+        alone = [self._factors[term[0]] for term in terms if len(term) == 1]
+        named = [name for node in alone for name in _replaced_by(node)]
+        others = cs.all() - cs.by_name(*dict.fromkeys(named), require_all=False)
+        return [_deferred(Recipe("column", (others,), _labels_if_text)), *features]
+
     def _features(self, summands: Iterable[tuple[str, Node]]) -> list[Column]:
         """As in R, terms come in the order of their number of factors."""
         terms = sorted(self._sum(summands).values(), key=len)
@@ -115,6 +131,8 @@ class Formula:
             return self._sum(_summands(node.parts[0]))
         if node.kind == "power":
             return self._power(node)
+        if node.kind == "dot":
+            raise node.error("`.` can only be added to the features, as in `y ~ . - id + a:b`")
         if node.kind != "chain" or node.operators[0] in COMPARISONS:
             raise node.error(
                 "expected a term; arithmetic and comparisons go inside `I(...)`, a column's name "
@@ -163,16 +181,17 @@ class Formula:
     def _source(self, node: Node) -> Column:
         if node.kind != "call" or node.value not in BASES:
             return self.values.column(node)
-        function = getattr(bases, "categorical" if node.value == "C" else node.value)
+        function = getattr(bases, BASES[node.value])
         signature = inspect.signature(function)
-        named = {part.value: part.parts[0] for part in node.parts if part.kind == "keyword"}
+        parts = [part for part in node.parts if (node.value, part.key) not in _RAW]
+        named = {part.value: part.parts[0] for part in parts if part.kind == "keyword"}
         try:
-            plain = [part for part in node.parts if part.kind != "keyword"]
+            plain = [part for part in parts if part.kind != "keyword"]
             given = signature.bind(*plain, **named).arguments
-            if len(given) < len(node.parts):
+            if len(given) < len(parts):
                 raise TypeError("got an argument twice")
         except TypeError as error:
-            takes = ", ".join(signature.parameters)
+            takes = ", ".join(signature.parameters).replace("columns", "a column or `[a, b]`")
             raise node.error(f"`{node.value}` takes {takes}; {error}") from None
         options = {name: self._argument(name, part) for name, part in given.items()}
         try:
@@ -225,7 +244,39 @@ class FormulaRequest(Request):
         if self.error is not None:
             raise self.error
         self.values.check(schema)
-        return super().resolve(catalog)
+        layout = super().resolve(catalog)
+        if any(source.dtype == pl.Boolean for source in layout.design.inputs):
+            self._require_one_meaning(Catalog(catalog.describe), layout)
+        return layout
+
+    def _require_one_meaning(self, catalog: Catalog, layout: Layout) -> None:
+        """A Boolean is a number here and a factor in R. Refuse it where that changes the model."""
+        constant = self.intercept or bool(self.absorbed)
+        hidden = catalog.describe(cs.all(), "").keys() - {s.column for s in layout.design.inputs}
+        given = Resolver(catalog, hidden, constant).bases(self.features)
+        # As in `treated:post | unit + year`, where the effects span each by itself.
+        given = [b for b in given if not (self.absorbed and _is_flag(b) and len(b.inputs) > 1)]
+        factors = coded(list(map(_as_factors, given)), catalog.computed, constant, self.absorbed)
+        for basis, _ in leaves(Composite(tuple(factors))):
+            if isinstance(basis, Categorical) and basis.guessed and basis.full and _is_flag(basis):
+                name = basis.source.name
+                raise ValueError(
+                    f"in the formula: the Boolean {name!r} could mean two models here. For a term "
+                    f"for each of its values, as in R, write `C({name})`; to multiply by 1 or 0, "
+                    f"write the term as arithmetic, as in `I(x * {name})` or `I(1 * {name})`"
+                )
+
+
+def _is_flag(basis: Basis) -> bool:
+    return all(source.dtype == pl.Boolean for source in basis.inputs)
+
+
+def _as_factors(basis: Basis) -> Basis:
+    if isinstance(basis, Interact):
+        return Interact(tuple(map(_as_factors, basis.parts)))
+    if isinstance(basis, Number) and _is_flag(basis):
+        return Categorical(basis.source, guessed=True)
+    return basis
 
 
 def _alternating(nodes: Sequence[Node], end: Node) -> tuple[str, list[Node]]:
@@ -243,6 +294,15 @@ def _summands(node: Node) -> list[tuple[str, Node]]:
     first, *rest = node.parts if is_sum else [node]
     leading = (first.value, first.parts[0]) if first.kind == "sign" else ("+", first)
     return [leading, *zip(node.operators, rest, strict=False)]
+
+
+def _replaced_by(node: Node) -> Iterator[str]:
+    """The columns that a term names or that a basis is made of, which `.` would repeat."""
+    if node.kind == "name":
+        yield node.value
+    elif node.kind == "list" or (node.kind == "call" and node.value in BASES.keys() - {"fourier"}):
+        for part in node.parts:
+            yield from _replaced_by(part)
 
 
 def _require_few(node: Node, count: int, most: int) -> None:

@@ -16,18 +16,27 @@ MAX_STEPS = 200
 FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
     "log": pl.Expr.log,
     "log1p": pl.Expr.log1p,
+    "log2": partial(pl.Expr.log, base=2),
+    "log10": pl.Expr.log10,
     "exp": pl.Expr.exp,
     "sqrt": pl.Expr.sqrt,
     "abs": pl.Expr.abs,
+    "sin": pl.Expr.sin,
+    "cos": pl.Expr.cos,
     "I": lambda value: value,
 }
-BASES = ("C", "categorical", "poly", "fourier", "spline", "wavelet", "scale", "interact")
+# The functions that make terms, and the basis that each stands for.
+BASES = dict.fromkeys(["C", "factor", "as.factor", "categorical"], "categorical")
+BASES |= {name: name for name in ("poly", "fourier", "spline", "wavelet", "scale", "interact")}
+TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _OPERATORS |= {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
 _OPERATORS |= {">": operator.gt, ">=": operator.ge}
-_FOREIGN = {"bs": "spline", "ns": "spline", "cr": "spline", "s": "spline", "ln": "log"}
-_FOREIGN |= {"factor": "C", "as.factor": "C", "relevel": "C", "i": "C", "standardize": "scale"}
+_FOREIGN = dict.fromkeys(["bs", "s"], "spline") | {"ln": "log", "standardize": "scale"}
+_FOREIGN |= dict.fromkeys(["ns", "cr"], "spline(x, df, natural=True)")
+_FOREIGN |= dict.fromkeys(["relevel", "i", "Treatment"], "C(x, reference=...)")
+_FOREIGN |= {"as.numeric": "I", "Q": "`a name in backticks`", "power": "I(x^2)"}
 
 
 class Written(Checked):
@@ -83,6 +92,8 @@ class Values:
         if self._steps > MAX_STEPS:
             raise node.error(f"one term may have {MAX_STEPS} parts; compute this one first")
         match node.kind:
+            case "name" if node.written in TRUTHS:
+                return pl.lit(float(TRUTHS[node.written]), pl.Float64)
             case "name":  # as a float, since integers would wrap round
                 self._uses.append((node, "numbers"))
                 return exact(node.value).cast(pl.Float64)
@@ -115,10 +126,15 @@ class Values:
 
     def _call(self, node: Node) -> pl.Expr:
         if node.value in BASES:
-            raise node.error(f"`{node.value}` makes terms, and cannot stand for a value")
+            raise node.error(
+                f"`{node.value}` makes terms, and cannot stand for a value; compute it first"
+            )
+        if node.value == "offset":
+            raise node.error("`offset(...)` is added to the features by itself")
         if node.value not in FUNCTIONS:
             known = [*FUNCTIONS, *BASES]
-            close = _FOREIGN.get(node.value) or closest(node.value.rpartition(".")[2], known)
+            bare = node.value.removeprefix("np.")
+            close = _FOREIGN.get(bare) or closest(bare, known)
             hint = f"did you mean `{close}`?" if close else f"there are {', '.join(known)}"
             raise node.error(f"there is no function {node.value!r}; {hint}")
         if len(node.parts) != 1:

@@ -14,9 +14,17 @@ _TOKEN = re.compile(
     |(?P<name>[^\W\d][\w.]*)
     |`(?P<quoted>(?:[^`]|``)*+)`
     |(?P<text>"(?:[^"]|"")*+"|'(?:[^']|'')*+')
+    |(?P<dot>\.(?![\w.]))
     |(?P<mark>\*\*|[=!<>]=|[-+*/:^~|()\[\],=<>])""",
     re.VERBOSE,
 )
+_LOGIC = "for 'and' write `I((a > 0) * (b > 0))`, for 'or' `I((a > 0) + (b > 0) > 0)`"
+_UNREAD = dict.fromkeys("`'\"", "this quote is never closed") | {
+    "&": f"there is no `&`; {_LOGIC}. A name that has it goes in backticks",
+    "!": "there is no `!`; write `I(1 - a)`. A name that has it goes in backticks",
+    "%": "there is no `%in%` or `%%`; write `a / b` for `b` within `a`, or compute the column "
+    "first. A name that has `%` goes in backticks",
+}
 _SHOWN = 60  # characters on either side of a fault
 
 
@@ -24,8 +32,8 @@ _SHOWN = 60  # characters on either side of a fault
 class Node:
     """The stretch of `formula` from `start` to `stop`.
 
-    A "name", "number", "text" or "mark" has a `value`. A "chain" has `operators` between its
-    `parts`. The others are "sign", "power", "group", "list", "call" and "keyword".
+    A "name", "number", "text", "dot" or "mark" has a `value`. A "chain" has `operators` between
+    its `parts`. The others are "sign", "power", "group", "list", "call" and "keyword".
     """
 
     formula: str
@@ -73,11 +81,7 @@ def _tokens(formula: str) -> list[Node]:
     while at < len(formula):
         if (match := _TOKEN.match(formula, at)) is None:
             problem = f"cannot read {formula[at]!r}; put a name that has it in backticks"
-            if formula[at] in "`'\"":
-                problem = "this quote is never closed"
-            elif formula[at] == ".":
-                problem += ", or for all other columns pass the selector `cs.all()` as `features`"
-            raise Node(formula, at, at + 1, "mark").error(problem)
+            raise Node(formula, at, at + 1, "mark").error(_UNREAD.get(formula[at], problem))
         kind, value = str(match.lastgroup), match[str(match.lastgroup)]
         if kind == "quoted":
             kind, value = "name", value.replace("``", "`")
@@ -107,9 +111,11 @@ class _Parser:
     def unexpected(self, wanted: str) -> Exception:
         found = "the end" if self.next.kind == "end" else repr(self.next.written[:_SHOWN])
         hint = ""
-        if self.next.kind == "name" and self._last.kind == "name":
+        if {self.next.kind, self._last.kind} <= {"name", "number"}:
             hint = "; put a name that has spaces in backticks"
-        elif self.sees("|") and self._depth:
+        elif self.sees("|") and wanted != "`)`":
+            hint = f"; {_LOGIC}"
+        elif self.sees("|"):
             hint = "; for coefficients that vary by group, use `mixed` with `by=`"
         return self.next.error(f"expected {wanted}, but found {found}{hint}")
 

@@ -5,6 +5,9 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+# The main grouped frames have this many rows, and one of these numbers of groups.
+ROWS, GROUPS = 2_300_000, (70, 13_000, 130_000)
+
 
 @lru_cache(maxsize=2)
 def table(rows, features, groups=0, seed=0):
@@ -27,6 +30,13 @@ def table(rows, features, groups=0, seed=0):
     return frame, names
 
 
+def sparse_table(rows, features, active=10):
+    """The same without groups, where only the first few features matter."""
+    frame, names = table(rows, features)
+    noise = np.random.default_rng(1).normal(size=rows)
+    return frame.with_columns(y=pl.sum_horizontal(names[:active]) + pl.Series(noise)), names
+
+
 def with_nulls(frame, columns, share=0.01):
     rng = np.random.default_rng(1)
     gaps = (pl.when(pl.Series(rng.random(frame.height) > share)).then(name) for name in columns)
@@ -37,23 +47,26 @@ def write_parquet(folder, rows, features, groups, rows_per_file=2_000_000):
     """Files of one table, made a file at a time; returns their paths.
 
     `groups` may exceed a file's rows: every file draws its keys from the same ragged shares.
+    Files that exist are kept.
     """
     shares = np.random.default_rng(0).lognormal(0, 0.7, groups)
     paths = []
     for part, start in enumerate(range(0, rows, rows_per_file)):
+        paths.append(str(path := folder / f"part{part:04}.parquet"))
+        if path.exists():
+            continue
         frame, _ = table.__wrapped__(min(rows_per_file, rows - start), features, 0, part)
         rng = np.random.default_rng([part, groups])
         sizes = rng.multinomial(frame.height, shares / shares.sum())
         key = rng.permutation(np.repeat(1000 + 3 * np.arange(groups), sizes))
         frame = frame.drop("w").with_columns(id=key).with_columns(name=pl.format("store_{}", "id"))
-        paths.append(str(folder / f"part{part:04}.parquet"))
-        frame.write_parquet(paths[-1])
+        frame.write_parquet(path)
     return paths
 
 
 def short(count):
     return (
-        f"{count // 10**6}M"
+        f"{count / 10**6:g}M"
         if count >= 10**6
         else f"{count // 1000}k"
         if count >= 10**4

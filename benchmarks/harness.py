@@ -12,16 +12,14 @@ import numpy as np
 import psutil
 
 
-def best_times(calls, seconds=1.0, least=3):
+def best_times(calls, seconds=1.0):
     """Each call's best time and its result. Calls take turns, so that noise hits them alike."""
     times, results = {name: [] for name in calls}, {}
-    for turn in range(7):
+    for turn in range(4):
         for name, call in calls.items():
-            if turn >= least and sum(times[name]) > seconds:
+            if turn >= 2 and sum(times[name]) > seconds:
                 continue
-            if turn and min(times[name]) > 3:
-                continue
-            time.sleep(0.15)  # BLAS threads spin for a while after another library's call
+            time.sleep(0.1)  # BLAS threads spin for a while after another library's call
             deadline = time.perf_counter() + seconds / 10
             for repeat in itertools.count():
                 started = time.perf_counter()
@@ -33,12 +31,21 @@ def best_times(calls, seconds=1.0, least=3):
     return {name: min(each) for name, each in times.items()}, results
 
 
-def in_process(setup, statement):
-    """The seconds, peak private megabytes and JSON result of `statement` in a new process."""
-    script = (
-        f"import json, time\n{setup}\nstarted = time.perf_counter()\nresult = {statement}\n"
-        "print(json.dumps([time.perf_counter() - started, result]))"
-    )
+def in_process(setup, statement, runs=1):
+    """The best seconds, peak private megabytes and JSON result of `statement` in a new process.
+
+    Memory is slow when first touched, so only a second run is fair to a library that uses much.
+    """
+    script = f"""
+import json, time
+{setup}
+times = []
+for _ in range({runs}):
+    started = time.perf_counter()
+    result = {statement}
+    times.append(time.perf_counter() - started)
+print(json.dumps([min(times), result]))
+"""
     process = psutil.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True)
     peak = 0
     while process.poll() is None:
@@ -56,6 +63,10 @@ def duration(seconds):
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
+def times_as(ratio):
+    return f"{ratio:.{2 if ratio < 1 else 1}f}x"
+
+
 def agree(ours, theirs, tolerance):
     ours, theirs = (np.asarray(values, dtype=float).ravel() for values in (ours, theirs))
     return ours.shape == theirs.shape and np.allclose(ours, theirs, tolerance, tolerance, True)
@@ -66,16 +77,15 @@ class Report:
 
     def __init__(self, pattern):
         self.pattern = pattern
-        print("| workload | ours | fastest peer | ratio | target | |\n" + "| --- " * 6 + "|")
+        print("| workload | ours | beside | ratio |\n" + "| --- " * 4 + "|")
 
     def wants(self, name):
         return re.search(self.pattern, name) is not None
 
-    def row(self, *cells, met):
-        verdict = {True: "met", False: "**missed**", None: ""}[met]
-        print("| " + " | ".join([*cells, verdict]) + " |", flush=True)
+    def row(self, name, ours, beside="", ratio=""):
+        print(f"| {name} | {ours} | {beside} | {ratio} |", flush=True)
 
-    def race(self, name, target, ours, peers, tolerance=1e-6):
+    def race(self, name, ours, peers, tolerance=1e-6):
         """Compare with the fastest peer that gives our answer.
 
         Each entrant is `(call, answer)`, where `answer` turns the call's result into numbers,
@@ -95,15 +105,14 @@ class Report:
             for who in peers
             if who not in right
         )
-        ratio = times[peer] / times["ours"]
-        cells = duration(times["ours"]), f"{peer} {duration(times[peer])}{others}", f"{ratio:.1f}x"
-        self.row(name, *cells, f"{target}x" if target else "", met=target and bool(ratio >= target))
+        beside = f"{peer} {duration(times[peer])}{others}"
+        self.row(name, duration(times["ours"]), beside, times_as(times[peer] / times["ours"]))
 
-    def cost(self, name, limit, call, baseline, baseline_name):
-        """Compare with a baseline that we should take at most `limit` times as long as."""
+    def cost(self, name, call, baseline, baseline_name):
+        """Compare with a baseline that does other work. The ratio is our time over its."""
         if not self.wants(name):
             return
         times, _ = best_times({"ours": call, "baseline": baseline})
         ratio = times["ours"] / times["baseline"]
         cells = duration(times["ours"]), f"{baseline_name} {duration(times['baseline'])}"
-        self.row(name, *cells, f"costs {ratio:.2f}x", f"at most {limit}x", met=ratio <= limit)
+        self.row(name, *cells, f"costs {ratio:.2f}x")

@@ -7,7 +7,12 @@ import polars_ols  # noqa: F401
 
 
 def in_context(frame, expression, by):
-    return frame.group_by(by).agg(expression) if by else frame.select(expression)
+    return collected(frame.group_by(by).agg(expression) if by else frame.select(expression))
+
+
+def collected(frame):
+    """A lazy query runs on the default engine."""
+    return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
 
 
 def intercept_first(result, by):
@@ -35,7 +40,7 @@ def plugin_coefficients(frame, names, by=None, alpha=None):
     }
 
 
-def plugin_residuals(frame, names, by=None, collect=lambda result: result):
+def plugin_residuals(frame, names, by=None):
     expressions = {
         "polars-ds": pds.lin_reg(*names, target="y", add_bias=True, return_pred=True).struct.field(
             "resid"
@@ -44,7 +49,7 @@ def plugin_residuals(frame, names, by=None, collect=lambda result: result):
     }
     return {
         peer: (
-            lambda e=expression: collect(frame.with_columns(residual=e.over(by) if by else e)),
+            lambda e=expression: collected(frame.with_columns(residual=e.over(by) if by else e)),
             residual,
         )
         for peer, expression in expressions.items()

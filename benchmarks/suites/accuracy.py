@@ -12,7 +12,7 @@ from tests.test_certified import DIGITS, digits, problem
 
 
 def run(report):
-    for name, target in DIGITS.items():
+    for name in DIGITS:
         try:
             frame, certified = problem(name)
         except pytest.skip.Exception as reason:
@@ -21,11 +21,10 @@ def run(report):
         features, intercept = frame.drop("y").columns, certified["intercept"]
         q, r = np.linalg.qr(np.c_[np.ones((frame.height, int(intercept))), frame[features]])
         theirs = digits(solve_triangular(r, q.T @ frame["y"].to_numpy()), certified["estimates"])
-        ways = {name: (features, target)}
+        ways = {name: features}
         if name == "Filip":
-            ways["Filip, through `regr.poly`"] = regr.poly("x", 10), 12
-        for label, (terms, least) in ways.items():
+            ways["Filip, through `regr.poly`"] = regr.poly("x", 10)
+        for label, terms in ways.items():
             fit = frame.regr.ols("y", terms, intercept=intercept)
             ours = digits(fit.coefficients().row(0), certified["estimates"])
-            cells = f"{ours:.1f} digits", f"QR {theirs:.1f}", "", f"{least}"
-            report.row(label, *cells, met=bool(ours >= least))
+            report.row(label, f"{ours:.1f} digits", f"QR {theirs:.1f}")

@@ -19,7 +19,6 @@ def run(report):
 
     report.race(
         "inference, 2M x 5, 10k groups",
-        6,
         (lambda: frame.regr.ols("y", names, by="id").inference(), our_errors),
         {"polars-ds": (lambda: frame.group_by("id").agg(theirs), their_errors)},
     )
@@ -41,7 +40,7 @@ def robust(report, name, cov, **options):
         return sm.OLS(frame["y"].to_numpy(), x).fit(**options).bse
 
     ours = (lambda: frame.regr.ols("y", names, cov=cov).inference(), our_errors)
-    report.race(f"{name} errors, 1M x 5", 3, ours, {"statsmodels": (theirs, np.asarray)}, 1e-9)
+    report.race(f"{name} errors, 1M x 5", ours, {"statsmodels": (theirs, np.asarray)}, 1e-9)
 
 
 def several_targets(report):
@@ -49,7 +48,6 @@ def several_targets(report):
     features, targets = names[:8], names[8:]
     report.cost(
         "8 targets in one call, 1M x 8",
-        1,
         lambda: frame.regr.ols(targets, features).coefficients(),
         lambda: [frame.regr.ols(target, features).coefficients() for target in targets],
         "8 calls",

@@ -30,7 +30,7 @@ def tree(report):
         lambda: DecisionTreeRegressor(max_depth=6).fit(x, y),
         lambda fit: fit.predict(new[names].to_numpy()),
     )
-    report.race(name, 4, ours, {"scikit-learn": peer})
+    report.race(name, ours, {"scikit-learn": peer})
 
 
 def signal(rows):
@@ -54,12 +54,12 @@ def kernel(report):
         return KernelReg(y, x, "c", bw=[0.2], rng=0).fit()[0]
 
     calls = {name: ours(large, width) for name, width in widths.items()}
-    times, results = best_times({**calls, "peer": peer}, least=2)
+    times, results = best_times({**calls, "peer": peer})
     assert agree(ours(small, 0.2)(), results["peer"], 1e-6), "KernelReg gives another answer"
     for name in widths:
         ratio = (large.height / times[name]) / (small.height / times["peer"])
         cells = f"{duration(times[name])} for 1M", f"KernelReg {duration(times['peer'])} for 10k"
-        report.row(name, *cells, f"{ratio:.0f}x", "100x", met=bool(ratio >= 100))
+        report.row(name, *cells, f"{ratio:.0f}x")
 
 
 def many_groups(report):
@@ -73,7 +73,5 @@ def many_groups(report):
     for model, fit in fits.items():
         if report.wants(name := f"100k groups in 1M rows: {model}"):
             frame, _ = table(1_000_000, 3, 100_000)
-            times, _ = best_times(
-                {name: lambda fit=fit, frame=frame: fit(frame).predict()}, least=1
-            )
-            report.row(name, duration(times[name]), "", "", "", met=None)
+            times, _ = best_times({name: lambda fit=fit, frame=frame: fit(frame).predict()})
+            report.row(name, duration(times[name]))

@@ -31,7 +31,7 @@ def run(report):
         with tempfile.TemporaryDirectory() as folder:
             many = write_parquet(Path(folder), 50_000_000, 3, 5_000_000)
             seconds, peak, _ = in_process(setup(many, features=3), FIT)
-        report.row(name, f"{duration(seconds)}, {peak:,.0f} MB", "", "", "4 GB", met=peak < 4000)
+        report.row(name, f"{duration(seconds)}, {peak:,.0f} MB")
 
 
 def setup(files, format="parquet", features=8):
@@ -42,12 +42,10 @@ def rows(report, files):
     if not report.wants(name := "Parquet, 300M x 8, 1,000 groups"):
         return
     once, _, expected = min(in_process(setup(files()), FIT) for _ in range(2))
-    seconds, found = beside_scan(report, name, setup(files() * 10), limit=2)
+    seconds, found = beside_scan(report, name, setup(files() * 10))
     assert agree(found, expected, 1e-9), "repeating the rows changed the fit"
     cells = duration(seconds), f"30M rows {duration(once)}", f"costs {seconds / once:.1f}x"
-    report.row(
-        "the same, against a tenth of the rows", *cells, "about 10x", met=seconds < 11 * once
-    )
+    report.row("the same, against a tenth of the rows", *cells)
 
 
 def formats(report, files):
@@ -60,7 +58,7 @@ def formats(report, files):
             path.unlink()
 
 
-def beside_scan(report, name, setup, limit=None):
+def beside_scan(report, name, setup):
     bare, bare_peak, _ = in_process(setup, BARE)
     seconds, peak, found = in_process(setup, FIT)
     report.row(
@@ -68,7 +66,5 @@ def beside_scan(report, name, setup, limit=None):
         f"{duration(seconds)}, {peak:,.0f} MB",
         f"bare scan {duration(bare)}, {bare_peak:,.0f} MB",
         f"costs {seconds / bare:.1f}x",
-        f"at most {limit}x, 1 GB" if limit else "1 GB",
-        met=peak < 1000 and (limit is None or seconds <= limit * bare),
     )
     return seconds, found

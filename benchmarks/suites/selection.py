@@ -2,24 +2,23 @@
 
 import numpy as np
 import polars as pl
-from sklearn.linear_model import ElasticNetCV, Lasso, LassoCV, RidgeCV
+from sklearn.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoCV, RidgeCV
 from sklearn.model_selection import PredefinedSplit
 
 import polars_regr as regr
 from benchmarks import peers
-from benchmarks.data import short, table
+from benchmarks.data import short, sparse_table, table
 from benchmarks.harness import best_times, duration
 
 PEERS = {"lasso": LassoCV, "elastic_net": ElasticNetCV}
 
 
 def run(report):
-    descent(report, "lasso", 100_000, 100, 4)
-    descent(report, "elastic_net", 100_000, 100, None)
-    for rows, features in [(200, 1000), (2000, 300)]:
-        for model in PEERS:
-            descent(report, model, rows, features, None)
-        one_alpha(report, rows, features)
+    for model in PEERS:
+        descent(report, model, 100_000, 100)
+        descent(report, model, 2000, 300)
+        for rows, features in [(300, 1500), (4000, 1700)]:
+            few_active(report, model, rows, features)
     ridge(report)
     for model in ("ridge", *PEERS):
         grouped(report, model)
@@ -27,7 +26,7 @@ def run(report):
         decomposition(report, features)
 
 
-def descent(report, model, rows, features, target):
+def descent(report, model, rows, features):
     """Both sides get the same folds and grid. The peer stops early, so its errors are loose."""
     if not report.wants(name := f"{model} by cv, {short(rows)} x {features:,}"):
         return
@@ -41,26 +40,26 @@ def descent(report, model, rows, features, target):
         lambda: getattr(frame.regr, model)("y", names, alpha=alpha),
         lambda fitted: fitted.metrics()["cv_error"],
     )
-    report.race(name, target, ours, {type(estimator).__name__: peer}, tolerance=2e-2)
-    if target:
-        peer = peers.scikit_learn(PEERS[model](), frame, names)
+    report.race(name, ours, {type(estimator).__name__: peer}, tolerance=2e-2)
+
+
+def few_active(report, model, rows, features):
+    """The peer is held to `tol=1e-8`, where its coefficients are ours."""
+    shape = f"{short(rows)} x {features:,}"
+    names = one, by_cv = f"{model} at one alpha, {shape}", f"{model} by cv, {shape}"
+    if not any(map(report.wants, names)):
+        return
+    frame, terms = sparse_table(rows, features)
+    frame, grid = frame.with_columns(fold=np.arange(rows) % 5), np.geomspace(10, 0.1, 100)
+    single = {"lasso": Lasso, "elastic_net": ElasticNet}[model](0.5, tol=1e-8)
+    validated = PEERS[model](alphas=grid, cv=PredefinedSplit(frame["fold"]), tol=1e-8)
+    for name, alpha, estimator in [(one, 0.5, single), (by_cv, regr.cv("fold", grid), validated)]:
         ours = (
-            lambda: frame.regr.lasso("y", names, alpha="cv").coefficients(),
+            lambda alpha=alpha: getattr(frame.regr, model)("y", terms, alpha=alpha).coefficients(),
             peers.without(None),
         )
-        report.race(f"{name}, defaults", target, ours, {"LassoCV": peer}, tolerance=5e-2)
-
-
-def one_alpha(report, rows, features):
-    """The peer stops early, so the answers are compared by their root mean squared errors."""
-    frame, names = table(rows, features)
-    fit, _ = peers.scikit_learn(Lasso(0.5), frame, names)
-    x, y = frame.select(names).to_numpy(), frame["y"].to_numpy()
-    peer = (fit, lambda fitted: np.std(y - fitted.predict(x)))
-    ours = (lambda: frame.regr.lasso("y", names, alpha=0.5), lambda f: f.metrics()["rmse"])
-    report.race(
-        f"lasso at one alpha, {short(rows)} x {features:,}", None, ours, {"Lasso": peer}, 2e-2
-    )
+        peer = peers.scikit_learn(estimator, frame, terms)
+        report.race(name, ours, {type(estimator).__name__: peer}, tolerance=1e-4)
 
 
 def ridge(report):
@@ -70,10 +69,10 @@ def ridge(report):
     frame, names = table(100_000, 100)
     grid = frame.regr.ridge("y", names, alpha=1).path()["alpha"].to_numpy()
     ours = (lambda: frame.regr.ridge("y", names, alpha="cv").coefficients(), peers.without(None))
-    rivals = [("same grid", 10, RidgeCV(grid)), ("100 alphas against 3", None, RidgeCV())]
-    for grids, target, estimator in rivals:
+    rivals = [("same grid", RidgeCV(grid)), ("100 alphas against 3", RidgeCV())]
+    for grids, estimator in rivals:
         peer = peers.scikit_learn(estimator, frame, names)
-        report.race(f"{name}, {grids}", target, ours, {"RidgeCV": peer}, tolerance=1e-2)
+        report.race(f"{name}, {grids}", ours, {"RidgeCV": peer}, tolerance=1e-2)
 
 
 def grouped(report, model):
@@ -87,10 +86,10 @@ def grouped(report, model):
         "ours": lambda: getattr(frame.regr, model)("y", names, alpha="cv", by="id"),
         "peer": lambda: [fit() for fit in loop],
     }
-    times, _ = best_times(calls, least=1)
+    times, _ = best_times(calls)
     ours, peer = times["ours"], times["peer"] * 500
     rival = f"scikit-learn loop, about {duration(peer)}"
-    report.row(name, duration(ours), rival, f"{peer / ours:.0f}x", "", met=None)
+    report.row(name, duration(ours), rival, f"{peer / ours:.0f}x")
 
 
 def decomposition(report, features):
@@ -98,4 +97,4 @@ def decomposition(report, features):
         frame, names = table(2_000_000, features, 10_000)
         fit = frame.regr.ols("y", names, by="id")
         times, _ = best_times({"ours": fit.error_decomposition})
-        report.row(name, duration(times["ours"]), "", "", "", met=None)
+        report.row(name, duration(times["ours"]))

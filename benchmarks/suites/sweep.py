@@ -1,6 +1,6 @@
 """Every model, verb and interface on untidy input: string keys, nulls and many chunks.
 
-It has no peers or targets. It shows cells that are far from their neighbours. Each row gives a
+It has no peers. It shows cells that are far from their neighbours. Each row gives a
 DataFrame's fit, and then for each verb three times in milliseconds: the verb on that fit, and the
 whole query, fit included, on a LazyFrame and as an expression.
 """
@@ -58,7 +58,7 @@ def run(report):
                     f"{what} {'/'.join(f'{each * 1e3:.0f}' for each in seconds)}"
                     for what, seconds in cells
                 )
-                report.row(workload, f"ms: {text}", "", "", "", met=None)
+                report.row(workload, f"ms: {text}")
 
 
 def untidy(rows, groups):

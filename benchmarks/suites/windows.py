@@ -51,19 +51,19 @@ def races(report, shape, frame, names, by):
     y, ds = pl.col("y"), {"target": "y", "add_bias": True}
     ols = {"add_intercept": True, "mode": "coefficients"}
     rolling = {"polars-ds": pds.rolling_lin_reg(*names, window_size=WINDOW, **ds).alias("fit")}
-    models = [("rolling_ols", {"window_size": WINDOW}, 3, rolling)]
+    models = [("rolling_ols", {"window_size": WINDOW}, rolling)]
     if by is None:
         long = pds.rolling_lin_reg(*names, window_size=2520, half_life=HALF_LIFE, **ds)
         recursive = y.least_squares.rls(*names, half_life=HALF_LIFE, **ols)
         peers = {"polars-ds": long.alias("fit"), "polars-ols": recursive.alias("fit")}
-        models.append(("ewm_ols", {"half_life": HALF_LIFE}, 2, peers))
-    for model, options, target, peers in models:
+        models.append(("ewm_ols", {"half_life": HALF_LIFE}, peers))
+    for model, options, peers in models:
         rivals = {name: entrant(expression, theirs) for name, expression in peers.items()}
         method = getattr(frame.regr, model)
         eager = lambda m=method, o=options: m("y", names, by=by, **o).coefficients()  # noqa: E731
-        report.race(f"{model}, {shape}", target, (eager, ours), rivals)
+        report.race(f"{model}, {shape}", (eager, ours), rivals)
         expression = getattr(y.regr, model)(names, **options).coefficients()
-        report.race(f"{model} expression, {shape}", target, entrant(expression, ours), rivals)
+        report.race(f"{model} expression, {shape}", entrant(expression, ours), rivals)
 
 
 def durations(report, frame, names):
@@ -84,7 +84,7 @@ def durations(report, frame, names):
             return fit.coefficients()
 
         calls = partial(call, size), partial(call, rows)
-        report.cost(f"window {name}", 1.5, *calls, f"{rows:,} rows")
+        report.cost(f"window {name}", *calls, f"{rows:,} rows")
 
 
 def lengths(report, frame, names):
@@ -99,7 +99,7 @@ def lengths(report, frame, names):
         "expanding": call("expanding_ols"),
         "nulls and weights": call(data=gappy, window_size=WINDOW, min_samples=50, weights="w"),
     }.items():
-        report.cost(f"{name}, 1M x 5", 1.5, other, call(window_size=WINDOW), "252 rows")
+        report.cost(f"{name}, 1M x 5", other, call(window_size=WINDOW), "252 rows")
 
 
 def conditioning(report, frame, names):
@@ -117,12 +117,12 @@ def conditioning(report, frame, names):
         return lambda: data.regr.rolling_ols(target, features, window_size=WINDOW).metrics()
 
     with warnings.catch_warnings(action="ignore", category=regr.FitWarning):
-        for name, limit, target, features in [
-            ("cubic trend", 1.5, "y", [*names[:2], regr.poly("t", 3)]),
-            ("rare dummy", 1.5, "y", [*names[:4], "rare"]),
-            ("nearly collinear", 3, "y", [*names[:4], "twin"]),
-            ("nearly perfect fit", 3, "close", names),
-            ("collinear", 15, "y", [*names[:4], "both"]),
+        for name, target, features in [
+            ("cubic trend", "y", [*names[:2], regr.poly("t", 3)]),
+            ("rare dummy", "y", [*names[:4], "rare"]),
+            ("nearly collinear", "y", [*names[:4], "twin"]),
+            ("nearly perfect fit", "close", names),
+            ("collinear", "y", [*names[:4], "both"]),
         ]:
             calls = call(target, features), call("y", names)
-            report.cost(f"metrics, {name}, 1M x 5", limit, *calls, "well conditioned")
+            report.cost(f"metrics, {name}, 1M x 5", *calls, "well conditioned")

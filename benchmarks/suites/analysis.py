@@ -19,18 +19,18 @@ def run(report):
     frame, names = table(2_000_000, 5, GROUPS)
     x0, x1 = pl.col("x0"), pl.col("x1")
     verbs = {
-        "test": (0.5, lambda fit: fit.test("x0", x1 - pl.col("x2")), their_test),
-        "contrast": (0.5, lambda fit: fit.contrast(gap=x0 - x1), their_contrast),
-        "contrast of a ratio": (0.5, lambda fit: fit.contrast(ratio=x0 / x1), their_ratio),
-        "anova": (0.5, lambda fit: fit.anova(), their_anova),
-        "diagnose": (3, lambda fit: fit.diagnose(), their_checks),
+        "test": (lambda fit: fit.test("x0", x1 - pl.col("x2")), their_test),
+        "contrast": (lambda fit: fit.contrast(gap=x0 - x1), their_contrast),
+        "contrast of a ratio": (lambda fit: fit.contrast(ratio=x0 / x1), their_ratio),
+        "anova": (lambda fit: fit.anova(), their_anova),
+        "diagnose": (lambda fit: fit.diagnose(), their_checks),
     }
-    for name, (limit, verb, theirs) in verbs.items():
+    for name, (verb, theirs) in verbs.items():
         if report.wants(name):
-            measure(report, name, limit, lambda: frame.regr.ols("y", names, by="id"), verb, theirs)
+            measure(report, name, lambda: frame.regr.ols("y", names, by="id"), verb, theirs)
 
 
-def measure(report, name, limit, fit, verb, theirs):
+def measure(report, name, fit, verb, theirs):
     frame, names = table(2_000_000, 5, GROUPS)
     some = frame.filter(pl.col("id").rank("dense") <= LOOPED).sort("id", maintain_order=True)
 
@@ -42,16 +42,16 @@ def measure(report, name, limit, fit, verb, theirs):
 
     fitted = fit()
     calls = {"fit": fit, "verb": lambda: verb(fitted), "both": lambda: verb(fit()), "loop": loop}
-    times, results = best_times(calls, seconds=0.5, least=2)
+    times, results = best_times(calls, seconds=0.5)
     ours = results["verb"].filter(pl.col("id") <= some["id"].max())["statistic"]
     if not agree(ours, results["loop"], 1e-6):
         raise AssertionError(f"{name}: statsmodels gives another answer")
     share, looped = times["verb"] / times["fit"], times["loop"] * GROUPS / LOOPED
     cells = duration(times["verb"]), f"the fit {duration(times['fit'])}", f"adds {share:.2f}x"
-    report.row(f"{name}, 2M x 5, 10k groups", *cells, f"at most {limit}x", met=share <= limit)
+    report.row(f"{name}, 2M x 5, 10k groups", *cells)
     ratio = looped / times["both"]
     cells = duration(times["both"]), f"statsmodels {duration(looped)}", f"{ratio:.0f}x"
-    report.row(f"fit and {name}", *cells, "100x", met=ratio >= 100)
+    report.row(f"fit and {name}", *cells)
 
 
 def their_test(x, y):

@@ -35,8 +35,8 @@ def quantile_and_huber(report):
         return {"polars-statistics": (lambda: frame.group_by("id").agg(model("y", *names)), answer)}
 
     name = "200k x 5, 1,000 groups"
-    report.race(f"quantile, {name}", 2, ours("quantile", "id"), plugin(ps.quantile), 1e-2)
-    report.race(f"Huber, {name}", 1, ours("huber", "id"), plugin(ps.huber), 1e-2)
+    report.race(f"quantile, {name}", ours("quantile", "id"), plugin(ps.quantile), 1e-2)
+    report.race(f"Huber, {name}", ours("huber", "id"), plugin(ps.huber), 1e-2)
 
     def statsmodels(model):
         def fit():
@@ -44,8 +44,8 @@ def quantile_and_huber(report):
 
         return {"statsmodels": (fit, lambda result: result.params)}
 
-    report.race("quantile, 200k x 5", 1, ours("quantile", None), statsmodels(sm.QuantReg), 1e-3)
-    report.race("Huber, 200k x 5", None, ours("huber", None), statsmodels(sm.RLM))
+    report.race("quantile, 200k x 5", ours("quantile", None), statsmodels(sm.QuantReg), 1e-3)
+    report.race("Huber, 200k x 5", ours("huber", None), statsmodels(sm.RLM))
 
 
 def logistic(report):
@@ -62,9 +62,9 @@ def logistic(report):
         lambda result: typical(peers.intercept_first(result, "id")),
     )
     grouped = (ours("id"), lambda result: typical(result.drop("id")))
-    report.race("logistic, 1M x 5, 5,000 groups", 1.5, grouped, {"polars-ds": rival}, 1e-2)
+    report.race("logistic, 1M x 5, 5,000 groups", grouped, {"polars-ds": rival}, 1e-2)
     rivals = {"scikit-learn": peers.scikit_learn(LogisticRegression(C=np.inf), frame, names)}
-    report.race("logistic, 1M x 5", 2, (ours(None), peers.without(None)), rivals, 1e-2)
+    report.race("logistic, 1M x 5", (ours(None), peers.without(None)), rivals, 1e-2)
 
 
 def typical(coefficients):

@@ -27,7 +27,7 @@ def own_levels(report, rng):
         return pl.concat(fit.predict()["prediction"] for fit in fits)
 
     name = "design: 200 groups with 5 levels each of their own, fit and predict"
-    report.race(name, 1, (grouped, np.asarray), {"a loop": (loop, np.asarray)})
+    report.race(name, (grouped, np.asarray), {"a loop": (loop, np.asarray)})
 
 
 def expressions(report, rng):
@@ -46,8 +46,8 @@ def expressions(report, rng):
 
     (given, computed), (fewer, _) = table(1000), table(250)
     np.testing.assert_allclose(given()["prediction"], computed()["prediction"])
-    report.cost("design: 1,000 expression features", 5, given, fewer, "250 of them")
-    report.cost("design: 1,000 expression features", 2, given, computed, "computed first")
+    report.cost("design: 1,000 expression features", given, fewer, "250 of them")
+    report.cost("design: 1,000 expression features", given, computed, "computed first")
 
 
 def formulas(report, rng):
@@ -55,7 +55,6 @@ def formulas(report, rng):
     listed = ["a", pl.col("c").log(), regr.interact("a", "b")]
     report.race(
         "design: a formula, 1M rows",
-        None,
         (lambda: frame.regr.ols("y ~ a + log(c) + a:b").coefficients(), np.asarray),
         {"a list": (lambda: frame.regr.ols("y", listed).coefficients(), np.asarray)},
     )

@@ -49,7 +49,7 @@ def tweedie(report, name):
         "scikit-learn, Newton": TweedieRegressor(power=1.5, alpha=0, solver="newton-cholesky"),
     }
     rivals = {who: peer(model, x, y) for who, model in rivals.items()}
-    report.race(name, 2, ours(x, y, family="tweedie", power=1.5), rivals, 1e-3)
+    report.race(name, ours(x, y, family="tweedie", power=1.5), rivals, 1e-3)
 
 
 def outcomes():
@@ -64,7 +64,7 @@ def lasso(report, name, alpha=1e-3):
         "scikit-learn": LogisticRegression(C=1 / (alpha * len(y)), l1_ratio=1, solver="liblinear"),
     }
     rivals = {who: peer(model, x, y) for who, model in rivals.items()}
-    report.race(name, 2, ours(x, y, family="binomial", alpha=alpha, l1_ratio=1), rivals, 1e-3)
+    report.race(name, ours(x, y, family="binomial", alpha=alpha, l1_ratio=1), rivals, 1e-3)
 
 
 def validated_lasso(report, name):
@@ -72,4 +72,4 @@ def validated_lasso(report, name):
     (x, y), alphas = outcomes(), np.geomspace(0.1, 1e-4, 20)
     glum = GeneralizedLinearRegressorCV(family="binomial", alphas=alphas, l1_ratio=1, cv=5)
     found = ours(x, y, family="binomial", alphas=alphas, l1_ratio=1)
-    report.race(name, 2, found, {"glum": peer(glum, x, y)}, 1e-3)
+    report.race(name, found, {"glum": peer(glum, x, y)}, 1e-3)

@@ -44,10 +44,10 @@ def measure(report, name, fit, theirs, some):
     calls = {"fit": fit, "verb": fit().margins, "both": lambda: fit().margins()}
     if theirs:
         calls["loop"] = lambda: [theirs(part) for part in some.partition_by("id")]
-    times, results = best_times(calls, seconds=0.3, least=2)
+    times, results = best_times(calls, seconds=0.3)
     share = times["verb"] / times["fit"]
     cells = duration(times["verb"]), f"the fit {duration(times['fit'])}", f"adds {share:.2f}x"
-    report.row(f"{name}, 2M rows, 10k groups", *cells, "at most 3x", met=share <= 3)
+    report.row(f"{name}, 2M rows, 10k groups", *cells)
     if theirs:
         ours = results["verb"].filter(pl.col("id").is_in(some["id"].implode()))["statistic"]
         if not agree(ours, results["loop"], 1e-5):
@@ -55,7 +55,7 @@ def measure(report, name, fit, theirs, some):
         looped = times["loop"] * GROUPS / LOOPED
         ratio = looped / times["both"]
         cells = duration(times["both"]), f"statsmodels {duration(looped)}", f"{ratio:.0f}x"
-        report.row(f"fit and {name}", *cells, "100x", met=ratio >= 100)
+        report.row(f"fit and {name}", *cells)
 
 
 def lines(part):

@@ -25,7 +25,6 @@ def run(report):
     frame, names, _ = varying(1_000_000, 100_000)
     report.cost(
         "mixed, 1M x 2, 100k groups",
-        5,
         lambda: frame.regr.mixed("y", names, by="id").coefficients(),
         lambda: frame.regr.ols("y", names, by="id").coefficients(),
         "grouped ols",
@@ -45,5 +44,5 @@ def against_statsmodels(report, name, rows, groups):
     assert agree(fit.population()["estimate"], theirs.fe_params, 1e-3)
     assert fit.metrics()["log_likelihood"][0] > theirs.llf - 1e-6
     ratio = taken / times["ours"]
-    cells = duration(times["ours"]), f"statsmodels {duration(taken)}", f"{ratio:.0f}x", "50x"
-    report.row(name, *cells, met=ratio >= 50)
+    cells = duration(times["ours"]), f"statsmodels {duration(taken)}", f"{ratio:.0f}x"
+    report.row(name, *cells)

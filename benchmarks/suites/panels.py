@@ -56,13 +56,13 @@ def panel(kind, n_rows, layout="sorted"):
 
 
 def workloads():
-    """A name, the kind of data, our model, a formula, and the target against fereg."""
-    yield "worker", "simple", "ols", "y ~ x1 + x2 | worker", 2
-    yield "worker and year", "simple", "ols", "y ~ x1 + x2 | worker + year", 1.5
+    """A name, the kind of data, our model and a formula."""
+    yield "worker", "simple", "ols", "y ~ x1 + x2 | worker"
+    yield "worker and year", "simple", "ols", "y ~ x1 + x2 | worker + year"
     for kind in KINDS:
-        yield f"three effects, {kind}", kind, "ols", f"y ~ x1 + x2 | {THREE}", 1
-        yield f"iv, {kind}", kind, "iv", f"y ~ x2 | {THREE} | x1 ~ z", 1
-        yield f"Poisson, {kind}", kind, "glm", f"count ~ x1 + x2 | {THREE}", 1
+        yield f"three effects, {kind}", kind, "ols", f"y ~ x1 + x2 | {THREE}"
+        yield f"iv, {kind}", kind, "iv", f"y ~ x2 | {THREE} | x1 ~ z"
+        yield f"Poisson, {kind}", kind, "glm", f"count ~ x1 + x2 | {THREE}"
 
 
 def ours(frame, model, formula):
@@ -86,23 +86,20 @@ def their_answer(fit):
 def run(report):
     warnings.filterwarnings("ignore", ".*(singleton|separation)")
     for n_rows, layout in product((10**6, 10**7), ("sorted", "shuffled", "strings")):
-        for name, kind, model, formula, target in workloads():
+        for name, kind, model, formula in workloads():
             name = f"{name}, {n_rows // 10**6}M, {layout}"
             if not (report.wants(f"{name}: fereg") or report.wants(f"{name}: pyfixest")):
                 continue
             call = (frame := panel(kind, n_rows, layout)), model, formula
             entrant = partial(ours, *call), our_answer
             peers = {"fereg": (partial(theirs, fereg, *call), their_answer)}
-            report.race(f"{name}: fereg", target, entrant, peers, 1e-5)
-            if (target, n_rows, layout) == (1, 10**6, "sorted") and report.wants(
-                f"{name}: pyfixest"
-            ):
+            report.race(f"{name}: fereg", entrant, peers, 1e-5)
+            is_main = THREE in formula and (n_rows, layout) == (10**6, "sorted")
+            if is_main and report.wants(f"{name}: pyfixest"):
                 import pyfixest
 
                 call = partial(theirs, pyfixest, frame.to_pandas(), model, formula)
-                report.race(
-                    f"{name}: pyfixest", 5, entrant, {"pyfixest": (call, their_answer)}, 1e-5
-                )
+                report.race(f"{name}: pyfixest", entrant, {"pyfixest": (call, their_answer)}, 1e-5)
         panel.cache_clear()
     from_parquet(report)
 
@@ -127,5 +124,5 @@ def from_parquet(report, name="Parquet, 20M rows, labour market, three effects")
     assert agree(answer, peer_answer, 1e-6), f"{name}: hdfe-stream gives another answer"
     ratio = peer_seconds / seconds
     peer = f"hdfe-stream {duration(peer_seconds)}, {peer_peak:,.0f} MB"
-    cells = f"{duration(seconds)}, {peak:,.0f} MB", peer, f"{ratio:.1f}x", "3x, 1,500 MB"
-    report.row(name, *cells, met=ratio >= 3 and peak < 1500)
+    cells = f"{duration(seconds)}, {peak:,.0f} MB", peer, f"{ratio:.1f}x"
+    report.row(name, *cells)

@@ -6,8 +6,9 @@ over the *rest* of the levels. Levels belong to groups, and no row links two gro
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, combinations, pairwise
+from operator import iadd
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from polars_regr.linalg.multigrid import (
     Operator,
     VCycle,
     conjugate_gradients,
+    times,
     without_diagonal,
 )
 from polars_regr.linalg.ragged import places_within, ranges
@@ -36,6 +38,7 @@ _MOST_FOR_RANK = 1_000
 _MOST_DENSE_CELLS = 1 << 27
 # What forming the complement may cost, in products with it: at once, and if the steps stall.
 _CHEAP, _AFFORDABLE = 4, 300
+_LONG = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,23 +65,31 @@ class Dummies:
         if len(sums) == 1:
             return [means], done
         with threads.single_threaded_blas():
-            wanted = np.hstack([sums[b] - means @ self.pairs[0, b] for b in self._rest])
+            wanted = np.hstack([sums[b] - times(self._tables[b, 0], means) for b in self._rest])
             x = np.zeros_like(wanted) if start is None else np.hstack(start[1:])
             problem = x, wanted, (tolerance * sizes) ** 2
+            size = sum(table.size for table in self.pairs.values())
             if direct := self._cost > _CHEAP:
-                done = self._iterate(self._product, self._jacobi, problem, self._cost > _AFFORDABLE)
+                patient = self._cost > _AFFORDABLE
+                done = self._iterate(self._product, self._jacobi, problem, patient, size)
             if not direct or (not done.all() and self._cost <= _AFFORDABLE):
-                done = self._iterate(*self._formed(), problem, True)
+                size = sum(links.nnz for links in self._complement[0])
+                done = self._iterate(*self._formed(), problem, True, size)
             means -= self._means_of(x)
         return [means, *(np.ascontiguousarray(x[:, span]) for span in self._spans)], done
 
     def _iterate(
-        self, apply: Operator, precondition: Operator, problem: tuple[Array, ...], patient: bool
+        self,
+        apply: Operator,
+        precondition: Operator,
+        problem: tuple[Array, ...],
+        patient: bool,
+        size: int,
     ) -> Array:
+        """Threads pay only if the operators' `size` makes each call long."""
         solve = partial(conjugate_gradients, apply, precondition, self._blocks, patient=patient)
         x, wanted, goals = problem
-        large = sum(table.size for table in self.pairs.values()) > 1 << 17
-        spans = threads.spans(len(x), min(-(-len(x) // thread_count()), 8) if large else 8)
+        spans = threads.spans(len(x), min(-(-len(x) // thread_count()), 4) if size > _LONG else 8)
         done = threads.run(solve, [(x[s], wanted[s], goals[s]) for s in spans])
         return np.asarray(np.all(done, axis=0))
 
@@ -90,6 +101,11 @@ class Dummies:
     def _spans(self) -> list[slice]:
         edges = accumulate(map(len, self.weights[1:]), initial=0)
         return [slice(*each) for each in pairwise(edges)]
+
+    @cached
+    def _tables(self) -> Pairs:
+        """The pairs, both ways round."""
+        return self.pairs | {(b, a): table.T for (a, b), table in self.pairs.items()}
 
     @cached
     def _blocks(self) -> Blocks:
@@ -115,17 +131,19 @@ class Dummies:
 
     def _means_of(self, x: Array) -> Array:
         """The mean, in each level of the first effect, of the rest's values."""
-        parts = (self.pairs[0, b] @ x[:, s].T for b, s in enumerate(self._spans, 1))
-        return sum(parts, start=next(parts)).T * self._inverse  # type: ignore[no-any-return]
+        parts = (times(self.pairs[0, b], x[:, s]) for b, s in enumerate(self._spans, 1))
+        means: Array = reduce(iadd, parts)
+        means *= self._inverse
+        return means
 
     def _product(self, x: Array) -> Array:
         """With the complement, which is not formed."""
         image, means = x * self._diagonal, self._means_of(x)
         for b, span in enumerate(self._spans, 1):
-            image[:, span] -= means @ self.pairs[0, b]
+            image[:, span] -= times(self._tables[b, 0], means)
             for c, other in enumerate(self._spans, 1):
                 if c != b:
-                    image[:, span] += x[:, other] @ pair(self.pairs, c, b)
+                    image[:, span] += times(self._tables[b, c], x[:, other])
         return image
 
     def _jacobi(self, residuals: Array) -> Array:
@@ -139,7 +157,7 @@ class Dummies:
         def through_first(effects: tuple[int, int]) -> Matrix:
             left, right = (self.pairs[0, b] for b in effects)
             if isinstance(left, np.ndarray):
-                return (left.T * self._inverse) @ right
+                return _weighted_products(left, self._inverse, right)
             shares = left.data * self._inverse.repeat(np.diff(left.indptr))
             shares = csr_array((shares, left.indices, left.indptr), left.shape).T
             return (shares if isinstance(right, np.ndarray) else shares.tocsr()) @ right
@@ -154,19 +172,22 @@ class Dummies:
         """The product with the complement, and a cycle on each effect's own block."""
         links, between = self._complement
         cycles = list(zip(map(VCycle, links), self._spans, strict=True))
+        degrees = np.concatenate([cycle.degrees for cycle, _ in cycles])
+        blocks = between | {(c, b): block.T for (b, c), block in between.items()}
 
         def product(x: Array) -> Array:
-            image = np.hstack([(cycle.laplacian @ x[:, span].T).T for cycle, span in cycles])
-            for (b, c), block in between.items():
-                left, right = self._spans[b - 1], self._spans[c - 1]
-                image[:, left] += (block @ x[:, right].T).T
-                image[:, right] += x[:, left] @ block
+            image: Array = x * degrees
+            for cycle, span in cycles:
+                image[:, span] -= times(cycle.links, x[:, span])
+            for (b, c), block in blocks.items():
+                image[:, self._spans[b - 1]] += times(block, x[:, self._spans[c - 1]])
             return image
 
         def precondition(residuals: Array) -> Array:
             found = np.empty_like(residuals)
             for cycle, span in cycles:
-                found[:, span] = cycle(np.ascontiguousarray(residuals[:, span].T)).T
+                for residual, out in zip(residuals, found, strict=True):
+                    out[span] = cycle(residual[span])
             return found
 
         return product, precondition
@@ -174,7 +195,8 @@ class Dummies:
     @cached
     def components(self) -> tuple[Array, Array]:
         """The connected component of each level of the first two effects."""
-        return components(self.pairs[0, 1])
+        formed = "_complement" in vars(self)
+        return components(self.pairs[0, 1], self._complement[0][0] if formed else None)
 
     def count(self, effect: int, marked: Array) -> Array:
         """How many marked levels of an effect each group has."""
@@ -254,6 +276,12 @@ class Dummies:
         tables = hstack([csr_array(self.pairs[0, b]) for b in self._rest], format="csr")
         shares = diags_array(self._inverse, format="csr") @ tables
         return Leverage(self._inverse, shares, root, [span.start for span in self._spans])
+
+
+def _weighted_products(left: Array, weights: Array, right: Matrix) -> Array:
+    """A cache-sized piece at a time, which spares a copy of `left`."""
+    spans = threads.spans(len(left), rows_per_block(left.shape[1]))
+    return reduce(iadd, ((left[s].T * weights[s]) @ right[s] for s in spans))  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ Operator: TypeAlias = Callable[[Array], Array]
 MOST_STEPS = 10_000
 _DAMPING = 0.7
 # Values that are constant in an aggregate fall short of a smooth error.
-_OVERSHOOT = 1.4
+_OVERSHOOT = 1.6
 
 
 class Blocks:
@@ -48,7 +48,7 @@ def conjugate_gradients(
     Unless `patient`, it gives up at the first step that gains little.
     """
     x, wanted, goals = problem
-    residual = wanted - apply(x)
+    residual = wanted - apply(x) if x.any() else wanted.copy()
     direction = precondition(residual)
     size = blocks.dots(residual, direction)
     active = size > goals
@@ -71,6 +71,18 @@ def conjugate_gradients(
     return np.asarray((size <= goals).all(axis=0))
 
 
+def times(matrix: Matrix, vectors: Array) -> Array:
+    """The product with each of `vectors` `(c, n)`. SciPy is fastest with one at a time."""
+    if isinstance(matrix, np.ndarray):
+        return vectors @ matrix.T
+    if len(vectors) == 1:
+        return (matrix @ vectors[0])[None]  # type: ignore[no-any-return]
+    found = np.empty((len(vectors), matrix.shape[0]))
+    for vector, out in zip(vectors, found, strict=True):
+        out[:] = matrix @ vector
+    return found
+
+
 def without_diagonal(matrix: Matrix) -> Matrix:
     matrix = matrix.tocsr()
     rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
@@ -83,37 +95,32 @@ class VCycle:
     """About the inverse of the Laplacian of a graph, given the weights of its `links`.
 
     A step of Jacobi comes before and after the same cycle on a smaller graph, in which each node
-    has joined its heaviest neighbour. Both steps are multiplied out.
+    has joined its heaviest neighbour.
     """
 
     def __init__(self, links: Matrix) -> None:
-        from scipy.sparse import diags_array
+        from scipy.sparse import csr_array
 
-        degrees = links @ np.ones(links.shape[0])
-        self.laplacian = (diags_array(degrees) - links).tocsr()
-        step = diags_array(ratio(np.array(_DAMPING), degrees), format="csr")
-        shrunk = step @ self.laplacian
-        self._smooth = 2 * step - shrunk @ step
+        self.links, self.degrees = links, links @ np.ones(links.shape[0])
+        self._step = ratio(np.array(_DAMPING), self.degrees)
         self._coarse: VCycle | None = None
         if links.nnz:
-            members = _aggregates(links)
-            if (coarse := without_diagonal(members.T.tocsr() @ (links @ members))).nnz:
-                self._up = members - shrunk @ members
-                self._down, self._coarse = self._up.T.tocsr() * _OVERSHOOT, VCycle(coarse)
+            self._joined = joined = _aggregates(links)
+            left, right = joined.repeat(np.diff(links.indptr)), joined[links.indices]
+            if len(apart := np.flatnonzero(left != right)):
+                cells = links.data[apart], (left[apart], right[apart])
+                self._coarse = VCycle(csr_array(cells, (joined.max() + 1,) * 2))
 
-    def __call__(self, residuals: Array) -> Array:
-        """Takes and gives a column for each system."""
-        found: Array = self._smooth @ residuals
+    def __call__(self, residual: Array) -> Array:
+        x: Array = self._step * residual
         if self._coarse is not None:
-            found += self._up @ self._coarse(self._down @ residuals)
-        return found
+            left = np.bincount(self._joined, (1 - _DAMPING) * residual + self.links @ x)
+            x += (_OVERSHOOT * self._coarse(left)).take(self._joined)
+        return (1 - _DAMPING) * x + self._step * (residual + self.links @ x)  # type: ignore[no-any-return]
 
 
-def _aggregates(links: Matrix) -> Matrix:
-    """Which aggregate each node is a member of. A node without links is in none."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
+def _aggregates(links: Matrix) -> Array:
+    """Each node's aggregate. The nodes without links make up the first."""
     count, degrees = links.shape[0], np.diff(links.indptr)
     linked = np.flatnonzero(degrees)
     # Without the jitter, equal weights along a chain would make one aggregate of it.
@@ -121,9 +128,17 @@ def _aggregates(links: Matrix) -> Matrix:
     heaviest = np.maximum.reduceat(weights, links.indptr[linked]).repeat(degrees[linked])
     best = np.flatnonzero(~(weights < heaviest))
     chosen = links.indices[best[best.searchsorted(links.indptr[linked])]]
-    ones, starts = np.ones(len(linked)), np.append(0, (degrees > 0).cumsum())
-    graph = csr_array((ones, chosen, starts), (count, count))
-    found, joined = np.unique(
-        connected_components(graph, directed=False)[1][linked], return_inverse=True
-    )
-    return csr_array((ones, joined, starts), (count, len(found)))
+    joined = np.zeros(count, np.intp)
+    found = connected(linked, chosen, count)[linked]
+    joined[linked] = (np.bincount(found) > 0).cumsum()[found]
+    return joined
+
+
+def connected(left: Array, right: Array, count: int) -> Array:
+    """The component of each of `count` nodes, given the two ends of each link."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    apart = np.flatnonzero(left != right)
+    graph = coo_array((np.ones(len(apart)), (left[apart], right[apart])), (count, count))
+    return connected_components(graph, directed=False)[1]

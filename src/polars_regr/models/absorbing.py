@@ -10,7 +10,6 @@ import polars as pl
 from polars_regr.arguments import as_column, as_columns, option
 from polars_regr.design.layout import Layout, Role
 from polars_regr.frame.inputs import Column, Schema
-from polars_regr.frame.keys import look_up
 from polars_regr.inference.estimate import Estimate, robust_f_test
 from polars_regr.inference.goodness import goodness, total_squares
 from polars_regr.linalg.arrays import Array
@@ -24,7 +23,15 @@ from polars_regr.models.lone_terms import blind_to_lone_terms
 from polars_regr.models.model import TargetFit, floats
 from polars_regr.passes.absorbing import Within, sound_rows
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import Effects, Levels, demeaned, owners_of, summed_over, with_codes
+from polars_regr.passes.levels import (
+    Effects,
+    Levels,
+    demeaned,
+    owners_of,
+    positions,
+    summed_over,
+    with_codes,
+)
 from polars_regr.passes.prepared import Prepared
 from polars_regr.passes.training import Training
 
@@ -116,7 +123,7 @@ class Absorbing(Inferential):
             if not effect.keys.height:
                 return view, np.full(len(view.rows.target), np.nan)
             labels = placed.labels(columns, effect.keys.width > len(columns))
-            codes.append(look_up(effect.keys, labels))
+            codes.append(positions(effect.keys, labels))
         blank = with_codes(view, codes).with_rows(target=np.broadcast_to(0.0, len(codes[0])))
         within = demeaned(absorbed.centres, [each.values for each in absorbed.effects], blank)
         known = np.abs(summed_over([each.marks for each in absorbed.effects], codes)) <= SAME_MARK

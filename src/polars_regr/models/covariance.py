@@ -1,7 +1,7 @@
 """The choices of `cov`: robust estimates of the coefficients' covariance, each a further pass."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import combinations
 from typing import ClassVar, TypeAlias
@@ -13,6 +13,7 @@ from polars_regr.arguments import Options, as_column, each, option, whole
 from polars_regr.design.layout import Role
 from polars_regr.frame.inputs import Column, Input
 from polars_regr.frame.timeline import Timeline
+from polars_regr.inference.estimate import Whitening
 from polars_regr.inference.sandwich import (
     blind_directions,
     mark_moments,
@@ -20,6 +21,7 @@ from polars_regr.inference.sandwich import (
     newey_west,
     products,
 )
+from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.hashing import mixed
 from polars_regr.linalg.partition import Partition
@@ -35,6 +37,7 @@ from polars_regr.passes.training import Training
 _NO_ROOM = 1e-10
 # Each further way doubles the work.
 _MOST_WAYS = 10
+_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,21 @@ class Scores:
 
     def leverage(self) -> Array:
         return self.weights * (np.einsum("rn,rn->n", self.rows, self.rows) + self.absorbed)  # type: ignore[no-any-return]
+
+
+def whitened(whitening: Whitening, rows: Rows, groups: Array) -> Array:
+    """`whitening.of_rows` for compact rows. A short run of one group needs no blocks."""
+    if len(groups) != 1 or rows.partition.n_rows * rows.n_terms > 8 * _ROWS_AT_ONCE:
+        return whitening.of_rows(rows, groups)
+    own, terms = stacks.take(whitening, groups), np.empty((rows.n_terms, rows.partition.n_rows))
+    for term, shift, out in zip(rows.terms(), own.shift[0], terms, strict=True):
+        np.subtract(term, shift, out=out)
+    if own.offset.any():
+        terms -= own.offset.T
+    found: Array = own.root[0].T @ terms
+    return (
+        found if own.constant is None else np.vstack([own.constant.repeat(found.shape[1]), found])
+    )
 
 
 # Takes only usable rows, and the position in the fit of each of their groups.
@@ -193,10 +211,36 @@ def _cluster_sums(
     ways: Sequence[Sequence[Input]], grouped: bool, scorer: Scorer, view: View
 ) -> list[tuple[pl.DataFrame, Array]]:
     """For each way of clustering: the clusters, and their counts and summed scores."""
-    scores = scorer((view := view.compact()).rows, view.groups)
-    columns = [scores.fitted, *scores.values()]
-    found = (view.levels(way, grouped) for way in ways)
-    return [(keys, clusters.sums(columns)) for keys, clusters in found]
+    rows = (view := view.compact()).rows
+
+    def values(span: slice) -> tuple[Array, Array]:
+        scores = scorer(rows if len(spans) == 1 else _run_of(rows, span), view.groups)
+        return scores.fitted, scores.values()
+
+    count = rows.partition.n_rows
+    spans = threads.spans(count, _ROWS_AT_ONCE if len(view.groups) == 1 else count)
+    fitted, scores = (
+        np.concatenate(own, axis=-1) for own in zip(*threads.run(values, spans), strict=True)
+    )
+    found = []
+    for keys, clusters in (view.levels(way, grouped) for way in ways):
+        if not clusters.scattered:  # runs are summed faster than codes
+            clusters = Partition(clusters.sizes)
+        counts = clusters.sizes if fitted.all() else clusters.sum(fitted)
+        found.append((keys, np.column_stack([counts, *threads.run(clusters.sum, list(scores))])))
+    return found
+
+
+def _run_of(rows: Rows, span: slice) -> Rows:
+    """Some of the compact rows of one group."""
+    return replace(
+        rows,
+        partition=Partition.whole(span.stop - span.start),
+        inputs=[column[span] for column in rows.inputs],
+        target=rows.target[span],
+        weights=None if rows.weights is None else rows.weights[span],
+        extras={name: column[span] for name, column in rows.extras.items()},
+    )
 
 
 def _added(

@@ -15,7 +15,7 @@ from polars_regr.inference.estimate import Estimate, Whitening
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution, Sandwich, Solution
-from polars_regr.models.covariance import Covariance, Scores
+from polars_regr.models.covariance import Covariance, Scores, whitened
 from polars_regr.models.model import Model, TargetFit, as_linear
 from polars_regr.passes.training import Training
 
@@ -131,7 +131,7 @@ class Inferential(Model):
         owner = groups if len(groups) == 1 else groups[rows.partition.codes]
         predictions = solution.predict(rows, groups)
         weights, residuals = self.working(solution, owner, rows.target, predictions, rows.weights)
-        return Scores.of(whitening.of_rows(rows, groups), weights, residuals, rows)
+        return Scores.of(whitened(whitening, rows, groups), weights, residuals, rows)
 
 
 def with_inference(model: Model, what: str) -> Inferential:

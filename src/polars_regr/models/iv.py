@@ -25,7 +25,7 @@ from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
-from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores
+from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores, whitened
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.absorbing import Within
 from polars_regr.passes.batch import View
@@ -263,5 +263,5 @@ def _summarised(view: View) -> Instrumented:
 
 def _scores(variables: Whitening, rows: Rows, groups: Array) -> Scores:
     """The last of the `variables` is the residual."""
-    values = variables.of_rows(_with_terms(rows, [rows.target]), groups)
+    values = whitened(variables, _with_terms(rows, [rows.target]), groups)
     return Scores.of(values[:-1], rows.weights, values[-1], rows)

@@ -56,33 +56,31 @@ class Within:
         dummies, sums = levels.tally(rows, centres)
         if like is None:
             values, marks, done = _solved(dummies, sums, sizes, raw.weight)
+            del sums
             counts = _counts(levels, dummies, raw)
         else:
             (values, done), marks, counts = dummies.solve(sums, sizes), like.marks, like.counts
 
-        singletons, whole = np.zeros(raw.n_groups, np.int64), raw
         gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
         alone = partial(without_levels, gone) if any(map(np.any, gone)) else None
-        company = rows if alone is None else rows.then(alone)
+        company = rows if alone is None else rows.then(alone).then(_keeping_target)
         for again in (True, False):
             fitted = company.then(partial(demeaned, centres, values))
-            summary = fitted.reduce(summary_of)
+            summary, whole = fitted.reduce(_summaries)
             if not (again and _has_little_left(summary, sizes.T)):
                 break
             sums = [own[1:] for own in levels.sums(fitted)]
             least = np.maximum(norms(summary.r).T, 1e-8 * sizes)
             more, also = dummies.solve(sums, least)
             values, done = [a + b for a, b in zip(values, more, strict=True)], done & also
-        if alone is not None:
-            whole = company.then(_target_alone).reduce(summary_of)
-            singletons = raw.counts.used - summary.counts.used
+        singletons = raw.counts.used - summary.counts.used
         summary = replace(summary, counts=replace(raw.counts, used=summary.counts.used))
         status = marked(
             status_of_rows(summary.counts, rows.min_samples), ~done, Status.NOT_CONVERGED
         )
         status = marked(status, overflowed(raw), Status.NON_FINITE)
         given = levels, dummies, fitted, summary, status, centres, values, marks, counts
-        return cls(*given, singletons, total_squares(whole, centred=True))
+        return cls(*given, singletons, total_squares(whole or raw, centred=True))
 
     def with_singletons(self) -> Prepared:
         if not self.singletons.any():
@@ -192,6 +190,17 @@ def _without_groups(lost: Array, view: View) -> View:
 
 def summary_of(view: View) -> Summary:
     return accumulate(view.rows)
+
+
+def _keeping_target(view: View) -> View:
+    return view.with_rows(extras={**view.rows.extras, "target": view.rows.target})
+
+
+def _summaries(view: View) -> tuple[Summary, Summary | None]:
+    """That of the rows, and of any target that they have kept."""
+    if (target := view.rows.extras.get("target")) is None:
+        return summary_of(view), None
+    return summary_of(view), summary_of(view.with_rows(inputs=[], target=target))
 
 
 def _solved(

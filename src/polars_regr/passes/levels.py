@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
 from polars_regr.frame.inputs import Input
-from polars_regr.frame.keys import look_up
+from polars_regr.frame.keys import group_rows, look_up
 from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.connections import cross_table
+from polars_regr.linalg.connections import Members
 from polars_regr.linalg.dummies import Dummies
 from polars_regr.linalg.rows import Rows, rows_per_block
 from polars_regr.passes.batch import View
@@ -25,6 +25,7 @@ T = TypeVar("T")
 Effects: TypeAlias = Sequence[Sequence[Input]]
 
 _CODES = "level of effect "
+_NUMBERS = (pl.Int32, pl.UInt32, pl.Int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,6 @@ class Levels:
         grouped = rows.keys.height > 1
         if rows.kept is None:
             keys = folded(rows.map(partial(_distinct, effects, grouped)), _united, _n_keys)
-            keys = [table.sort(table.columns) for table in keys]
         else:
             keys = [rows.kept.levels(effect, grouped)[0] for effect in effects]
         order = sorted(range(len(keys)), key=lambda i: -keys[i].height)
@@ -68,6 +68,8 @@ class Levels:
             for a, b in combinations(range(len(sizes)), 2)
         }
         parts = rows.map(partial(_tallies, sizes, dense, centres))
+        filled = [i for i, is_dense in enumerate(dense.values()) if is_dense]
+        parts = chain([_filled(filled, next(parts))], parts)
         found = folded(parts, _summed, lambda part: sum(table.size for table in part))
         pairs = dict(zip(dense, found, strict=False))
         sums = found[len(pairs) :]
@@ -86,6 +88,16 @@ class Levels:
 def owners_of(keys: pl.DataFrame, n_groups: int) -> Array:
     """The group of each level."""
     return keys[:, 0].to_numpy() if n_groups > 1 else np.zeros(keys.height, np.intp)
+
+
+def positions(keys: pl.DataFrame, labels: pl.DataFrame) -> Array:
+    """As `look_up`, for sorted keys. If they are consecutive numbers, it need not read them."""
+    known, own = keys.to_series(), labels.to_series()
+    if keys.width == 1 and len(known) and known.dtype == own.dtype and own.dtype in _NUMBERS:
+        low, high = known[0], known[-1]
+        if high - low + 1 == len(known) and own.is_between(low, high).all(ignore_nulls=False):
+            return np.subtract(own.to_numpy(), low, dtype=np.intp)  # type: ignore[no-any-return]
+    return look_up(keys, labels)
 
 
 def codes_of(rows: Rows) -> list[Array]:
@@ -145,7 +157,7 @@ def _distinct(effects: Effects, grouped: bool, view: View) -> list[pl.DataFrame]
 
 
 def _united(parts: list[list[pl.DataFrame]]) -> list[pl.DataFrame]:
-    return [pl.concat(tables).unique() for tables in zip(*parts, strict=True)]
+    return [group_rows(pl.concat(tables))[0] for tables in zip(*parts, strict=True)]
 
 
 def _n_keys(tables: Sequence[pl.DataFrame]) -> int:
@@ -159,7 +171,7 @@ def _coded(
     if keys is None:
         return with_codes(view, [view.levels(effect, grouped)[1].codes for effect in effects])
     pairs = zip(keys, effects, strict=True)
-    codes = [look_up(known, view.labels(effect, grouped)) for known, effect in pairs]
+    codes = [positions(known, view.labels(effect, grouped)) for known, effect in pairs]
     if any(own.min(initial=0) < 0 for own in codes):
         raise RuntimeError(CHANGED)
     return with_codes(view, codes)
@@ -170,20 +182,22 @@ def _tallies(
 ) -> list[Any]:
     """The table of each pair of effects, then each effect's weights and sums `(1 + c, L)`."""
     rows, codes = view.rows, codes_of(view.rows)
-    weights, owner = rows.weights, rows.partition.codes if len(view.groups) != 1 else None
+    owner = rows.partition.codes if len(view.groups) != 1 else None
+    weights = np.ones(len(rows.target)) if rows.weights is None else rows.weights
     columns = [] if centres is None else [*rows.terms(), rows.target]
+    members = threads.run(lambda a: Members(codes[a], sizes[a], weights), range(len(sizes)))
     sums = [np.empty((1 + len(columns), size)) for size in sizes]
 
     def cross(a: int, b: int) -> Any:
-        return cross_table(codes[a], codes[b], weights, (sizes[a], sizes[b]), dense=dense[a, b])
+        return members[a].crossed(codes[b], sizes[b], dense=dense[a, b])
 
     def total(j: int) -> None:
-        column = weights
         if j and centres is not None:
             column = _about(columns[j - 1], centres[view.groups, j - 1], owner)
-            column = column if weights is None else column * weights
-        for own, out in zip(codes, sums, strict=True):
-            out[j] = np.bincount(own, column, out.shape[1])
+        else:
+            column = weights if rows.weights is None else np.ones(len(weights))
+        for own, out in zip(members, sums, strict=True):
+            out[j] = own.matrix @ column
 
     tasks = [partial(cross, *key) for key in dense]
     tasks += [partial(total, j) for j in range(1 + len(columns))]
@@ -196,9 +210,21 @@ def _sums(sizes: Sequence[int], view: View) -> list[Array]:
     )
 
 
+def _filled(chosen: Sequence[int], tables: list[Any]) -> list[Any]:
+    for i, table in zip(chosen, threads.run(lambda i: tables[i].toarray(), chosen), strict=True):
+        tables[i] = table
+    return tables
+
+
 def _summed(parts: list[list[Any]]) -> list[Any]:
-    total = parts.pop()
-    while parts:
+    """Into the first part. Where that is dense, the others may be sparse."""
+    total = parts[0]
+    while len(parts) > 1:
         for i, table in enumerate(parts.pop()):
-            total[i] += table
+            if isinstance(total[i], np.ndarray) and not isinstance(table, np.ndarray):
+                cells = table.tocoo()
+                places = cells.row * np.intp(table.shape[1]) + cells.col
+                np.add.at(total[i].reshape(-1), places, cells.data)
+            else:
+                total[i] += table
     return total

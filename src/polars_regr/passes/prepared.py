@@ -47,7 +47,7 @@ class Prepared(Training):
         if self.kept is not None:
             return iter([task(self.kept)])
         width = width_of(self.layout) + len(self.layout.labels)
-        least = max(self.n_levels, _LEAST_CELLS // width)
+        least = max(self.n_levels // 2, _LEAST_CELLS // width)
         task_of_batch = partial(_through, self.encoding, self.steps, task)
         return self.rows_source().stream(task_of_batch, width, least // 2)
 

@@ -125,3 +125,16 @@ def test_an_uncovered_row_is_quoted(verb, formula, culprit):
     new = DATA.with_columns(pl.col("label").replace("west", "West"), c=9.0)
     with pytest.warns(regr.FitWarning, match=rf"does not cover \(such as {culprit}\)"):
         getattr(DATA.regr.ols(formula), verb)(new)
+
+
+def test_standard_errors_go_by_their_own_name():
+    data = sample(300)
+    kinds = {
+        "posterior": [data.regr.mixed("y ~ a", by="g"), data.regr.bayesian_ridge("y ~ a")],
+        "sandwich": [data.regr.quantile("y ~ a")],
+        "classical": [data.regr.ols("y ~ a")],
+    }
+    for kind, fits in kinds.items():
+        for fit in fits:
+            assert f"{kind} standard errors" in str(fit)
+            assert ("Standard errors", kind) in [row[:2] for row in regr.table([fit]).rows()]

@@ -125,7 +125,14 @@ def test_a_window_refuses_harmonics_that_its_rows_cannot_show():
         data.regr.rolling_ols("y ~ fourier(t, '1y', 6)", window_size=36).residuals()
 
 
-def test_an_expression_is_not_read_on_another_clock():
-    fit = LOCAL.regr.ols("y", regr.categorical(pl.col("t").dt.hour()))
-    with pytest.raises(TypeError, match=r"America/New_York.*convert_time_zone"):
-        fit.predict(UTC)
+def test_an_expression_is_not_read_on_another_clock(tmp_path):
+    hour = regr.categorical(pl.col("t").dt.hour())
+    fit = LOCAL.regr.ols("y", hour)
+    fit.save(tmp_path / "fit")
+    loaded = regr.load(tmp_path / "fit", expressions=hour)
+    assert_same(loaded.predict(LOCAL), fit.predict())
+    for verb in (fit.predict, loaded.predict, loaded.update, fit.update(LOCAL).predict):
+        with pytest.raises(TypeError, match=r"America/New_York.*convert_time_zone"):
+            verb(UTC)
+    with pytest.raises(ValueError, match="another zone"):
+        regr.merge([loaded, UTC.regr.ols("y", hour)])

@@ -288,7 +288,7 @@ class Layout:
             else:
                 _check_selection(source, selected_by(expression, describe, source.argument))
                 (dtype,) = describe(expression, source.argument).values()
-                require_zones(self.reach(source).columns, schema, source)
+                require_zones(source, schema)
                 if not reach_in(expression, describe).is_bounded:
                     raise ValueError(
                         f"{self.describe(source)}, whose value in new data would depend on which "

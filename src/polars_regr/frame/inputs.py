@@ -23,6 +23,7 @@ class Input:
 
     `name` is what the user calls it, and `argument` is where they passed it. `selected` lists
     the columns that selectors gave to its expression, where other columns would change its value.
+    `zones` pairs each datetime that its expression reads with its time zone, or with "".
     """
 
     name: str
@@ -31,6 +32,7 @@ class Input:
     argument: str
     path: tuple[str | int, ...] = ()
     selected: tuple[str, ...] = ()
+    zones: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:
         return f"column {self.name!r} in `{self.argument}`"
@@ -112,8 +114,10 @@ class Catalog:
         slot = self._slots.setdefault(id(column), f"{self._prefix}{len(self._slots)}")
         several = is_selected or len(outputs) > 1
         self.computed[slot] = pl.struct(column) if several else column
+        read = reach_in(self.computed[slot], self.describe).columns.items()
+        zones = tuple((n, d.time_zone or "") for n, d in read if isinstance(d, pl.Datetime))
         return [
-            Input(name, dtype, slot, argument, (name,) * several, selected)
+            Input(name, dtype, slot, argument, (name,) * several, selected, zones)
             for name, dtype in outputs.items()
         ]
 

@@ -98,12 +98,13 @@ def ticks_of(times: pl.Series) -> pl.Series:
     return times.rank("dense").cast(pl.Int64)
 
 
-def require_zones(fitted: Schema, schema: Schema, source: Input) -> None:
+def require_zones(source: Input, schema: Schema) -> None:
     """Refuse other zones in the columns of an expression, which may read their wall clock."""
-    for name, dtype in fitted.items():
-        now = schema.get(name, dtype)
-        if now != pl.Null and getattr(dtype, "time_zone", None) != getattr(now, "time_zone", None):
+    for name, zone in source.zones:
+        now = schema.get(name, pl.Null())
+        if now != pl.Null and zone != (getattr(now, "time_zone", None) or ""):
             raise TypeError(
-                f"{source} reads {name!r}, which was {dtype} when fitted, but is {now}; use "
-                "`.dt.convert_time_zone(...)`, or `.dt.replace_time_zone(...)` for naive times"
+                f"{source} reads {name!r}, which had {zone or 'no time zone'} when fitted, but is "
+                f"{now}; use `.dt.convert_time_zone(...)`, or `.dt.replace_time_zone(...)` for "
+                "naive times"
             )

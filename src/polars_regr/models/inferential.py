@@ -38,6 +38,11 @@ class Inferential(Model):
     def has_inference(self) -> bool:
         return True
 
+    @property
+    def kind_of_errors(self) -> str:
+        """What prints and tables call its standard errors."""
+        return str(self.cov or "classical")
+
     def roles(self) -> Sequence[Role[Column]]:
         return [*super().roles(), *(() if self.cov is None else self.cov.roles())]
 

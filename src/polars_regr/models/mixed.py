@@ -45,6 +45,10 @@ class Mixed(Inferential):
     method: str = option(choice, ("reml", "ml"), default="reml")
 
     @property
+    def kind_of_errors(self) -> str:
+        return "posterior"
+
+    @property
     def shift_invariant(self) -> bool:
         return True
 

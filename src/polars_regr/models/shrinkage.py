@@ -41,6 +41,10 @@ class BayesianRidge(Inferential, LeastSquares):
     noise_scale: float | None = option(positive_number, default=None)
 
     @property
+    def kind_of_errors(self) -> str:
+        return "posterior"
+
+    @property
     def penalised(self) -> bool:
         return True
 

@@ -129,10 +129,11 @@ def _shows_errors(fit: TargetFit) -> bool:
 
 
 def _kind_of_errors(fit: TargetFit) -> str:
-    if not (cov := with_inference(fit.model, "").cov):
-        return "classical standard errors"
-    columns = [source for role in cov.roles() for source in fit.layout.inputs_of(role.name)]
-    return f"{cov} standard errors" + (f" ({_names(fit.layout, columns)})" if columns else "")
+    model = with_inference(fit.model, "")
+    roles = model.cov.roles() if model.cov else ()
+    columns = [source for role in roles for source in fit.layout.inputs_of(role.name)]
+    text = f"{model.kind_of_errors} standard errors"
+    return text + (f" ({_names(fit.layout, columns)})" if columns else "")
 
 
 def _with_error(estimate: float, error: float) -> str:

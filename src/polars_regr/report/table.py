@@ -147,7 +147,7 @@ def _label(key: Input, value: object) -> str:
 
 def _covariance(fit: TargetFit) -> str:
     model = fit.model
-    if not (model.has_inference and model.separate_groups and isinstance(model, Inferential)):
+    if not (model.has_inference and isinstance(model, Inferential)):
         return ""
     clusters = ", ".join(source.name for source in fit.layout.inputs_of("cov"))
-    return f"{model.cov or 'classical'}" + f" by {clusters}" * bool(clusters)
+    return model.kind_of_errors + f" by {clusters}" * bool(clusters)

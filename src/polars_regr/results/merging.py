@@ -89,6 +89,11 @@ def _alike(left: Any, right: Any) -> bool:
         return False
     if isinstance(left, Input):
         same = (left.name, left.column, left.path) == (right.name, right.column, right.path)
+        if left.zones and right.zones and left.zones != right.zones:
+            raise ValueError(
+                f"{left} reads times in another zone in each fit; fit each part after "
+                "`.dt.convert_time_zone(...)`"
+            )
         if comparable_type(left.dtype, right.dtype) is not None:
             return same
         scales = scale_of(left.dtype), scale_of(right.dtype)

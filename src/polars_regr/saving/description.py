@@ -112,7 +112,12 @@ def _decode(node: Any) -> Any:
         dtype = dtype.dtype if isinstance(dtype, pl.Series) else _DTYPES[dtype]()
         names = {key: text(key, given[key]) for key in ("name", "column", "argument")}
         path = each("path", given["path"], instance, str | int)
+        zones = each("zones", given.get("zones", ()), each, text)
         return Input(
-            **names, dtype=dtype, path=path, selected=each("selected", given["selected"], text)
+            **names,
+            dtype=dtype,
+            path=path,
+            selected=each("selected", given["selected"], text),
+            zones=tuple(dict(zones).items()),
         )
     return (cls := Options.by_name[kind])(**cls.checked(**given))  # which takes only options

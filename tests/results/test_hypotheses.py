@@ -218,6 +218,8 @@ def test_tests_hold_their_level(cov):
         (lambda fit: fit.test("lable"), "did you mean 'label'"),
         (lambda fit: fit.test("label[north]"), "reference level"),
         (lambda fit: fit.test("a = b"), "as a difference"),
+        (lambda fit: fit.contrast("a - b"), "as an expression"),
+        (lambda fit: fit.test("C(label)"), r"`test\('label'\)` tests all"),
         (lambda fit: fit.test(a == b), "as a difference"),
         (lambda fit: fit.test(a - a.mean()), "other groups"),
         (lambda fit: fit.test(cs.starts_with("z")), "reads no term"),
@@ -254,3 +256,9 @@ def test_instrumented_fits_agree_with_linearmodels(cov, theirs):
         "wu_hausman",
     ]
     assert fit.diagnose()["check"].to_list() == [*["vif"] * 3, "condition_number", *checks]
+
+
+@pytest.mark.parametrize("written", ["b*a", "a:b", "b : a"])
+def test_a_product_in_another_spelling_is_pointed_to(written):
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match=r"did you mean 'a\*b'"):
+        sample().regr.ols("y ~ a * b").test(written)

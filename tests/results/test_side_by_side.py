@@ -209,3 +209,72 @@ def test_names_stay_text_in_what_great_tables_writes():
     assert table.columns[1:] == [f"{name}: g=False", f"{name}: g=True"]
     assert table.style.as_raw_html().count(">&lt;b&gt;50% &amp; $x_1$&lt;/b&gt;") == 3
     assert table.style.as_latex().count(r"50\% \& \$x\_1\$") == 3
+
+
+@pytest.mark.parametrize("name", ["^t.*$", "*"])
+def test_great_tables_writes_a_name_that_looks_like_a_pattern(name):
+    table = regr.table({name: DATA.regr.ols("y", "a")})
+    assert table.columns == ["term", f"{name} "]
+    assert table[0, 1] in table.style.as_raw_html()
+    assert table[0, 1] in table.style.as_latex()
+
+
+def lines_of(fits, **options):
+    return regr.table(fits, stars=[], **options).rows_by_key("term", unique=True)
+
+
+def test_a_mixed_fit_is_one_column_of_its_population():
+    frame = DATA.with_columns(pl.col("y") + pl.col("g"))
+    fit = frame.regr.mixed("y ~ a + C(label)", by="g", varying="intercept")
+    lines, common = lines_of([frame.regr.ols("y ~ a"), fit], digits=5), fit.population()
+    for term, estimate in common["term", "estimate"].rows():
+        assert lines[term][1] == f"{estimate:.5f}"
+    assert regr.table(fit, digits=5)[1, 1] == f"({common['std_error'][0]:.5f})"
+    assert lines["Observations"] == ("400", "400")
+    assert lines["Groups"] == ("", str(frame["g"].n_unique()))
+    assert lines["Group SD of intercept"] == ("", f"{common['group_sd'][0]:.5f}")
+    assert lines["Residual SD"] == ("", f"{fit.metrics()['sigma'][0]:.5f}")
+    assert "Group SD of a" not in lines
+    with pytest.warns(regr.FitWarning):
+        assert lines_of(frame.filter(g=1).regr.mixed("y ~ a", by="g"))["a"] == ("n/a",)
+
+
+def test_terms_share_a_row_only_if_they_are_the_same():
+    lines = lines_of([DATA.regr.ols(f"y ~ {terms}") for terms in ("a * label", "label * a")])
+    assert lines["a*label[west]"][0] == lines["a*label[west]"][1] != ""
+    assert "label[west]*a" not in lines
+    size = pl.col("size")
+    fits = [DATA.regr.ols("w", "size"), DATA.regr.ols(pl.col("w").log(), size.log())]
+    for lines in (lines_of(fits), lines_of(fits, terms="size")):
+        assert lines["Target"] == ("w", "log(w)")
+        assert lines["size"][1] == lines["log(size)"][0] == ""
+
+
+def test_terms_may_name_a_feature():
+    fit = DATA.regr.ols("y ~ poly(a, 2) + label")
+    table = regr.table(fit, terms={"label": "Side", "a": "Slope"})
+    assert table["term"][:7:2].to_list() == ["Side[south]", "Side[west]", "Slope", "Observations"]
+    with pytest.raises(ValueError, match="did you mean 'label'"):
+        regr.table(fit, terms="lable")
+
+
+def test_the_lines_below_the_terms_tell_fits_apart():
+    lines = lines_of([DATA.regr.ols("y ~ a + C(g)"), DATA.regr.ols("y ~ a | g + label")])
+    assert (lines["g effects"], lines["label effects"]) == (("yes", "yes"), ("no", "yes"))
+    lines = lines_of([DATA.regr.quantile("y ~ a", q=q) for q in (0.1, 0.9)])
+    assert lines["Model"] == ("quantile (q=0.1)", "quantile (q=0.9)")
+    assert "R²" not in lines
+    fits = [DATA.regr.glm("I(y > 0) ~ a", family="binomial", link=k) for k in ("logit", "probit")]
+    lines = lines_of(fits, exponentiate=True)
+    assert lines["Model"] == ("binomial (link=logit)", "binomial (link=probit)")
+    assert lines["Estimates"] == ("exponentiated",) * 2
+    error = fits[0].inference(exponentiate=True)["std_error"][0]
+    assert regr.table(fits, exponentiate=True, digits=5)[1, 1] == f"({error:.5f})"
+
+
+@quiet
+def test_instrumented_fits_have_no_likelihood_to_compare():
+    fits = [DATA.regr.iv(f"y ~ {terms} | a ~ c") for terms in ("1", "b")]
+    found = regr.compare(fits)
+    assert found["aic"].null_count() == found["bic"].null_count() == 2
+    assert_allclose(found["statistic"][1], fits[1].test("b")["statistic"].item())

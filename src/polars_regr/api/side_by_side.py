@@ -49,9 +49,11 @@ def table(
 ) -> pl.DataFrame:
     """A paper's table, as a frame of text with a column for each fit or group.
 
+    `print` shortens a long frame; `.show(limit=None)` prints all its lines.
+
     Args:
         fits: One fit, a list, or a dict by name. Lazy ones are fitted now.
-        terms: The terms to show, in order; a dict also gives them labels.
+        terms: The terms or features to show, in order; a dict also gives them labels.
         digits: The least decimals. There are more where an error would show under two digits.
         stars: An estimate gets a star for each of these that its p-value is below.
         exponentiate: Show odds or rate ratios, as `inference` does.

@@ -1,24 +1,31 @@
 """`regr.table`: fits side by side, as a frame of text."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import floor, isfinite, log10
 
 import numpy as np
 import polars as pl
 
-from polars_regr.frame.inputs import Input
+from polars_regr.design.categorical import Categorical
+from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.numbers import to_frame
+from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.status import Status, failed
 from polars_regr.models.inferential import Inferential
-from polars_regr.models.model import TargetFit
+from polars_regr.models.mixed import common_of
+from polars_regr.models.model import Model, TargetFit
+from polars_regr.report.names import title
+from polars_regr.report.table_terms import TermRows
 from polars_regr.results.fitted import Fitted
 from polars_regr.results.inference_verbs import Inference
+from polars_regr.results.population import Population
 
 _MOST_COLUMNS = 200
 _MISSING = "n/a"
 _MEASURES = {"r2": "R²", "r2_within": "Within R²", "pseudo_r2": "Pseudo R²"}
+_LAST = ("Residual SD", *_MEASURES.values(), "Estimates", "Standard errors", "Status")
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,8 @@ class Column:
     """One group of one fit: two cells for each term, and a cell for each line below them."""
 
     name: str
-    target: str
+    fit: TargetFit
     terms: dict[str, tuple[str, str]]
-    absorbed: Sequence[str]
     notes: dict[str, str]
 
 
@@ -62,82 +68,117 @@ def tabulated(fits: Mapping[str, Fitted], style: Style, *, named: bool) -> pl.Da
             raise TypeError(
                 f"`regr.table`: {name!r} is a {fitted.plan.model.name} fit, without coefficients"
             )
-    if (count := sum(f.keys.height * len(f.targets) for f in fits.values())) > _MOST_COLUMNS:
+    each = [(name, fit) for name, fitted in fits.items() for fit in fitted.targets]
+    count = sum(fit.keys.height if fit.model.separate_groups else 1 for _, fit in each)
+    if count > _MOST_COLUMNS:
         raise ValueError(
             f"`regr.table` would have {count:,} columns, and the limit is {_MOST_COLUMNS}; fit "
             "fewer groups, or use `inference()`, which has a row for each"
         )
+    rows, alone = TermRows(), len(fits) == 1 and not named
     with np.errstate(all="ignore"):
         columns = [
             column
-            for name, fitted in fits.items()
-            for fit in fitted.targets
-            for column in _columns(name, fit, style, alone=len(fits) == 1 and not named)
+            for name, fit in each
+            for column in _columns(name, fit, rows.add(fit.layout), style, alone=alone)
         ]
     names = ["term", *(column.name for column in columns)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(
             f"`regr.table` would have two columns named {repeated[0]!r}; name the fits in a dict"
         )
-    cells = zip(names, zip(*_lines(columns, style), strict=True), strict=True)
+    cells = zip(names, zip(*_lines(columns, rows, style), strict=True), strict=True)
     return to_frame([pl.Series(name, own, pl.String) for name, own in cells])
 
 
-def _lines(columns: Sequence[Column], style: Style) -> Iterator[list[str]]:
-    if len({column.target for column in columns}) > 1:
-        yield ["Target", *(column.target for column in columns)]
-    known = {term: term for column in columns for term in column.terms}
-    for term, label in (known if style.terms is None else style.terms).items():
-        if term not in known:
-            raise ValueError(f"`terms` names {term!r}, which no fit has; see `inference()`")
-        estimates, errors = zip(
-            *(column.terms.get(term, ("", "")) for column in columns), strict=True
-        )
+def _lines(columns: Sequence[Column], rows: TermRows, style: Style) -> Iterator[list[str]]:
+    fits = [column.fit for column in columns]
+    if len(set(targets := [title(fit.layout, fit.target) for fit in fits])) > 1:
+        yield ["Target", *targets]
+    present = {row: row for column in columns for row in column.terms}
+    for row, label in (present if style.terms is None else rows.chosen(style.terms)).items():
+        estimates, errors = zip(*(c.terms.get(row, ("", "")) for c in columns), strict=True)
         yield [label, *estimates]
         if any(errors):
             yield ["", *errors]
-    for effect in dict.fromkeys(name for column in columns for name in column.absorbed):
-        yield [f"{effect} effects", *("yes" if effect in c.absorbed else "no" for c in columns)]
-    if len({column.notes["Model"] for column in columns}) > 1:
-        yield ["Model", *(column.notes["Model"] for column in columns)]
-    yield ["Observations", *(column.notes["Observations"] for column in columns)]
-    for label in (*_MEASURES.values(), "Standard errors", "Status"):
+    for effect in dict.fromkeys(name for fit in fits for name in fit.model.absorbed):
+        yield [f"{effect} effects", *("yes" if effect in _effects(fit) else "no" for fit in fits)]
+    if len(set(models := [_model(fit.model) for fit in fits])) > 1:
+        yield ["Model", *models]
+    first = [label for column in columns for label in column.notes if label not in _LAST]
+    for label in (*dict.fromkeys(first), *_LAST):
         if any(cells := [column.notes.get(label, "") for column in columns]):
             yield [label, *cells]
 
 
-def _columns(name: str, fit: TargetFit, style: Style, *, alone: bool) -> Iterator[Column]:
-    model, terms, solution = fit.model, fit.design.coefficient_names, fit.linear
-    estimates, errors = solution.coefficients, None
-    p_values = np.full(estimates.shape, np.nan)
-    if model.has_inference:
-        found = Inference(0.95, style.exponentiate).compute(fit).columns
-        estimates, errors, p_values = (np.reshape(found[i], estimates.shape) for i in (1, 2, 4))
-    elif style.exponentiate:
-        estimates = np.exp(estimates)
-    metrics, schema = model.metrics(fit), model.metrics_schema(fit.layout)
-    active, lead = fit.rounding.active, len(terms) - len(fit.design.terms)
-    for g, status in enumerate(map(Status, solution.status)):
+def _columns(
+    name: str, fit: TargetFit, rows: Sequence[str], style: Style, *, alone: bool
+) -> Iterator[Column]:
+    estimates, errors, p_values = _figures(fit, style)
+    if fit.model.separate_groups:
+        keys, notes = fit.layout.by, _group_notes(fit, style)
+    else:
+        keys, notes = (), _population_notes(fit, rows, style)
+    shared = {"Estimates": "exponentiated" * style.exponentiate, "Standard errors": _errors(fit)}
+    active, lead = fit.rounding.active, fit.design.intercept
+    for g, own in enumerate(notes):
         parts = [fit.target.name] * fit.layout.several_targets
-        parts += [", ".join(map(_label, fit.layout.by, fit.keys.row(g)))] if fit.layout.by else []
+        parts += [", ".join(map(_label, keys, fit.keys.row(g)))] if keys else []
         cells = {
-            term: style.cells(
+            row: style.cells(
                 estimates[g, j], None if errors is None else errors[g, j], p_values[g, j]
             )
-            for j, term in enumerate(terms)
-            if active is None or j < lead or active[g, j - lead]
+            for j, row in enumerate(rows)
+            if active is None or not keys or j < lead or active[g, j - lead]
         }
+        heading = ": ".join(parts if alone and parts else [name, *parts])
+        # Great Tables would read `*` or `^...$` as a pattern of names.
+        heading += " " * (not exact(heading).meta.is_column())
+        yield Column(heading, fit, cells, own | shared)
+
+
+def _figures(fit: TargetFit, style: Style) -> tuple[Array, Array | None, Array]:
+    """Estimates, errors and p-values, with a row for each column of the table."""
+    estimates, errors = fit.linear.coefficients, None
+    p_values = np.full(estimates.shape, np.nan)
+    if fit.model.has_inference:
+        separate = fit.model.separate_groups
+        found = (Inference if separate else Population)(0.95).compute(fit).columns
+        shape = len(estimates) if separate else 1, estimates.shape[1]
+        estimates, errors, p_values = (np.reshape(found[i], shape) for i in (1, 2, 4))
+    if style.exponentiate:
+        estimates = np.exp(estimates)
+        errors = None if errors is None else errors * estimates
+    return estimates, errors, p_values
+
+
+def _group_notes(fit: TargetFit, style: Style) -> Iterator[dict[str, str]]:
+    solution, metrics = fit.solution, fit.model.metrics(fit)
+    # R² does not measure a fit that minimises another loss: that of a quantile is often negative.
+    measures = {"pseudo_r2"} if fit.model.loss_name else set(_MEASURES)
+    measures &= fit.model.metrics_schema(fit.layout).keys()
+    for g, status in enumerate(map(Status, solution.status)):
         notes = {
-            "Model": str(vars(model).get("family", model.name)),
             "Observations": f"{solution.counts.used[g] + solution.counts.infinite[g]:,}",
-            "Standard errors": _covariance(fit),
             "Status": status.label if status else "",
         }
-        for measure in _MEASURES.keys() & schema.keys():
+        for measure in measures:
             if not failed(solution.status)[g] and isfinite(value := metrics[measure][g]):
                 notes[_MEASURES[measure]] = f"{value:z.{max(style.digits, 2)}f}"
-        title = ": ".join(parts if alone and parts else [name, *parts])
-        yield Column(title, fit.target.name, cells, model.absorbed, notes)
+        yield notes
+
+
+def _population_notes(
+    fit: TargetFit, rows: Sequence[str], style: Style
+) -> Iterator[dict[str, str]]:
+    counts = fit.solution.counts.used * ~failed(fit.solution.status)
+    notes = {"Observations": f"{counts.sum():,}", "Groups": f"{np.count_nonzero(counts):,}"}
+    if (common := common_of(fit)) is not None:
+        labels = [*(f"Group SD of {row}" for row in rows), "Residual SD"]
+        for label, spread in zip(labels, [*common.group_sd[0], *common.sigma], strict=True):
+            if isfinite(spread):
+                notes[label] = style.cells(spread, None, np.nan)[0]
+    yield notes
 
 
 def _label(key: Input, value: object) -> str:
@@ -145,7 +186,20 @@ def _label(key: Input, value: object) -> str:
     return value if isinstance(value, str) else f"{key.name}={'null' if value is None else value}"
 
 
-def _covariance(fit: TargetFit) -> str:
+def _effects(fit: TargetFit) -> Collection[str]:
+    """Dummies are fixed effects too."""
+    dummies = [part.feature for part in fit.design.parts if isinstance(part, Categorical)]
+    return [*fit.model.absorbed, *dummies]
+
+
+def _model(model: Model) -> str:
+    own = {name: vars(model)[name] for name in model.shown}
+    kind = own.pop("family", model.name)
+    shown = [f"{name}={v}" for name, v in own.items() if v and isinstance(v, str | float)]
+    return f"{kind} ({', '.join(shown)})" if shown else str(kind)
+
+
+def _errors(fit: TargetFit) -> str:
     model = fit.model
     if not (model.has_inference and isinstance(model, Inferential)):
         return ""

@@ -1,14 +1,15 @@
 """Expressions whose columns are a fit's terms, and their values and gradients in each group."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 import numpy as np
 import polars as pl
 
+from polars_regr.design.arithmetic import BASES
 from polars_regr.design.terms import Design
-from polars_regr.frame.inputs import Column, describe_in, exact, is_rowwise, reach_in
+from polars_regr.frame.inputs import Column, closest, describe_in, exact, is_rowwise, reach_in
 from polars_regr.frame.reading import selectors_in
 from polars_regr.inference.derivatives import GRADIENT_ERROR, linearised
 from polars_regr.inference.estimate import Estimate
@@ -96,15 +97,30 @@ class TermFunction:
 
 
 def unknown_term(name: str, design: Design, verb: str) -> Exception:
-    known = list(dict.fromkeys([*design.coefficient_names, *design.features]))
-    hint = _listed(design.coefficient_names)
-    if name in design.features:
-        hint = f"it is a feature, which `test` takes by its name alone; {hint}"
-    elif "=" in name:
-        hint = "write an equality as a difference, such as `pl.col('a') - pl.col('b')`"
-    elif close := get_close_matches(name, known, n=1):
-        hint = "a reference level has none; " * ("[" in name) + f"did you mean {close[0]!r}?"
+    hint = _hint(name, design) or _listed(design.coefficient_names)
     return pl.exceptions.ColumnNotFoundError(f"`{verb}()`: the fit has no term {name!r}; {hint}")
+
+
+def _hint(name: str, design: Design) -> str | None:
+    """The closest spelling comes last, since it may well state another hypothesis."""
+    known = list(dict.fromkeys([*design.coefficient_names, *design.features]))
+    if name in design.features:
+        listed = _listed(design.coefficient_names)
+        return f"it is a feature, which `test` takes by its name alone; {listed}"
+    factors = sorted(map(str.strip, re.split("[*:]", name)))
+    if same := [each for each in known if sorted(each.split("*")) == factors]:
+        return f"did you mean {same[0]!r}?"
+    call = re.fullmatch(r"(\w+)\(\s*([^,()]+?)\s*(,[^()]*)?\)", name)
+    if call and call[1] in BASES and call[2] in design.features:
+        return f"`test({call[2]!r})` tests all the terms of that feature"
+    if re.search(r"=|\s[-+*/]\s", name) and not call:
+        return (
+            "text is read as one name, so write arithmetic as an expression, and an equality as "
+            "a difference, such as `pl.col('a') - pl.col('b')`"
+        )
+    if close := closest(name, known):
+        return "a reference level has none; " * ("[" in name) + f"did you mean {close!r}?"
+    return None
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -140,7 +140,7 @@ def _columns(
 def _figures(fit: TargetFit, style: Style) -> tuple[Array, Array | None, Array]:
     """Estimates, errors and p-values, with a row for each column of the table."""
     estimates, errors = fit.linear.coefficients, None
-    p_values = np.full(estimates.shape, np.nan)
+    p_values: Array = np.full(estimates.shape, np.nan)
     if fit.model.has_inference:
         separate = fit.model.separate_groups
         found = (Inference if separate else Population)(0.95).compute(fit).columns

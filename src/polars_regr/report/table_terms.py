@@ -36,7 +36,8 @@ class TermRows:
 
     def chosen(self, labels: Mapping[str, str]) -> dict[str, str]:
         """The rows of some terms or features, with their labels. A name of both is the term's."""
-        known, found = self._of_feature | self._of_term, {}
+        known = self._of_feature | self._of_term
+        found: dict[str, str] = {}
         for name, label in labels.items():
             if name not in known:
                 close = closest(name, known)

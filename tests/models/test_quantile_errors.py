@@ -80,9 +80,14 @@ def test_what_the_rows_cannot_show_is_null():
         fit = frame.regr.quantile(target, features, **options)
         return fit.inference()["std_error"].is_null().to_list()
 
-    assert nulls("y", ["x", "lone"]) == [False, False, True]
-    assert nulls("y", "x", q=0.995) == [True, True]
-    assert nulls(pl.col("y").round(), "x") == [True, True]
+    with pytest.warns(regr.FitWarning, match="null for 'lone', which one row decides"):
+        assert nulls("y", ["x", "lone"]) == [False, False, True]
+    with pytest.warns(regr.FitWarning, match="null because fewer than 3 rows"):
+        assert nulls("y", "x", q=0.995) == [True, True]
+    with pytest.warns(regr.FitWarning, match="null because many rows lie exactly on the fit"):
+        assert nulls(pl.col("y").round(), "x") == [True, True]
+    with pytest.warns(regr.FitWarning, match="null in 1 of 2 groups because fewer"):
+        assert nulls("y", "x", by=pl.int_range(pl.len()) < 4) == [False, False, True, True]
     assert nulls(pl.col("y").round(2), "x") == [False, False]
 
 

@@ -7,10 +7,7 @@ from math import erf, sqrt
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    option,
-    positive_number,
-)
+from polars_regr.arguments import option, positive_number
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
 from polars_regr.linalg.arrays import Array

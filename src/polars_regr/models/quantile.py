@@ -6,13 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    flag,
-    instance,
-    option,
-    share,
-)
+from polars_regr.arguments import flag, instance, option, share
 from polars_regr.design.layout import Layout
+from polars_regr.errors import warn
 from polars_regr.frame.inputs import Schema
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution, Solution
@@ -24,9 +20,18 @@ from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.models.reweighted import EXTREMES, posed, squared_error_metrics
 from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
-from polars_regr.solvers.iterative.density import quantile_sandwich
+from polars_regr.solvers.iterative.density import FEWEST_BEYOND, has_tail, quantile_sandwich
 from polars_regr.solvers.iterative.pinball import fit_quantile
 from polars_regr.solvers.iterative.tiles import Axes, solution_at, usable
+
+_SHORT_TAIL = (
+    f"because fewer than {FEWEST_BEYOND} rows, or fewer than there are coefficients, are expected "
+    "beyond the quantile (use more rows, fewer terms, or a `q` nearer 0.5)"
+)
+_TIES = (
+    "because many rows lie exactly on the fit, so that the target has no density there (for "
+    "counts or many zeros, use `glm`)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +90,28 @@ class Quantile(Inferential):
             return fit.solution
         rows = usable(fit.whole().rows)
         sandwich = quantile_sandwich(rows, fit.linear, self.q, relative=self.relative)
-        return replace(fit.linear, sandwich=sandwich)
+        solution = replace(fit.linear, sandwich=sandwich)
+        if causes := self._why_null(fit, solution, np.isnan(sandwich.dof)):
+            warn(f"quantile of {fit.target.name!r}: standard errors are null {'; '.join(causes)}")
+        return solution
+
+    def _why_null(self, fit: TargetFit, solution: LinearSolution, unknown: Array) -> list[str]:
+        """A clause for each cause. The groups that are `unknown` have no standard errors at all."""
+        null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)
+        lone, whole = null & ~unknown[:, None], null.any(axis=1) & unknown
+        names = [repr(fit.design.coefficient_names[j]) for j in np.flatnonzero(lone.any(axis=0))]
+        which = ", ".join(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+        tail = has_tail(solution, self.q)
+        causes = {
+            _SHORT_TAIL: whole & ~tail,
+            _TIES: whole & tail,
+            f"for {which}, which one row decides (merge rare levels)": lone.any(axis=1),
+        }
+        return [
+            f"in {groups.sum():,} of {len(null):,} groups " * (len(null) > 1) + cause
+            for cause, groups in causes.items()
+            if groups.any()
+        ]
 
     def dispersion(self, solution: LinearSolution) -> Array:
         """The scale of the covariance. Unlike the squared errors, it does not mind outliers."""

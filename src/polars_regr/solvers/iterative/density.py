@@ -31,7 +31,7 @@ from polars_regr.solvers.iterative.tiles import (
 )
 
 # With fewer rows than this, or than there are terms, beyond the quantile, no error can be told.
-_FEWEST_BEYOND = 3
+FEWEST_BEYOND = 3
 
 
 def quantile_sandwich(
@@ -46,10 +46,15 @@ def quantile_sandwich(
     bread, meat, lone, smooth = stacks.scatter(sums, groups, n_groups)
     inverse = invert_upper(root_of(bread, axes.idle))
     inverse = inverse @ inverse.mT
-    beyond = solution.counts.used * min(q, 1 - q) + 1e-9
-    known = smooth & (beyond >= np.maximum(solution.rank, _FEWEST_BEYOND))
+    known = smooth & has_tail(solution, q)
     meat = np.nan_to_num(inverse @ meat @ inverse) * solution.summary.weight[:, None, None]
     return Sandwich(meat, np.where(known, solution.residual_dof, np.nan), blind=lone)
+
+
+def has_tail(solution: LinearSolution, q: float) -> Array:
+    """The groups with enough rows expected beyond the quantile."""
+    beyond = solution.counts.used * min(q, 1 - q) + 1e-9
+    return beyond >= np.maximum(solution.rank, FEWEST_BEYOND)
 
 
 def _sums(q: float, relative: bool, tile: Tile, state: tuple[Array, Array]) -> tuple[Array, ...]:

@@ -236,6 +236,20 @@ def test_an_unseen_group_gets_the_common_mean_and_wider_intervals(features):
     for i in range(2):
         assert_same(fit.predict(new[i].lazy(), interval="confidence").collect(), found[i])
     assert fit.score(new)["n_obs"].to_list() == [1, 1]
+    slopes = fit.margins("a", data=new)
+    assert slopes["estimate"][1] == pytest.approx(fit.population()["estimate"][1])
+    assert slopes["std_error"][1] > fit.population()["group_sd"][1]
+    assert_same(slopes[0], fit.margins("a", data=new[0]))
+    assert_same(slopes[1], fit.margins("a", data=new[1].lazy()).collect())
+
+
+def test_an_unseen_groups_interval_covers_where_the_spread_is_barely_known():
+    new, covered = pl.DataFrame({"g": [-1], "x": 0.0}), []
+    for seed in range(60):
+        fit = simulated(seed, groups=210, size=2, sd=0.25)[0].regr.mixed("y", "x", by="g")
+        limits = fit.predict(new, interval="confidence").row(0)[-2:]
+        covered.append(np.diff(stats.norm.cdf(limits, 1, 0.25)))
+    assert 0.94 < np.mean(covered) < 0.99
 
 
 def test_levels_mean_the_same_in_every_group():

@@ -146,7 +146,7 @@ class Fitted:
         keyed = batch if batch.by == layout.by else Batch(batch.frame, layout.by)
         partition, groups = keyed.locate(self.keys)
         misses.count_flags(batch, layout)
-        served = [_serving(fit, groups) for fit in self.targets]
+        served = [serving(fit, groups) for fit in self.targets]
         unseen = np.any([own < 0 for _, own in served], axis=0)
         misses.unseen += int(partition.sizes[unseen].sum())
         if misses.unseen and not misses.example:
@@ -154,7 +154,7 @@ class Fitted:
         return (_predict(fit, batch, partition, own, misses) for fit, own in served)
 
 
-def _serving(fit: TargetFit, groups: Array) -> tuple[TargetFit, Array]:
+def serving(fit: TargetFit, groups: Array) -> tuple[TargetFit, Array]:
     """A fit and the places of `groups` in it, with the unseen ones if the model has an answer."""
     if not (unseen := groups < 0).any() or (other := fit.model.unseen(fit)) is None:
         return fit, groups

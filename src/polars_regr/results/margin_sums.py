@@ -18,35 +18,6 @@ from polars_regr.linalg.solution import LinearSolution
 Curve: TypeAlias = Callable[[Array], tuple[Array, Array, Array]]
 
 
-def _log(eta: Array) -> tuple[Array, Array, Array]:
-    return (mean := np.exp(eta)), mean, mean
-
-
-def _logit(eta: Array) -> tuple[Array, Array, Array]:
-    mean = 1 / (1 + np.exp(-eta))
-    return mean, (rate := mean / (1 + np.exp(eta))), rate * (1 - 2 * mean)
-
-
-def _probit(eta: Array) -> tuple[Array, Array, Array]:
-    from scipy.special import ndtr
-
-    return ndtr(eta), (rate := np.exp(-eta * eta / 2) / np.sqrt(2 * np.pi)), -eta * rate
-
-
-def _cloglog(eta: Array) -> tuple[Array, Array, Array]:
-    hazard = np.exp(np.minimum(eta, 100))
-    return -np.expm1(-hazard), (rate := hazard * np.exp(-hazard)), rate * (1 - hazard)
-
-
-CURVES: Mapping[str, Curve | None] = {
-    "identity": None,
-    "log": _log,
-    "logit": _logit,
-    "probit": _probit,
-    "cloglog": _cloglog,
-}
-
-
 @dataclass(frozen=True)
 class Move:
     """For some inputs, the rate at which each moves, or the value that it is set to.

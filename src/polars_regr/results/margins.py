@@ -27,11 +27,12 @@ from polars_regr.models.inferential import Inferential, with_inference
 from polars_regr.models.model import Model, TargetFit, as_linear, floats
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import Source
-from polars_regr.results.fitted import Fitted, Misses, Plan
+from polars_regr.results.fitted import Fitted, Misses, Plan, serving
 from polars_regr.results.group_verbs import Table, labelled
 from polars_regr.results.inference_verbs import TEST_COLUMNS
-from polars_regr.results.margin_sums import CURVES, Move, margin_sums
+from polars_regr.results.margin_sums import Move, margin_sums
 from polars_regr.results.reading_verb import Reading, ReadingVerb, columns_behind
+from polars_regr.solvers.iterative.links import LINKS
 
 Names: TypeAlias = str | Sequence[str]
 
@@ -65,7 +66,7 @@ class Margins(ReadingVerb):
 
     def check(self, model: Model) -> None:
         super().check(model)
-        if model.absorbed and CURVES[model.link] is not None:
+        if model.absorbed and model.link != "identity":
             raise TypeError(
                 f"under the {model.link} link, `margins()` depends on the absorbed effects, and "
                 "would ignore their uncertainty; use `inference(exponentiate=True)`, or make "
@@ -108,7 +109,7 @@ class _Averaging(Reading):
         """The sums of any one row, if the margins are just coefficients. That spares a pass."""
         design = fitted.plan.layout.design
         lines = {own.start: t.start for part, own, t in design.spans if isinstance(part, Number)}
-        if CURVES[fitted.plan.model.link] is not None or not all(
+        if fitted.plan.model.link != "identity" or not all(
             v.is_number and not v.computed and lines.keys() >= set(v.direct) for v in self.variables
         ):
             return None
@@ -121,15 +122,12 @@ class _Averaging(Reading):
         self, fitted: Fitted, averages: Sequence["_Average"], batch: Batch
     ) -> tuple[tuple[tuple[Array, Array], ...], Array]:
         """Each target's sums, and the batch's misses, which are booked to its first group."""
-        (keys, partition), misses = batch.grouping, Misses(new=True)
-        groups = look_up(fitted.keys, keys)
+        groups, misses = look_up(fitted.keys, batch.grouping[0]), Misses(new=True)
         if self.verb.own:
             each = [fit.training_view(batch).rows.screen() for fit in fitted.targets]
         else:
-            rows, unseen = batch.rows(fitted.plan.layout, None), (groups < 0)[partition.codes]
-            found = fitted.predictions(batch, misses)
-            each = [replace(rows, dropped=np.isnan(own.values) | unseen) for own in found]
-            misses.unseen = int(unseen.sum())
+            rows, found = batch.rows(fitted.plan.layout, None), fitted.predictions(batch, misses)
+            each = [replace(rows, dropped=np.isnan(own.values)) for own in found]
         missed = np.zeros((len(groups), 4), np.int64)
         missed[:1] = misses.unseen, misses.uncovered, misses.hopeless, misses.undefined
         pairs = zip(averages, each, strict=True)
@@ -140,8 +138,10 @@ class _Average:
     """The margins of one target's fit. A number has one `Move`, and a label one for each level."""
 
     def __init__(self, fit: TargetFit, variables: Sequence[Variable]) -> None:
-        self._fit, self._variables = fit, variables
-        self._leaves = Leaves(fit.design, fit.learned, fit.keys.height)
+        # The last place is that of the position -1, a group that was not fitted.
+        self._fit, self._places = serving(fit, np.append(np.arange(fit.keys.height), -1))
+        self._variables = variables
+        self._leaves = Leaves(fit.design, self._fit.learned, self._fit.keys.height)
 
     def sums(self, batch: Batch, rows: Rows, groups: Array) -> tuple[Array, Array]:
         """How many rows each of the batch's groups has, and their `margin_sums`."""
@@ -150,7 +150,8 @@ class _Average:
         rows = replace(rows, weights=None, extras=extras, expand=None, screened=True)
         if rows.dropped is not None:
             rows = rows.compact()
-        sums = margin_sums(fit.linear, self._leaves, CURVES[fit.model.link], moves, rows, groups)
+        curve = None if fit.model.link == "identity" else LINKS[fit.model.link].curve
+        sums = margin_sums(fit.linear, self._leaves, curve, moves, rows, self._places[groups])
         return rows.partition.sizes.copy(), sums
 
     def table(self, groups: Array, counts: Array, sums: Array, level: float) -> Table:
@@ -162,6 +163,7 @@ class _Average:
             found, start = sums[:, start : start + count] / counts[:, None, None], start + count
             effects.append(found if variable.is_number or not count else _from_reference(found))
         values, errors = np.full((2, len(groups), len(names)), np.nan)
+        groups = self._places[groups]
         dof, known = np.ones(len(groups)), np.flatnonzero(groups >= 0)
         if len(known) and names:
             model, solution = with_inference(self._fit.model, "this"), self._fit.completed
@@ -233,7 +235,7 @@ def _from_reference(means: Array) -> Array:
 def _delta_method(model: Inferential, part: tuple[LinearSolution, Array]) -> tuple[Array, ...]:
     solution, effects = part
     estimate, values, gradients = model.estimate(solution), effects[:, :, 0], effects[:, :, 2:]
-    if CURVES[model.link] is None:
+    if model.link == "identity":
         values = values + times(gradients, solution.slopes)
     if solution.intercept:  # the terms were taken about their shift, and not their mean
         constant = effects[:, :, 1:2]

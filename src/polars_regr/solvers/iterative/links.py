@@ -26,6 +26,10 @@ class Link:
         """The change of the mean with `eta`."""
         return np.ones_like(mean)
 
+    def curve(self, eta: Array) -> tuple[Array, Array, Array]:
+        """The mean, and its first two derivatives."""
+        return eta, np.ones_like(eta), np.zeros_like(eta)
+
     def inside(self, mean: Array) -> Array:
         return clip_inside(mean, self.lowest, self.highest)
 
@@ -49,6 +53,9 @@ class Log(Link):
 
     def slope(self, mean: Array) -> Array:
         return mean
+
+    def curve(self, eta: Array) -> tuple[Array, Array, Array]:
+        return (mean := self.mean(eta)), mean, mean
 
     def start(self, mean: Array, linear: Array) -> tuple[Array, Array]:
         level, slopes = super().start(mean, linear)
@@ -78,6 +85,10 @@ class Logit(ShareLink):
 
     def slope(self, mean: Array) -> Array:
         return mean * (1 - mean)  # type: ignore[no-any-return]
+
+    def curve(self, eta: Array) -> tuple[Array, Array, Array]:
+        mean = self.mean(eta)
+        return mean, (rate := mean / (1 + np.exp(eta))), rate * (1 - 2 * mean)
 
     def start(self, mean: Array, linear: Array) -> tuple[Array, Array]:
         """Fisher's linear discriminant."""
@@ -114,7 +125,10 @@ class Probit(ShareLink):
         return ndtr(eta)
 
     def slope(self, mean: Array) -> Array:
-        return np.exp(-(self(mean) ** 2) / 2) / np.sqrt(2 * np.pi)  # type: ignore[no-any-return]
+        return _normal_density(self(mean))
+
+    def curve(self, eta: Array) -> tuple[Array, Array, Array]:
+        return self.mean(eta), (rate := _normal_density(eta)), -eta * rate
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         from scipy.special import erfcx
@@ -142,6 +156,10 @@ class Cloglog(ShareLink):
     def slope(self, mean: Array) -> Array:
         return (mean - 1) * np.log1p(-mean)  # type: ignore[no-any-return]
 
+    def curve(self, eta: Array) -> tuple[Array, Array, Array]:
+        hazard = np.exp(np.minimum(eta, 100))
+        return -np.expm1(-hazard), (rate := hazard * np.exp(-hazard)), rate * (1 - hazard)
+
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
         rate = np.exp(np.clip(eta, -600, 600))
         mean, missed = -np.expm1(-rate), (1 - y) * rate
@@ -156,3 +174,7 @@ LINKS = {link.name: link for link in (Link(), Log(), Logit(), Probit(), Cloglog(
 def clip_inside(mean: Array, lowest: float, highest: float) -> Array:
     """A mean that has rounded to an end of its range, moved just inside."""
     return np.clip(mean, lowest + 1e-300, highest * (1 - EPS / 2))
+
+
+def _normal_density(x: Array) -> Array:
+    return np.exp(-x * x / 2) / np.sqrt(2 * np.pi)  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ The error has three parts: what the group's rows leave open, the uncertainty of 
 and that of the covariance (to second order, after Kackar and Harville, and Prasad and Rao).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -97,6 +97,21 @@ class Posterior:
             dot(leverages, leverages),
             dot(residuals, residuals) * self.problem.unit**2,
         )
+
+    def of_unseen(self) -> Groups:
+        """A group without rows, whose error is mostly `D` itself, and so shares its uncertainty.
+
+        The t distribution allows for what the number of groups leaves open. Small groups leave
+        more, `s²`, and may well give a variance `d` of zero. So `d/2 + √(d²/4 + s²/2)` stands
+        for it: a second-order change for a small `s`, whose size is set by simulated coverage.
+        """
+        count, variances = self.problem.n_varying, self.point.lengths**2
+        empty = self.of_groups(np.zeros((1, *self.problem.triangles[0].shape[1:])))
+        doubt = self._through_errors.diagonal()[:: count + 1]
+        doubt = np.maximum(doubt - 2 * variances**2 / (self.problem.n_groups - 1), 0)
+        added = np.sqrt(variances**2 / 4 + doubt / 2) - variances / 2
+        reach = empty.root @ self.axes[:, :count] @ self.point.basis
+        return replace(empty, inflation=empty.inflation + reach * added @ reach.mT)
 
     def _from_covariance(self, z: Array) -> tuple[Array, Array]:
         """The third part of the error is `shrinkage·added·shrinkageᵀ`, for `Z` whitened by `V`.

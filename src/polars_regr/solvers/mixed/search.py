@@ -16,6 +16,7 @@ _ZERO = 1e-7  # of a group's standard error
 # Few groups can leave the likelihood several peaks, and make further starts cheap.
 _FEW_GROUPS = 200
 _STARTS = (1.0, 0.1, 10.0, 1000.0)
+_MOST_FACES = 3
 
 
 def most_likely(problem: Problem) -> Point | None:
@@ -35,7 +36,14 @@ def most_likely(problem: Problem) -> Point | None:
         and (rough := _descend(Point(problem.sample(), starts[0])))
     ):
         starts = [rough.root]  # which halves the steps on all the groups
-    best = None
+    best = _highest(problem, starts, None)
+    if few and best and count > 1:  # another peak may lie where one of the variances is zero
+        kept = 1 - np.eye(count)[best.spreads > 0][-_MOST_FACES:]
+        best = _highest(problem, [best.root * each for each in kept], best)
+    return best
+
+
+def _highest(problem: Problem, starts: list[Array], best: Point | None) -> Point | None:
     for start in starts:
         found = _descend(Point(problem, start))
         if found and (best is None or found.deviance < best.deviance - _NEGLIGIBLE):

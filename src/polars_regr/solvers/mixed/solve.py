@@ -70,7 +70,7 @@ def solve_mixed(
     posterior = Posterior(point, axes)
     points = Whitening.of(pool.system).of_coefficients(pool.system)[0, :, : pool.size]
     errors, dof, spreads = posterior.of_points(points)
-    empty = posterior.of_groups(np.zeros((1, *problem.triangles[0].shape[1:])))
+    empty = posterior.of_unseen()
     groups = stacks.concat(threads.run(posterior.of_groups, problem.triangles))
     if len(used) < len(status):
         groups = stacks.put(stacks.take(empty, np.zeros(len(status), np.intp)), used, groups)

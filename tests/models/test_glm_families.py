@@ -220,8 +220,20 @@ def test_a_separation_names_its_term(family):
     ],
 )
 def test_a_best_fit_at_the_end_of_the_range_is_refused(family, link, y):
+    frame = pl.DataFrame({"x": range(6), "y": y, "g": 0})
     with pytest.raises(regr.FitError, match="end of its range"):
-        pl.DataFrame({"x": range(6), "y": y}).regr.glm("y", "x", family=family, link=link)
+        frame.regr.glm("y", "x", family=family, link=link)
+    with pytest.warns(regr.FitWarning, match="risk ratios" if link == "log" else "margins"):
+        frame.regr.glm("y", "x", family=family, link=link, by="g")
+    way_out = {"family": "poisson", "cov": "hc1"} if link == "log" else {"family": family}
+    assert frame.regr.glm("y", "x", **way_out).margins()["std_error"][0] > 0
+
+
+def test_an_identity_link_reaches_means_of_very_different_sizes():
+    rng, x = np.random.default_rng(0), np.geomspace(1e-3, 1e6, 2000)
+    frame = pl.DataFrame({"x": x, "y": rng.poisson(0.5 + x)})
+    found = frame.regr.glm("y", "x", family="poisson", link="identity").coefficients()
+    assert_allclose(found.row(0), [0.5, 1], rtol=0.1)
 
 
 @pytest.mark.parametrize("longest", [12, 365, 1e5])
@@ -234,6 +246,53 @@ def test_an_exposure_without_its_log(longest):
         frame.regr.glm("y", "x", family="poisson", offset="days")
     assert "alpha" not in str(caught.value)
     frame.with_columns(pl.col("days").log()).regr.glm("y", "x", family="poisson", offset="days")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"by": "g"}, {"alpha": 0.1}, {"family": "tweedie", "power": 1.5}]
+)
+def test_a_share_of_a_year_without_its_log(options):
+    rng, n = np.random.default_rng(0), 3000
+    share = rng.uniform(0, 1, n)
+    x = rng.normal(size=n) - 2 * share
+    frame = pl.DataFrame({"e": share, "x": x, "g": np.arange(n) % 10})
+
+    def fit(exposure):
+        counts = frame.with_columns(y=rng.poisson(exposure * np.exp(x / 2)))
+        counts.regr.glm("y", "x", offset="e", **{"family": "poisson", **options})
+
+    with pytest.warns(regr.FitWarning, match=r"col\('e'\)\.log"):
+        fit(share)
+    fit(np.exp(share))  # the same column is then a logarithm
+
+
+def test_overdispersed_shares_warn_but_repeated_outcomes_do_not():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"x": rng.normal(size=300), "trials": 50})
+
+    def fit(y, **options):
+        rows = frame.with_columns(y=y)
+        return rows.regr.glm("y", "x", family="binomial", weights="trials", **options)
+
+    shares = rng.binomial(50, rng.beta(2, 5, 300)) / 50
+    with pytest.warns(regr.FitWarning, match=r"overdispersed.*use `cov='hc1'`\."):
+        fit(shares)
+    fit(shares, cov="hc1")
+    fit(rng.binomial(50, 0.3, 300) / 50)
+    assert fit(rng.random(300) < 0.3).metrics()["pearson_dispersion"][0] > 40
+
+
+def test_losses_compare_fits_whose_thetas_differ():
+    rng = np.random.default_rng(0)
+    x = rng.random(600)
+    frame = pl.DataFrame({"x": x, "y": rng.poisson(np.exp(3 * x) * rng.gamma(2, 0.5, 600))})
+    families = {"y ~ x": ["negative_binomial", "poisson"], "y ~ 1": ["negative_binomial"]}
+    fits = [frame.regr.glm(f, family=own, cov="hc1") for f in families for own in families[f]]
+    losses = [fit.score().row(0)[-1] for fit in fits]
+    likelihoods = [fit.metrics()["log_likelihood"][0] for fit in fits]
+    assert_allclose(np.diff(losses), -2 * np.diff(likelihoods) / 600)
+    right, *wrong = (fit.cross_validate()["cv_error"][0] for fit in fits)
+    assert right < min(wrong) - 0.3
 
 
 def test_an_overdispersed_poisson_warns_only_of_classical_errors():

@@ -19,7 +19,12 @@ from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.triangles import invert_upper
 from polars_regr.models.covariance import Covariance, as_cov
 from polars_regr.models.cross_validation import CrossValidation, as_alpha
-from polars_regr.models.glm_messages import missing_log, overdispersion, separating_terms
+from polars_regr.models.glm_messages import (
+    missing_log,
+    on_the_edge,
+    overdispersion,
+    separating_terms,
+)
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.models.ols import DEFAULT_MAX_ITER, DEFAULT_TOL
 from polars_regr.models.reweighted import EXTREMES, MAX_AXES_BYTES, Reweighted, SourceSweep, posed
@@ -99,7 +104,7 @@ class Glm(Reweighted):
 
     @property
     def loss_name(self) -> str:
-        return "deviance"
+        return "loss" if self.estimates_theta else "deviance"
 
     @property
     def estimates_theta(self) -> bool:
@@ -133,7 +138,11 @@ class Glm(Reweighted):
         family = self.fitted_family(fit.solution, view.groups[view.rows.partition.codes])
         mean = family.inside(predictions)
         loss = family.derivatives(target, family.link(mean))[0]
-        return np.where(family.covers(target), 2 * family.half_deviance(target, mean, loss), np.nan)
+        half = family.half_deviance(target, mean, loss)
+        if self.estimates_theta and isinstance(family, NegativeBinomial):
+            # A worse fit gets a smaller theta, and with it about the same deviance.
+            half = half + family.cost_of_spread(target)
+        return np.where(family.covers(target), 2 * half, np.nan)
 
     def roles(self) -> Sequence[Role[Column]]:
         others = [*super().roles(), *(self.cv.roles() if self.cv else ())]
@@ -192,10 +201,12 @@ class Glm(Reweighted):
         found = []
         if terms := separating_terms(fit):
             found.append(f"the outcomes are separated by {terms}")
+        if self.distribution.has_edge and Status.NOT_CONVERGED in fit.solution.status:
+            found.append(on_the_edge(self.family, self.link))
         if hint := missing_log(self.offset, fit.solution):
             found.append(hint)
-        elif self.family == "poisson" and self.has_inference and self.cov is None:
-            found += overdispersion(fit.linear)
+        elif self.has_inference and self.cov is None:
+            found += overdispersion(self.family, fit.linear)
         return found
 
     def advice(self, fit: TargetFit, reason: Status) -> str:
@@ -213,11 +224,8 @@ class Glm(Reweighted):
                 f"The mean of the target is out of the reach of the {self.link} link, as when all "
                 "outcomes are the same; no `alpha` helps with that"
             )
-        if self.distribution.bounded:
-            return (
-                f"With the {self.link} link, the best fit may put a mean at the end of its range, "
-                "where tests do not hold; leave out `link`"
-            )
+        if self.distribution.has_edge:
+            return on_the_edge(self.family, self.link).capitalize()
         return f"{EXTREMES}, or set `alpha` above 0"
 
     def working(

@@ -1,4 +1,4 @@
-"""What a GLM says of separated outcomes, overdispersed counts and an offset that is amiss."""
+"""What a GLM says of separation, a fit on the edge, overdispersion and a doubtful offset."""
 
 import numpy as np
 import polars as pl
@@ -9,9 +9,11 @@ from polars_regr.linalg.status import failed
 from polars_regr.models.model import TargetFit
 from polars_regr.solvers.iterative.likelihood import GlmSolution
 
-# Beyond this dispersion, a Poisson's 95% intervals cover less than 89%.
+# Beyond this dispersion, classical 95% intervals cover less than 89%.
 _MOST_DISPERSION = 1.5
 _FALSE_ALARMS = 1e-3
+# The families that can be overdispersed, with any further way out.
+_WIDER = {"poisson": ", or the 'quasipoisson' or 'negative_binomial' `family`", "binomial": ""}
 
 
 def separating_terms(fit: TargetFit) -> str:
@@ -24,12 +26,28 @@ def separating_terms(fit: TargetFit) -> str:
     return ", ".join(repr(names[j]) for j in terms[:8]) + more
 
 
-def overdispersion(solution: LinearSolution) -> list[str]:
-    """A warning if counts vary much more than a Poisson's, and not by chance in some group."""
-    if not isinstance(solution, GlmSolution) or solution.pearson is None:
+def on_the_edge(family: str, link: str) -> str:
+    """The likely cause of a failure under a link that can leave the range, and the way out."""
+    if link == "log":
+        way_out = "for risk ratios, use `family='poisson'` with `cov='hc1'`"
+    else:
+        way_out = "for differences in the mean, leave out `link` and use `margins()`"
+    return (
+        f"with the {link} link, the best fit of the {family} family may put a mean at the end of "
+        f"its range, where tests do not hold; {way_out}"
+    )
+
+
+def overdispersion(family: str, solution: LinearSolution) -> list[str]:
+    """A warning if counts vary much more than the family's, and not by chance in some group."""
+    if family not in _WIDER or not isinstance(solution, GlmSolution) or solution.pearson is None:
         return []
     dispersion = solution.pearson / (dof := solution.residual_dof)
-    if not (wide := ~failed(solution.status) & (dispersion > _MOST_DISPERSION)).any():
+    wide = ~failed(solution.status) & (dispersion > _MOST_DISPERSION)
+    if family == "binomial":  # only shares can be, whose perfect fit has a likelihood below one
+        deviance = solution.metrics["deviance"]
+        wide &= -2 * solution.metrics["log_likelihood"] > deviance * (1 + 1e-9)
+    if not wide.any():
         return []
     from scipy.special import chdtrc
 
@@ -40,8 +58,7 @@ def overdispersion(solution: LinearSolution) -> list[str]:
     where = f" in {wide.sum():,} of {len(wide):,} groups" * (len(wide) > 1)
     return [
         f"the counts are overdispersed{where} (Pearson dispersion {typical:.3g}), so standard "
-        f"errors are about {np.sqrt(typical):.2g} times too small; use `cov='hc1'`, or the "
-        "'quasipoisson' or 'negative_binomial' `family`"
+        f"errors are about {np.sqrt(typical):.2g} times too small; use `cov='hc1'`{_WIDER[family]}"
     ]
 
 
@@ -56,6 +73,6 @@ def missing_log(offset: Column | None, solution: Solution) -> str:
     if 2 * solution.bad_offset.sum() <= len(solution.status):
         return ""
     return (
-        "the offset fits far worse than none: it is added to the logarithm of the mean, so an "
+        "the offset fits like an exposure: it is added to the logarithm of the mean, so an "
         f"exposure needs its log, as in `offset=pl.col({offset!r}).log()`"
     )

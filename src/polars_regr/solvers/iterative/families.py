@@ -49,6 +49,11 @@ class Family(Stack):
         return self.link.lowest < self.lowest or self.link.highest > self.highest
 
     @property
+    def has_edge(self) -> bool:
+        """Whether a target at an end of the range can draw its mean all the way there."""
+        return self.bounded and bool(self.covers(np.array(self.lowest)))
+
+    @property
     def convex(self) -> bool:
         """Whether every row's loss curves upwards."""
         return not self.bounded
@@ -185,10 +190,14 @@ class NegativeBinomial(Family):
         return loss, (y - mean) * damping, total * damping * (excess * damping)
 
     def best_likelihood(self, y: Array, precision: Array) -> Array:
+        best: Array = Poisson(self.link).best_likelihood(y, np.ones(1)) - self.cost_of_spread(y)
+        return precision * best
+
+    def cost_of_spread(self, y: Array) -> Array:
+        """How far its best log-likelihood falls short of the Poisson's."""
         # Stirling's formula is taken out of the gamma functions, which cancel if theta is large.
         theta = np.asarray(self.theta)
-        wider = _stirling_rest(y + theta) - _stirling_rest(theta) - np.log1p(y / theta) / 2
-        return Poisson(self.link).best_likelihood(y, precision) + precision * wider  # type: ignore[no-any-return]
+        return np.log1p(y / theta) / 2 + _stirling_rest(theta) - _stirling_rest(y + theta)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)

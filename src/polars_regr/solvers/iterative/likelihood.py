@@ -15,6 +15,7 @@ from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import diagonal, invert_upper
+from polars_regr.solvers.iterative.exposure import OffsetSums
 from polars_regr.solvers.iterative.families import Family, Gaussian, NegativeBinomial
 from polars_regr.solvers.iterative.links import LINKS
 from polars_regr.solvers.iterative.newton import (
@@ -51,7 +52,7 @@ class GlmSolution(LinearSolution):
 
     Fits of format 1 lack the arrays. `pearson` is Pearson's χ², and `theta` an estimated one.
     `separating` marks the terms that lead a separation. `bad_offset` marks the groups whose
-    constant fits far worse with the offset than without.
+    offset fits far worse than its log, or than none.
     """
 
     link: str = "logit"
@@ -78,6 +79,7 @@ class _Totals(Stack):
     squares: Array
     best_likelihood: Array
     at_edge: Array
+    of_offset: OffsetSums | None
 
 
 @dataclass
@@ -189,7 +191,7 @@ class Likelihood:
             if with_theta and isinstance(family, NegativeBinomial)
             else None,
             separating=moves > _LEADING * moves.max(axis=1, initial=0, keepdims=True),
-            bad_offset=self._bad_offset(null_loss),
+            bad_offset=self._lacks_log(totals, solution, null_loss),
         )
 
     def _loss_of_constant(self, level: Array) -> Array:
@@ -198,9 +200,21 @@ class Likelihood:
         loss = self.problem.family.derivatives(summary.mean[:, -1:], level[:, None])[0]
         return summary.weight * loss[:, 0]
 
-    def _bad_offset(self, null_loss: Array) -> Array:
+    def _lacks_log(self, totals: _Totals, solution: LinearSolution, null_loss: Array) -> Array:
+        if (sums := totals.of_offset) is None or sums.negative.any():
+            return np.zeros(len(null_loss), bool)
+        dispersion = totals.pearson / self.system.summary.residual_dof(solution.dof)
+        known = dispersion > 0
+        if not self.problem.family.has_dispersion:
+            dispersion = np.maximum(dispersion, 1)
+        inverse = invert_upper(root_of(totals.products[known], self.axes.idle[known]))
+        favoured = stacks.take(sums, known).favour_log(inverse, dispersion[known])
+        return self._worse_than_none(null_loss) | favoured
+
+    def _worse_than_none(self, null_loss: Array) -> Array:
+        """Unlike the test of its log, this needs no fit, which a large exposure can prevent."""
         problem, summary = self.problem, self.system.summary
-        if not (self.has_offset and self.system.intercept and problem.family.linear_loss):
+        if not (self.system.intercept and problem.family.linear_loss):
             return np.zeros(len(null_loss), bool)
         harm = null_loss - self._loss_of_constant(problem.family.link(problem.mean))
         # About the loss that the target's own variation causes. Few rows can do harm by chance.
@@ -265,7 +279,7 @@ def _reweighted(system: System, root: Array, slopes: Array) -> Summary:
 def _totals(tile: Tile, state: tuple[Family, Array, Array | None, Array]) -> _Totals:
     family, point, turn, unit = state
     y, eta = tile.target, predictor(tile, point)
-    loss, mean = family.derivatives(y, eta)[0], family.mean(eta)
+    (loss, score, _), mean = family.derivatives(y, eta), family.mean(eta)
     best, at_edge = np.zeros((2, len(y)))
     if not family.has_dispersion:  # otherwise the likelihood has to wait for it
         best = tile.total(family.best_likelihood(y, np.ones(1)))
@@ -275,6 +289,7 @@ def _totals(tile: Tile, state: tuple[Family, Array, Array | None, Array]) -> _To
         at_edge = tile.total(ends.astype(np.float64))
     squares, inside = (y - mean) ** 2, family.inside(mean)
     information = family.information(inside) * (mean < family.link.highest)
+    exposed = tile.offset is not None and family.logarithmic
     return _Totals(
         loss=tile.total(loss),
         deviance=np.maximum(2 * tile.total(family.half_deviance(y, mean, loss)), 0),
@@ -282,6 +297,7 @@ def _totals(tile: Tile, state: tuple[Family, Array, Array | None, Array]) -> _To
         squares=tile.total(squares),
         best_likelihood=best,
         at_edge=at_edge,
+        of_offset=OffsetSums.of(tile, score, information, turn) if exposed else None,
         products=weighted_products(tile, turn, information),
     )
 

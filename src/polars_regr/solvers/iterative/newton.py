@@ -87,11 +87,12 @@ class Newton:
     """A method for `reweight`. `runaway` keeps the step along which a group was separated."""
 
     retreats = True
-    max_iter = 200
     may_separate = True
 
     def __init__(self, problem: Problem, sweep: Sweep) -> None:
         self.problem, self.sweep = problem, sweep
+        # Towards a best fit on the edge of the range, the steps may never settle.
+        self.max_iter = 60 if problem.family.has_edge else 200
         self._reach, self._passes = np.zeros(len(problem.idle)), 0
         self.runaway = np.zeros(problem.idle.shape)
         # Where the weights make the axes ill-conditioned, products are taken of `turn · z`.

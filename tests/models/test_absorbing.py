@@ -1,5 +1,6 @@
 """Absorbed effects, against the fit with their dummies."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -137,7 +138,7 @@ def test_the_solver_says_when_it_has_not_converged(monkeypatch):
 
 
 @pytest.mark.parametrize("effects", ["it", "ijt"])
-@pytest.mark.parametrize("kind", ["mixed", "line"])
+@pytest.mark.parametrize("kind", ["chains", "line"])
 def test_absorbed_features_are_null_and_small_ones_are_not(kind, effects):
     i, t = pl.col("i"), pl.col("t")
     data = panel(kind).with_columns(
@@ -215,14 +216,28 @@ def test_labels_of_any_dtype(label, tmp_path):
     assert fit.effects()["level"].n_unique() >= 30
 
 
-@pytest.mark.parametrize("by", [None, "g"])
-def test_partitioned_rows_give_the_same_fit(by):
-    data = panel("chains", n=900).with_columns(g=pl.col("i") % 2, i=pl.format("w{}", "i"))
-    options = {"absorb": list("ijt"), "weights": "w", "cov": regr.cluster("j"), "by": by}
-    frames = [part.lazy() for part in (data.clear(), *data.iter_slices(250))]
-    with ThreadPoolExecutor(2) as executor:
-        spread = regr.partitioned(frames, executor).ols("y", ["x", "z"], **options)
-    whole = data.regr.ols("y", ["x", "z"], **options)
+class PicklingExecutor(ThreadPoolExecutor):
+    def submit(self, job):
+        return super().submit(pickle.loads(pickle.dumps(job)))
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "options"),
+    [
+        ("ols", "y ~ x + z | i + j + t", {}),
+        ("ols", "y ~ x + z | i + j + t", {"by": "g"}),
+        ("iv", "y ~ z | i + t | x ~ q", {}),
+        ("glm", "y ~ x | i + t", {"family": "poisson"}),
+    ],
+)
+def test_partitioned_rows_give_the_same_fit(model, formula, options):
+    i, q = pl.col("i"), pl.col("x") + pl.col("w")
+    data = panel("chains", n=900).with_columns(g=i % 2, i=pl.format("w{}", i), q=q)
+    options = {"weights": "w", "cov": regr.cluster("j"), **options}
+    frames = [part.lazy() for part in (data.clear(), *data.iter_slices(450))]
+    with PicklingExecutor(2) as executor:
+        spread = getattr(regr.partitioned(frames, executor), model)(formula, **options)
+    whole = getattr(data.regr, model)(formula, **options)
     for verb in ("inference", "metrics", "effects"):
         assert_same(getattr(spread, verb)(), getattr(whole, verb)(), 1e-8)
 

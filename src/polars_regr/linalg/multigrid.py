@@ -13,9 +13,9 @@ Matrix: TypeAlias = Any
 Operator: TypeAlias = Callable[[Array], Array]
 
 MOST_STEPS = 10_000
-_DAMPING = 0.7
+_DAMPING = 0.85
 # Values that are constant in an aggregate fall short of a smooth error.
-_OVERSHOOT = 1.6
+_OVERSHOOT = 1.5
 
 
 class Blocks:

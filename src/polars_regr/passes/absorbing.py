@@ -69,7 +69,8 @@ class Within:
             summary, whole = fitted.reduce(_summaries)
             if not (again and _has_little_left(summary, sizes.T)):
                 break
-            sums = [own[1:] for own in levels.sums(fitted)]
+            every = fitted if alone is None else rows.then(partial(demeaned, centres, values))
+            sums = [own[1:] for own in levels.sums(every)]
             least = np.maximum(norms(summary.r).T, 1e-8 * sizes)
             more, also = dummies.solve(sums, least)
             values, done = [a + b for a, b in zip(values, more, strict=True)], done & also

@@ -119,7 +119,7 @@ def from_parquet(report, name="Parquet, 20M rows, labour market, three effects")
         peer_seconds, peer_peak, peer_answer = in_process(
             f"from hdfe_stream import feols_stream; {given}",
             "[*zip((fit := feols_stream(formula, path, vcov='CRV1:firm', verbose=False))"
-            ".coef().values(), fit.se().values())]",
+            ".coef().values(), fit.se)]",
         )
     assert agree(answer, peer_answer, 1e-6), f"{name}: hdfe-stream gives another answer"
     ratio = peer_seconds / seconds

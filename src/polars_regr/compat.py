@@ -3,6 +3,7 @@
 Each function gives its reason, and `tests/test_compat.py` fails when that no longer holds.
 """
 
+import atexit
 import io
 import json
 import pickle
@@ -11,7 +12,9 @@ import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
+from queue import SimpleQueue
 from typing import Any, Generic, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -22,7 +25,7 @@ T = TypeVar("T")
 E = TypeVar("E", bound=pl.Expr)
 
 _PROBE = pl.Series([0])
-_END = "__regr_end"
+_READERS = WeakKeyDictionary[threading.Thread, Callable[[], None]]()
 _PICKLE = re.compile(rb"\x80[\x04\x05]\x95")
 _CUMULATIVE = {"CumSum", "CumProd", "CumMin", "CumMax", "CumCount"}
 _RECURSIVE = {"EwmMean", "EwmSum", "EwmStd", "EwmVar", "EwmMeanBy", "EwmSumBy", "RLEID"}
@@ -89,26 +92,52 @@ def with_dtypes(
 
 def read_batches(frame: pl.LazyFrame) -> Generator[pl.DataFrame, None, None]:
     """All the rows, or an error. Closing the generator stops the query and frees its files."""
-    # After a panic `collect_batches` just ends, so a last row shows that it did not.
-    nulls = {name: pl.Series([None], dtype=dtype) for name, dtype in frame.collect_schema().items()}
-    end = pl.LazyFrame({**nulls, _END: [True]})
-    batches = pl.concat([frame.with_columns(pl.lit(False).alias(_END)), end]).collect_batches()
-    ended = False
+    # After a panic `collect_batches` just ends, as if it had given all rows. A sink raises.
+    handed, taken, closed = SimpleQueue[Any](), threading.Semaphore(1), threading.Event()
+
+    def hand(batch: pl.DataFrame) -> bool:
+        taken.acquire()
+        handed.put(batch)
+        return closed.is_set()
+
+    def run() -> None:
+        try:
+            frame.sink_batches(hand, engine="streaming")
+            handed.put(None)
+        except BaseException as error:
+            handed.put(error)
+
+    def close() -> None:
+        closed.set()
+        taken.release(2)
+
+    (reader := threading.Thread(target=run, daemon=True)).start()
+    _READERS[reader] = close
     try:
-        for batch in batches:
+        while isinstance(item := handed.get(), pl.DataFrame):
+            taken.release()
             notice_interrupt()
-            if batch.height and batch.drop_in_place(_END)[-1]:
-                batch, ended = batch[:-1], True
-            if batch.height:
-                yield batch
+            if item.height:
+                yield item
     finally:
-        del batches  # a traceback would keep it
-    if not ended:
-        notice_interrupt()
+        close()
+    if isinstance(item, pl.exceptions.PanicException):
         raise pl.exceptions.ComputeError(
-            "Polars panicked while reading the rows, and printed why; a file may be damaged, or a "
-            "value out of range. `.collect()` the frame by itself to see the error"
+            f"Polars panicked while reading the rows ({item}); a file may be damaged, or a value "
+            "out of range"
         )
+    if item is not None:
+        raise item
+
+
+@atexit.register
+def _stop_readers() -> None:
+    """A query that calls back while Python shuts down aborts the process."""
+    readers = dict(_READERS)
+    for close in readers.values():
+        close()
+    for reader in readers:
+        reader.join(5)
 
 
 def notice_interrupt() -> None:

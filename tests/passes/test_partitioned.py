@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import pickle
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -35,13 +36,12 @@ class Pickling(Executor):
 @pytest.mark.parametrize("by", [None, "g"])
 def test_every_model_equals_a_local_fit_or_refuses(case, by):
     executor = Pickling()
-    method = getattr(regr.partitioned(FRAMES, executor), case.model)
     try:
-        fit = method(case.target, case.features, by=by, **case.options)
+        fit = case.fit(SimpleNamespace(regr=regr.partitioned(FRAMES, executor)), by=by)
     except TypeError as error:
         assert f"{case.model} needs all the rows in one place" in str(error)
         assert not executor.returned
-        assert not getattr(case.fit(DATA)._plan.model, "needs_only_factor", False)
+        assert not case.fit(DATA)._plan.model.needs_only_summary
     else:
         verbs = [verb for verb in case.verbs if verb != "error_decomposition"]
         assert_same_fit(fit, case.fit(DATA, by=by), DATA, verbs, case.tolerance)

@@ -144,3 +144,84 @@ def test_hubers_influence_is_bounded():
     left_out = rest.regr.huber("y", ["a", "b"]).residuals(outlier)
     assert_allclose(found["loo_residual"], left_out["residual"], atol=0.1)
     assert found["cooks_distance"][0] < 0.5
+
+
+def panel(n_groups=1):
+    """Twelve units in six periods. `one` is the treatment of a single unit."""
+    rng, col = np.random.default_rng(0), pl.col
+    row = pl.int_range(72 * n_groups)
+    rows = pl.select(g=row // 72, unit=row // 6 % 12, year=row % 6)
+    post, first = col("year") > 2, col("unit") == 0
+    marks = {
+        "one": post & first,
+        "all_but_one": post & ~first,
+        "two": post & (col("unit") < 2),
+        "three": post & (col("unit") < 3),
+        "event": (col("year") == 4) & (col("unit") < 6),
+        "all_but_a_row": ~(first & (col("year") == 4)),
+    }
+    drawn = {name: rng.normal(size=rows.height) for name in ("x", "y", "z")}
+    rows = rows.with_columns(**{name: mark * 1.0 for name, mark in marks.items()}, **drawn)
+    return rows.with_columns(price=col("unit") + col("one"), n=rng.poisson(9, rows.height))
+
+
+BY_UNIT = regr.cluster("unit")
+
+
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+@pytest.mark.parametrize(
+    ("terms", "cov", "null"),
+    [
+        ("one", BY_UNIT, 1),
+        ("all_but_one", BY_UNIT, 1),
+        ("price", regr.cluster("year", "unit"), 1),
+        ("two", BY_UNIT, 0),
+        ("two + three", BY_UNIT, 2),
+        ("one + two", BY_UNIT, 2),
+        ("event", regr.hac(1, "year"), 1),
+        ("event", regr.hac(1, "year", within="unit"), 0),
+        ("all_but_a_row", "hc1", 1),
+        ("one", "hc1", 0),
+    ],
+)
+@pytest.mark.parametrize(("model", "target"), [("ols", "y"), ("glm", "n")])
+def test_absorbing_hides_no_blind_error(model, target, terms, cov, null):
+    options = {"cov": cov} | ({"family": "poisson"} if model == "glm" else {})
+    rows, count = panel(), terms.count("+") + 1
+    found, dummies = (
+        getattr(rows.regr, model)(f"{target} ~ {terms} + x {effects}", **options).inference()
+        for effects in ("| unit + year", "+ C(unit) + C(year)")
+    )
+    assert found["std_error"][:count].null_count() == null
+    assert dummies["std_error"][1 : count + 1].null_count() == null
+    assert found["std_error"][count] is not None
+
+
+@pytest.mark.parametrize("cov", [BY_UNIT, "hc1"], ids=str)
+def test_only_the_groups_with_a_lone_term_are_blind(cov, interface, small_batches):
+    lone = pl.col("all_but_a_row" if cov == "hc1" else "all_but_one")
+    rows = panel(3).with_columns(d=pl.when(pl.col("g") == 1).then(lone).otherwise("two"))
+    options = {"absorb": ["unit", "year"], "cov": cov, "by": "g"}
+    with pytest.warns(regr.FitWarning, match="cannot show its own variance"):
+        found = run(interface, rows, "ols", "y", ["d", "x"], "inference", **options)
+    assert found["std_error"].is_null().arg_true().to_list() == [2]
+
+
+def test_tests_contrasts_and_margins_are_blind_only_along_the_lone_direction():
+    with pytest.warns(regr.FitWarning, match="'two', 'three'"):
+        fit = panel().regr.ols("y ~ two + three + x | unit + year", cov=BY_UNIT)
+    for found in (fit.anova(), fit.margins()):
+        assert found["p_value"].is_null().to_list() == [True, True, False]
+    assert fit.test("two", "three")["p_value"][0] is None
+    both = fit.contrast(pl.col("two") + pl.col("three"))
+    assert 0 < both["std_error"][0] < np.inf
+
+
+@pytest.mark.parametrize("effects", ["", "| unit + year"])
+@pytest.mark.filterwarnings("ignore:.*(own variance|instruments are weak)")
+def test_an_instrument_of_one_cluster_has_no_robust_first_stage(effects):
+    rows = panel().with_columns(d=pl.col("z") + 3 * pl.col("one") + pl.col("n") / 9)
+    for instruments, blind, tested in (("one", 1, 0), ("one + z", 0, 0), ("two + z", 0, 1)):
+        fit = rows.regr.iv(f"y ~ x {effects} | d ~ {instruments}", cov=BY_UNIT)
+        assert fit.inference().filter(term="d")["std_error"].null_count() == blind
+        assert fit.diagnose().filter(check="first_stage_f")["statistic"].count() == tested

@@ -21,7 +21,7 @@ from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import cholesky, diagonal, solve_upper
 
 # The share of a variance, under equal noise, that may lie in blind directions.
-_MOST_UNSEEN = 0.01
+MOST_UNSEEN = 0.01
 _ROUNDING = 1e-14
 
 
@@ -183,7 +183,7 @@ class Estimate:
         least = np.maximum(1e-10 * diagonal(meat), _ROUNDING * noise * self.robust)
         regular: Array = np.all(diagonal(root) ** 2 > least, axis=1)
         if self.blind is not None:
-            regular &= np.einsum("gij,gij->g", basis @ self.blind, basis) <= _MOST_UNSEEN
+            regular &= np.einsum("gij,gij->g", basis @ self.blind, basis) <= MOST_UNSEEN
         scores = solve_upper(root, values[:, :, None], transposed=True)[:, :, 0]
         return np.where(regular[:, None], scores, np.nan)
 
@@ -200,7 +200,7 @@ class Estimate:
         self, variances: Array, squares: Array, unseen: Array | float, noise: Array
     ) -> Array:
         """NaN for a robust variance that misses a part, or is rounding beside the classical one."""
-        lost = (unseen > _MOST_UNSEEN * squares) | (variances < _ROUNDING * noise * squares)
+        lost = (unseen > MOST_UNSEEN * squares) | (variances < _ROUNDING * noise * squares)
         return np.where(lost & self.robust, np.nan, variances)
 
 

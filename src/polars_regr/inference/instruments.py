@@ -61,11 +61,11 @@ class Stages:
         width = rows.shape[2]
         self._columns = np.broadcast_to(np.eye(width), (joint.n_groups, width, width))
         self._exogenous = [j for j in range(n_terms) if j not in endogenous]
-        self._first, self._first_rank = self._basis([*self._exogenous, *range(n_terms, width - 1)])
+        self.first, self._first_rank = self._basis([*self._exogenous, *range(n_terms, width - 1)])
         self._terms, self.rank = self._basis([*self._exogenous, *endogenous])
         self._exogenous_rank = self._basis(self._exogenous)[1]
         self.fitted: Array = self._columns[:, :, :n_terms].copy()
-        self.fitted[:, :, endogenous] = self._along(self._first, self.fitted[:, :, endogenous])
+        self.fitted[:, :, endogenous] = self._along(self.first, self.fitted[:, :, endogenous])
 
     def second(self) -> System:
         """The least-squares problem of the target on the `fitted` terms."""
@@ -90,7 +90,7 @@ class Stages:
     def first_stages(self) -> list[Restriction]:
         """For each endogenous term: the instruments add nothing to the exogenous terms."""
         each = (self._columns[:, :, [j]] for j in self._endogenous)
-        return [self._first_stage(self._beyond_exogenous(self._first), term) for term in each]
+        return [self._first_stage(self._beyond_exogenous(self.first), term) for term in each]
 
     def weakest(self) -> Restriction:
         """Kleibergen and Paap's: the same, of the combination that is explained the least."""
@@ -107,21 +107,21 @@ class Stages:
 
     def exogeneity(self) -> Restriction:
         """The residuals of the first stages add nothing to the terms."""
-        unexplained = self._without(self._first, self._beyond_exogenous(self._terms))
+        unexplained = self._without(self.first, self._beyond_exogenous(self._terms))
         added, count = self._orthonormal(self._without(self._terms, unexplained))
         target = self._without(self._terms, self._columns[:, :, -1:])
         n_terms = self.rank + count + self._intercept
         return self._restriction(added, target, self._without(added, target), n_terms)
 
     def _first_stage(self, instruments: Array, term: Array) -> Restriction:
-        residual = self._without(self._first, term)
+        residual = self._without(self.first, term)
         return self._restriction(instruments, term, residual, self._first_rank + self._intercept)
 
     def _restriction(
         self, variables: Array, target: Array, residual: Array, n_terms: Array
     ) -> Restriction:
         variables, count = self._orthonormal(variables)
-        parts = self._products(variables, target)[:, :, 0]
+        parts = self.products(variables, target)[:, :, 0]
         # Where the fit is perfect, the residual is only rounding.
         parts[self.squares(residual) < _NONE**2 * self.squares(target)] = np.nan
         return Restriction(variables, count, parts, residual, n_terms)
@@ -129,8 +129,8 @@ class Stages:
     def _canonical(self) -> tuple[Array, Array, Array]:
         """The endogenous combination that correlates least with the instruments; the instruments
         that the other combinations leave; and those that all leave."""
-        instruments, terms = map(self._beyond_exogenous, (self._first, self._terms))
-        left, _, right = np.linalg.svd(self._products(instruments, terms), full_matrices=False)
+        instruments, terms = map(self._beyond_exogenous, (self.first, self._terms))
+        left, _, right = np.linalg.svd(self.products(instruments, terms), full_matrices=False)
         places, last = np.arange(left.shape[2]), (self.rank - self._exogenous_rank - 1)[:, None]
         others, spare = (
             instruments - instruments @ (left * taken[:, None]) @ left.mT
@@ -149,16 +149,16 @@ class Stages:
         return basis * beyond[:, None]
 
     def _orthonormal(self, variables: Array) -> tuple[Array, Array]:
-        squares, axes = np.linalg.eigh(self._products(variables, variables))
+        squares, axes = np.linalg.eigh(self.products(variables, variables))
         count = np.count_nonzero(squares > _NONE, axis=1)
         axes = axes * np.where(squares > _NONE, squares, np.inf)[:, None] ** -0.5
         return variables @ axes[:, :, ::-1][:, :, : count.max(initial=0)], count
 
-    def _products(self, left: Array, right: Array) -> Array:
+    def products(self, left: Array, right: Array) -> Array:
         return np.nan_to_num((self._rows @ left).mT @ (self._rows @ right))  # type: ignore[no-any-return]
 
     def _along(self, basis: Array, variables: Array) -> Array:
-        return basis @ self._products(basis, variables)
+        return basis @ self.products(basis, variables)
 
     def _without(self, basis: Array, variables: Array) -> Array:
         return variables - self._along(basis, variables)

@@ -89,7 +89,7 @@ class AbsorbingGlm(Absorbing, Glm):
         if not family.canonical:
             # The sandwich of the dummies' fit has the observed curvature, also for the effects.
             scored = final(True).rows.then(_as_given)
-        return self.with_sandwich(levels.rows, solution, self.sandwich(scored, solution))
+        return self.with_absorbed_sandwich(levels.rows, last, solution, scored)
 
     def _checked(self, target: Input, view: View) -> View:
         self.checked_rows(target, view)

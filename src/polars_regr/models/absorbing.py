@@ -14,12 +14,12 @@ from polars_regr.inference.estimate import Estimate, robust_f_test
 from polars_regr.inference.goodness import goodness, total_squares
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.dummies import SAME_MARK
-from polars_regr.linalg.solution import Absorbed, LinearSolution, Sandwich
+from polars_regr.linalg.solution import Absorbed, LinearSolution
 from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Summary
 from polars_regr.models.covariance import Covariance, Heteroskedastic, as_cov
 from polars_regr.models.inferential import Inferential
-from polars_regr.models.lone_terms import blind_to_lone_terms
+from polars_regr.models.lone_terms import LoneTerms
 from polars_regr.models.model import TargetFit, floats
 from polars_regr.passes.absorbing import Within, sound_rows
 from polars_regr.passes.batch import View
@@ -33,7 +33,6 @@ from polars_regr.passes.levels import (
     with_codes,
 )
 from polars_regr.passes.prepared import Prepared
-from polars_regr.passes.training import Training
 
 
 def as_effects(name: str, value: object) -> tuple[tuple[Column, ...], ...]:
@@ -93,14 +92,15 @@ class Absorbing(Inferential):
         """The rows that the covariance is estimated from."""
         return within.with_leverage() if self.inflates else within.rows
 
-    def with_sandwich(
-        self, training: Training, solution: LinearSolution, sandwich: Sandwich
+    def with_absorbed_sandwich(
+        self, raw: Prepared, within: Within, solution: LinearSolution, scored: Prepared
     ) -> LinearSolution:
-        """With effects, `training` has the prepared rows that still hold them."""
-        if self.absorb:
-            assert isinstance(training, Prepared)
-            sandwich = blind_to_lone_terms(sandwich, solution, training)
-        return super().with_sandwich(training, solution, sandwich)
+        """`raw` are the rows that still hold the effects."""
+        assert self.cov is not None
+        lone = LoneTerms(raw, within.rows, within.summary, within.levels)
+        ways, root = self.cov.ways(raw.layout), solution.system.inverse_root()
+        sandwich = lone.marked(self.sandwich(scored, solution), ways, root)
+        return self.with_sandwich(raw, solution, sandwich)
 
     @property
     def inflates(self) -> bool:

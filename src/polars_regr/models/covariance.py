@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.arguments import Options, as_column, each, option, whole
-from polars_regr.design.layout import Role
+from polars_regr.design.layout import Layout, Role
 from polars_regr.frame.inputs import Column, Input
 from polars_regr.frame.timeline import Timeline
 from polars_regr.inference.estimate import Whitening
@@ -103,6 +103,10 @@ class Covariance(Options):
     def roles(self) -> list[Role[Column]]:
         return []
 
+    def ways(self, layout: Layout) -> list[tuple[Input, ...]]:
+        """For each way of summing scores, the columns that label the sums; none for single rows."""
+        return [()]
+
     def test_dof(self, models: Array, own: Array) -> Array:
         """The tests' degrees of freedom, from the model's and the `Sandwich`'s."""
         return np.where(np.isnan(own), np.nan, models)
@@ -172,6 +176,9 @@ class Cluster(Covariance):
 
     def roles(self) -> list[Role[Column]]:
         return [Role("cov", self.columns)]
+
+    def ways(self, layout: Layout) -> list[tuple[Input, ...]]:
+        return [(label,) for label in layout.inputs_of("cov")]
 
     def test_dof(self, models: Array, own: Array) -> Array:
         return own
@@ -279,6 +286,9 @@ class Hac(Covariance):
     def roles(self) -> list[Role[Column]]:
         given = {"order_by": self.order_by, "within": self.within}
         return [Role(name, (column,)) for name, column in given.items() if column is not None]
+
+    def ways(self, layout: Layout) -> list[tuple[Input, ...]]:
+        return [tuple(own for role in self.roles() for own in layout.inputs_of(role.name))]
 
     def test_dof(self, models: Array, own: Array) -> Array:
         return np.minimum(models, own)  # only periods of several rows limit it

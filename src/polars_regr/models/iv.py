@@ -13,7 +13,7 @@ from polars_regr.design.layout import Layout
 from polars_regr.design.terms import Design
 from polars_regr.errors import counted
 from polars_regr.frame.inputs import Schema
-from polars_regr.inference.estimate import Whitening, f_test
+from polars_regr.inference.estimate import MOST_UNSEEN, Whitening, f_test
 from polars_regr.inference.instruments import Restriction, Stages
 from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, Floats
@@ -26,6 +26,7 @@ from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
 from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores, whitened
+from polars_regr.models.lone_terms import LoneTerms
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.absorbing import Within
 from polars_regr.passes.batch import View
@@ -111,11 +112,13 @@ class Iv(Absorbing):
     def fit(self, training: Training) -> Solution:
         joint, status, layout = training.accumulated.joint, training.status, training.layout
         n_terms, rounding = len(training.design.terms), _rounding(training, joint)
-        raw, rows, absorbed = training, None, None
+        rows, absorbed, lone, blind = None, None, None, None
         if not self.needs_only_summary:
-            raw = rows = Prepared.of(training).then(_with_instruments)
+            rows = Prepared.of(training).then(_with_instruments)
+            lone = LoneTerms(rows, rows, joint, None)
         if rows is not None and self.absorb:
             within = Within.of(self.levels(rows, joint), joint)
+            lone = LoneTerms(within.levels.rows, within.rows, within.summary, within.levels)
             joint, status, rows = within.summary, within.status, self.scored_rows(within)
             absorbed = within.absorbed([*range(n_terms), -1])
 
@@ -130,13 +133,17 @@ class Iv(Absorbing):
         solution = solution if absorbed is None else with_effects(solution, absorbed)
 
         means = joint.shift * training.intercept, joint.offset * training.intercept
-        if self.cov is not None and rows is not None:
-            whitening = Whitening.of(system)
+        if self.cov is not None and rows is not None and lone is not None:
+            whitening, ways = Whitening.of(system), self.cov.ways(layout)
             variables = np.concatenate([stages.fitted @ whitening.root, residual], axis=2)
             scorer = partial(_scores, Whitening(variables, *means, whitening.constant))
             sandwich = self.cov.estimate(rows, solution, scorer, self.dispersion(solution))
-            solution = self.with_sandwich(raw, solution, sandwich)
-        return self._checked(solution, stages, residual, _Tests(solution, stages, means, rows))
+            if self.absorb:
+                sandwich = lone.marked(sandwich, ways, variables[:, :-1, :-1])
+            solution = self.with_sandwich(training, solution, sandwich)
+            blind = stages.first @ lone.directions(ways, stages.first[:, :-1])
+        tests = _Tests(solution, stages, means, rows, blind)
+        return self._checked(solution, stages, residual, tests)
 
     def _checked(
         self, solution: LinearSolution, stages: Stages, residual: Array, tests: "_Tests"
@@ -196,12 +203,16 @@ class Iv(Absorbing):
 
 @dataclass(frozen=True)
 class _Tests:
-    """Tests restrictions. A robust covariance takes a pass over the `rows` for each."""
+    """Tests restrictions. A robust covariance takes a pass over the `rows` for each.
+
+    It is `blind` along some variables, which only one row, period or cluster has.
+    """
 
     solution: LinearSolution
     stages: Stages
     means: tuple[Array, Array]
     rows: Prepared | None
+    blind: Array | None
 
     def wald(self, restriction: Restriction, cov: Covariance | None) -> tuple[Array, Array]:
         """The statistic, and the degrees of freedom of its covariance."""
@@ -220,6 +231,9 @@ class _Tests:
 
     def f_test(self, restriction: Restriction, cov: Covariance | None) -> tuple[Array, Array]:
         statistic, dof = self.wald(restriction, cov)
+        if cov is not None and self.blind is not None:
+            unseen = np.square(self.stages.products(self.blind, restriction.variables))
+            statistic = np.where(unseen.sum(axis=(1, 2)) > MOST_UNSEEN, np.nan, statistic)
         found = f_test(statistic, restriction.count, dof)
         return found["f_statistic"], found["f_p_value"]
 

@@ -1,64 +1,199 @@
-"""Terms that only one row or cluster has, such as the treatment of a single unit.
+"""Directions that only one row, period or cluster has, such as the treatment of a single unit.
 
-Such a row or cluster cannot show its own variance. Absorbing spreads the term over the others, so
-the sandwich no longer tells, and the terms are looked at as they were.
+That part of the data cannot show its own variance. Absorbing spreads the direction over the other
+parts, so the sandwich no longer tells. It is found as what cannot be estimated without the part.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from typing import TypeAlias
 
 import numpy as np
+import polars as pl
 
 from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import key_table, look_up
+from polars_regr.inference.estimate import Whitening
 from polars_regr.linalg.arrays import Array, norms, ratio
-from polars_regr.linalg.solution import LinearSolution, Sandwich
+from polars_regr.linalg.hashing import mixed, row_hashes
+from polars_regr.linalg.solution import Sandwich
 from polars_regr.linalg.stacks import Stack
+from polars_regr.linalg.summary import Summary
+from polars_regr.linalg.triangles import diagonal
+from polars_regr.passes.absorbing import summary_of
 from polars_regr.passes.batch import View
+from polars_regr.passes.levels import Levels, codes_of, demeaned, owners_of
 from polars_regr.passes.prepared import Prepared
+from polars_regr.passes.totals import absorb
+
+# The columns whose labels make the parts. Without any, each row is a part.
+Way: TypeAlias = Sequence[Input]
+
+# A part with less leverage is not tried: most of any direction lies in the others.
+_SUSPECT = 1 / 3
+# A share of a direction that counts as none.
+_NONE = 1e-10
+_RANK = "rank of suspect"
+
+
+@dataclass(frozen=True, eq=False)
+class LoneTerms:
+    """`rows` have this `summary`. They are the `raw` ones without the effects of any `levels`."""
+
+    raw: Prepared
+    rows: Prepared
+    summary: Summary
+    levels: Levels | None
+
+    def marked(self, sandwich: Sandwich, ways: Sequence[Way], variables: Array) -> Sandwich:
+        """The sandwich of some `variables`, blind in their lone directions."""
+        if not (found := self.directions(ways, variables)).any():
+            return sandwich
+        return replace(sandwich, blind=found if sandwich.blind is None else found + sandwich.blind)
+
+    def directions(self, ways: Sequence[Way], variables: Array) -> Array:
+        """The projection `(G, r, r)` on them, among orthonormal `variables` of the terms."""
+        variables = np.nan_to_num(variables, posinf=0, neginf=0)
+        found = np.zeros((len(variables), variables.shape[2], variables.shape[2]))
+        for way in ways if variables.any() else ():
+            if not self._suspects(way, variables).height:
+                continue
+            # Terms that are zero outside one part can be many, and need no trial.
+            known = self._confined(way, variables)
+            suspects = self._suspects(way, variables - variables @ known)
+            found = _projection(found + known + self._tried(way, suspects, variables))
+        return found
+
+    def _whitening(self, variables: Array) -> Whitening:
+        means = self.summary.shift, self.summary.offset
+        shift, offset = (own[:, :-1] * self.rows.intercept for own in means)
+        return Whitening(variables, shift, offset, None)
+
+    def _root(self, summary: Summary) -> Array:
+        root = summary.r if self.rows.intercept else summary.uncentred()
+        return np.nan_to_num(root, posinf=0, neginf=0)
+
+    def _suspects(self, way: Way, variables: Array) -> pl.DataFrame:
+        """The keys of the parts that have much leverage, group by group."""
+        task = partial(_leverages, way, len(variables) > 1, self._whitening(variables))
+        keys, sums = reduce(lambda total, more: absorb(*total, *more), self.rows.map(task))
+        keys = keys.filter(sums > _SUSPECT).unique()
+        return keys.sort(keys.columns)
+
+    def _confined(self, way: Way, variables: Array) -> Array:
+        terms = self._root(self.summary)[:, :, :-1]
+        parts = ratio((terms @ variables).mT @ terms, norms(terms)[:, None])
+        lone = self.raw.reduce(partial(_Support.of, way)).is_lone()
+        parts *= (lone & (norms(parts) > 1 - _NONE))[:, None]
+        return parts @ np.linalg.pinv(parts, 1e-8)
+
+    def _tried(self, way: Way, suspects: pl.DataFrame, variables: Array) -> Array:
+        """Leave out half of each group's suspects, and then halves of any half that is missed."""
+        n_groups, _, size = variables.shape
+        found, owners = np.zeros((n_groups, size, size)), owners_of(suspects, n_groups)
+        if not len(owners):
+            return found
+        counts = np.bincount(owners, minlength=n_groups)
+        ranks = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+        rows = self.rows.then(partial(_ranked, way, n_groups > 1, suspects, ranks))
+        trials = [(range(counts.max()), np.eye(size) * (norms(variables) > 0)[:, None])]
+        while trials:
+            span, space = trials.pop()
+            for half in filter(None, (span[: len(span) // 2], span[len(span) // 2 :])):
+                own = space * (counts > half.start)[:, None, None]
+                if not own.any():
+                    continue
+                own = own @ self._missed(rows, half, variables @ own)
+                if len(half) == 1:
+                    found += own @ own.mT
+                else:
+                    trials.append((half, own))
+        return found
+
+    def _missed(self, rows: Prepared, ranks: range, variables: Array) -> Array:
+        """Orthonormal combinations of the variables that vanish without those suspects."""
+        (n_groups, _, size), used = variables.shape, norms(variables) > 0
+        tried = used.sum(axis=1) > 0
+        rows = rows.then(partial(_left, ranks, tried, self._whitening(variables)))
+        if self.levels is not None:
+            centres = np.zeros((n_groups, size))
+            dummies, sums = self.levels.tally(rows, centres)
+            values, _ = dummies.solve(sums, np.ones((size, n_groups)))
+            rows = rows.then(partial(demeaned, centres, values))
+        root = self._root(rows.reduce(summary_of))
+        products = root.mT @ root
+        diagonal(products)[~used] = 1
+        squares, axes = np.linalg.eigh(products)
+        missed = squares < _NONE
+        return (axes * missed[:, None])[:, :, missed.any(axis=0)]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
 class _Support(Stack):
-    """How many rows `(G, p)` are not zero, and their highest hash and negated hash in each way."""
+    """The highest hash and negated hash `(G, p, 2)` of the parts in which a term is not zero."""
 
-    count: Array
     highest: Array
 
     @classmethod
-    def of(cls, clusters: Sequence[Input], n_terms: int, view: View) -> "_Support":
-        groups, hashes = view.rows.partition, [view.read(own).hash().to_numpy() for own in clusters]
-        count = np.zeros((groups.n_groups, n_terms), np.int64)
-        highest = np.zeros((*count.shape, len(hashes), 2), np.uint64)
-        for j, term in enumerate(view.rows.terms()[:n_terms]):
-            count[:, j] = groups.count(present := term != 0)
-            for way, own in enumerate(hashes):
-                for side, values in enumerate((own, ~own)):
-                    highest[:, j, way, side] = groups.reduce(np.maximum, values * present, 0)
-        return cls(count, highest)
+    def of(cls, way: Way, view: View) -> "_Support":
+        groups, hashes = view.rows.partition, _hashes(way, view)
+        highest = np.zeros((groups.n_groups, view.rows.n_terms, 2), np.uint64)
+        for j, term in enumerate(view.rows.terms()):
+            for side, values in enumerate((hashes, ~hashes)):
+                highest[:, j, side] = groups.reduce(np.maximum, values * (term != 0), 0)
+        return cls(highest)
 
     def merge(self, other: "_Support") -> "_Support":
-        return _Support(self.count + other.count, np.maximum(self.highest, other.highest))
+        return _Support(np.maximum(self.highest, other.highest))
 
-    def is_wide(self) -> Array:
-        one_cluster = (self.highest[..., 0] == ~self.highest[..., 1]).any(axis=2)
-        return (self.count > 1) & ~one_cluster  # type: ignore[no-any-return]
+    def is_lone(self) -> Array:
+        return self.highest[..., 0] == ~self.highest[..., 1]  # type: ignore[no-any-return]
 
 
-def blind_to_lone_terms(sandwich: Sandwich, solution: LinearSolution, raw: Prepared) -> Sandwich:
-    system = solution.system
-    task = partial(_Support.of, raw.layout.inputs_of("cov"), system.n_terms)
-    # Usually the first few rows show that no term is alone.
-    first = raw.sample()
-    if len(solution.status) == 1:
-        glance = next(raw.map(task)) if first is None else task(first)
-        if len(glance.count) and glance.is_wide().all():
-            return sandwich
-    lone = ~raw.reduce(task).is_wide() & ~np.isnan(solution.coefficients)
-    if not lone.any():
-        return sandwich
-    size = system.inverse_root().shape[2]
-    directions = ratio(system.x[:, :size], norms(system.x)[:, None]) * lone[:, None]
-    blind = np.zeros_like(sandwich.meat) if sandwich.blind is None else sandwich.blind.copy()
-    blind[:, :size, :size] += directions @ np.linalg.pinv(directions, 1e-10)
-    return replace(sandwich, blind=blind)
+def _hashes(way: Way, view: View) -> Array:
+    """Of each row's part. Rows that are alike in every column have one residual, and are one."""
+    if not way:
+        return row_hashes([*view.rows.terms(), view.rows.target, *codes_of(view.rows)], 0)
+    return reduce(lambda a, b: mixed(a) + b, (view.read(own).hash().to_numpy() for own in way))
+
+
+def _labels(way: Way, grouped: bool, view: View) -> pl.DataFrame:
+    if way:
+        return view.labels(way, grouped)
+    return key_table([*[pl.Series(view.owners())] * grouped, pl.Series(_hashes(way, view))])
+
+
+def _leverages(
+    way: Way, grouped: bool, whitening: Whitening, view: View
+) -> tuple[pl.DataFrame, Array]:
+    """The parts and their leverages. Of single rows, only the suspects are listed."""
+    rows, weights = whitening.of_rows(view.rows, view.groups), view.rows.weights
+    leverage = np.einsum("rn,rn->n", rows, rows)
+    leverage = leverage if weights is None else leverage * weights
+    if way:
+        keys, parts = view.levels(way, grouped)
+        return keys, parts.sums([leverage])[:, 0]
+    high = leverage > _SUSPECT
+    keys = _labels(way, grouped, view.without(~high)).unique()
+    return keys, np.ones(keys.height)
+
+
+def _ranked(way: Way, grouped: bool, suspects: pl.DataFrame, ranks: Array, view: View) -> View:
+    found = np.append(ranks, -1)[look_up(suspects, _labels(way, grouped, view))]
+    return view.with_rows(extras={**view.rows.extras, _RANK: found})
+
+
+def _left(ranks: range, tried: Array, whitening: Whitening, view: View) -> View:
+    """The variables as the columns of the `tried` groups, without the suspects of some ranks."""
+    own = view.rows.extras[_RANK]
+    view = view.without((own >= ranks.start) & (own < ranks.stop) | ~tried[view.owners()])
+    *inputs, target = whitening.of_rows(view.rows, view.groups)
+    return view.with_rows(inputs=inputs, target=target, expand=None)
+
+
+def _projection(products: Array) -> Array:
+    """On the directions that some projections, added up, have."""
+    squares, axes = np.linalg.eigh(products)
+    axes = axes * (squares > 1e-8)[:, None]
+    return axes @ axes.mT  # type: ignore[no-any-return]

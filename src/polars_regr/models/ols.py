@@ -61,8 +61,8 @@ class Ols(Absorbing, LeastSquares):
         solution = with_effects(self.solve(system, within.status), within.absorbed())
         if self.cov is None:
             return solution
-        sandwich = self.sandwich(self.scored_rows(within), solution)
-        return self.with_sandwich(within.levels.rows, solution, sandwich)
+        scored = self.scored_rows(within)
+        return self.with_absorbed_sandwich(within.levels.rows, within, solution, scored)
 
     def metrics_schema(self, layout: Layout) -> Schema:
         test = floats("f_statistic", "f_p_value") if self.has_inference else {}

@@ -136,3 +136,29 @@ def test_an_expression_is_not_read_on_another_clock(tmp_path):
             verb(UTC)
     with pytest.raises(ValueError, match="another zone"):
         regr.merge([loaded, UTC.regr.ols("y", hour)])
+
+
+@pytest.mark.parametrize(
+    ("model", "right", "options"),
+    [
+        ("ridge", "t", {"alpha": 1, "standardize": True}),
+        ("lasso", "poly(t, 2)", {"alpha": 0.01, "standardize": True}),
+        ("ridge", "scale(t)", {"alpha": 1}),
+        ("ols", "spline(t, 4)", {}),
+        ("ols", "wavelet(t, levels=2)", {}),
+        ("ols", "0 + c + t", {}),
+        ("ols", "t * c", {}),
+        ("ols", "t | c", {}),
+        ("kernel", "t", {}),
+    ],
+)
+def test_close_timestamps_are_right_or_null(model, right, options):
+    row = pl.int_range(400)
+    steps = pl.select(g=row // 200, c=(row % 2).cast(pl.Boolean), y=(row % 200).sqrt())
+    steps = steps.with_columns(c=pl.format("is {}", "c"), t=row % 200 * 100_000 ** pl.col("g"))
+    times = steps.with_columns((pl.col("t") + 1_715_000_000_000_000).cast(pl.Datetime))
+    wanted = getattr(steps.regr, model)(f"y ~ {right}", by="g", **options).predict()
+    with pytest.warns(regr.FitWarning, match="1 of 2 groups is (imprecise|rank_deficient)"):
+        fit = getattr(times.regr, model)(f"y ~ {right}", by="g", **options)
+    if model != "lasso":  # whose penalty on a power depends on the origin
+        assert_allclose(fit.predict()["prediction"][200:], wanted["prediction"][200:], rtol=1e-4)

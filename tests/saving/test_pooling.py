@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import polars_regr as regr
-from polars_regr.design.levels import leaves
+from polars_regr.design.basis import leaves
 from tests.cases import CASES
 from tests.saving.helpers import DATA, assert_same_fit, expressions_of
 from tests.support import assert_same, sample

@@ -11,12 +11,11 @@ import polars.selectors as cs
 
 from polars_regr.api import bases
 from polars_regr.design.arithmetic import BASES, TRUTHS, Values
-from polars_regr.design.basis import MAX_TERMS, Basis, Composite, Number
+from polars_regr.design.basis import MAX_TERMS, Basis, Composite, Number, leaves
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.coding import coded
 from polars_regr.design.interact import Interact
 from polars_regr.design.layout import Layout, Request
-from polars_regr.design.levels import leaves
 from polars_regr.design.recipe import BasisExpr, Recipe, Resolver
 from polars_regr.design.syntax import COMPARISONS, Node, split
 from polars_regr.frame.inputs import Catalog, Column, describe_in

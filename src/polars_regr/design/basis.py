@@ -1,6 +1,6 @@
 """What every basis provides, and the plainest one: a numeric column as it is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Self
@@ -79,6 +79,10 @@ class Basis(Options):
         """Each group's lowest and highest input, if there are no terms beyond what was learned."""
         return None
 
+    def learned_spread(self, state: Any) -> tuple[Array, Array] | None:
+        """Where each group's input lies and how far it varies, if the terms magnify that."""
+        return None
+
     def relative_noise(self) -> Array:
         """Each term's rounding error, as a share of its size."""
         return np.full(len(self.terms), max(precision(source.dtype) for source in self.inputs))
@@ -112,6 +116,11 @@ class OfColumn(Basis):
     @property
     def inputs(self) -> Sequence[Input]:
         return (self.source,)
+
+    @property
+    def false_variation(self) -> float:
+        """By what share of their size equal values may differ. Equal datetimes round alike."""
+        return 0.0 if self.source.dtype == pl.Datetime else precision(self.source.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,6 +218,16 @@ class Composite(Basis):
 
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> Self:
         return replace(self, parts=tuple(part.with_levels(levels) for part in self.parts))
+
+
+def leaves(basis: Basis, state: Any = None) -> Iterator[tuple[OfColumn, Any]]:
+    """The bases of single columns with their states, one for each of `basis.inputs`."""
+    if isinstance(basis, OfColumn):
+        yield basis, state
+    else:
+        assert isinstance(basis, Composite)
+        for part, own in zip(basis.parts, basis.states(state), strict=True):
+            yield from leaves(part, own)
 
 
 def _slices(lengths: Sequence[int]) -> list[slice]:

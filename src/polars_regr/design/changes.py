@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from polars_regr.design.basis import Number, OfColumn
+from polars_regr.design.basis import Number, OfColumn, leaves
 from polars_regr.design.fourier import Fourier
-from polars_regr.design.levels import leaves
 from polars_regr.design.pieces import Pieces
 from polars_regr.design.products import products
 from polars_regr.design.scale import Scale

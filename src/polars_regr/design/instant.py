@@ -9,10 +9,13 @@ import polars as pl
 from polars_regr.design.basis import Number
 from polars_regr.frame.inputs import Reader
 from polars_regr.frame.numbers import UNITS_PER_DAY, as_numbers, ticks_per_day
-from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.arrays import EPS, Array
 
 # A day in microseconds is this times an odd number, so multiples of its inverse convert exactly.
 _SPLIT = 2**13
+# A datetime that is not centred counts as this imprecise, a thousand times its rounding, so that
+# a fit is either right to some four digits or null. Today that asks for a spread of 4 ms.
+BLUR = 1e3 * EPS
 
 
 @dataclass(frozen=True, eq=False)

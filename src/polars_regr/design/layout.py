@@ -9,8 +9,8 @@ import polars as pl
 from polars_regr.compat import cached
 from polars_regr.design import flags
 from polars_regr.design.basis import Basis, Composite
+from polars_regr.design.basis import leaves as basis_leaves
 from polars_regr.design.categorical import Categorical
-from polars_regr.design.levels import leaves as basis_leaves
 from polars_regr.design.recipe import Resolver, leaves
 from polars_regr.design.terms import Design
 from polars_regr.frame.inputs import (

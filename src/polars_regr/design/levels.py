@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regr.design.basis import Basis, Composite, OfColumn
+from polars_regr.design.basis import Basis, Composite, OfColumn, leaves
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.interact import Interact
 from polars_regr.design.products import identity, products
@@ -25,16 +25,6 @@ from polars_regr.linalg.triangles import triangularize
 
 # A product of numeric terms, and the categoricals that multiply it.
 Table: TypeAlias = tuple[tuple[tuple[str, int], ...], tuple[str, ...]]
-
-
-def leaves(basis: Basis, state: Any = None) -> Iterator[tuple[OfColumn, Any]]:
-    """The bases of single columns with their states, one for each of `basis.inputs`."""
-    if isinstance(basis, OfColumn):
-        yield basis, state
-    else:
-        assert isinstance(basis, Composite)
-        for part, own in zip(basis.parts, basis.states(state), strict=True):
-            yield from leaves(part, own)
 
 
 def nested(basis: Basis, states: Iterator[Any]) -> Any:

@@ -38,7 +38,7 @@ class Scale(OfColumn):
 
     def settle(self, observed: Summary) -> tuple[Array, Array]:
         mean, spread = observed.mean[:, 0], observed.spread[:, 0]
-        varies = spread > MARGIN * precision(self.source.dtype) * np.abs(mean)
+        varies = spread > MARGIN * self.false_variation * np.abs(mean)
         return mean, np.where(varies, spread, 1.0)
 
     def expand(
@@ -46,6 +46,9 @@ class Scale(OfColumn):
     ) -> None:
         np.subtract(inputs[0], state[0][groups], out=out[0])
         out[0] /= state[1][groups]
+
+    def learned_spread(self, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return state
 
     def absolute_noise(self, sizes: Array, state: tuple[Array, Array]) -> Array | float:
         return precision(self.source.dtype) * np.abs(state[0] / state[1])[:, None]

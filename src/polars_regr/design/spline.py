@@ -67,7 +67,7 @@ class Spline(OfColumn):
         knots = sample.quantiles(shares)
         knots[:, 0], knots[:, -1] = extent.low, extent.high
         # A constant column gets any knots: its terms are then constant, and found redundant.
-        rounding = 10 * precision(self.source.dtype) * np.abs(knots[:, 1:])
+        rounding = 10 * self.false_variation * np.abs(knots[:, 1:])
         flat = ~((np.diff(knots) > 0).all(axis=1) & (extent.high - extent.low > rounding[:, -1]))
         start = np.where(np.isfinite(extent.low[flat]), extent.low[flat], 0)[:, None]
         knots[flat] = start + shares * np.maximum(np.abs(start), 1)
@@ -126,6 +126,10 @@ class Spline(OfColumn):
 
     def learned_range(self, state: Array | None) -> tuple[Array, Array] | None:
         return None if state is None or self.extrapolate != "null" else (state[:, 0], state[:, -1])
+
+    def learned_spread(self, state: Array | None) -> tuple[Array, Array]:
+        knots = np.array([self.knots]) if state is None else state
+        return knots[:, 0], knots[:, -1] - knots[:, 0]
 
     def relative_noise(self) -> Array:
         return np.zeros(self.df)

@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from polars_regr.compat import cached
-from polars_regr.design.basis import Composite, Number
-from polars_regr.design.instant import Instant
+from polars_regr.design.basis import Composite, Number, leaves
+from polars_regr.design.instant import BLUR, Instant
 from polars_regr.design.own_levels import with_own_levels
 from polars_regr.design.poly import Poly
+from polars_regr.design.products import products
 from polars_regr.frame.numbers import precision
 from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.narrowing import Narrowing
-from polars_regr.linalg.rank import QR_NOISE
+from polars_regr.linalg.rank import MARGIN, QR_NOISE
 from polars_regr.linalg.rows import Expand, Rows
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Centres, Summary
@@ -135,8 +137,11 @@ class Design(Composite):
     def noise(self, sizes: Array, state: Any, centres: Centres | None) -> Array:
         """The typical rounding error in one value of terms of these sizes `(G, p)`."""
         if self.plain:
-            return sizes * [precision(source.dtype) for source in self.inputs]
-        noise: Array = sizes * self.relative_noise() + self.absolute_noise(sizes, state)
+            noise: Array = sizes * [precision(source.dtype) for source in self.inputs]
+        else:
+            noise = sizes * self.relative_noise() + self.absolute_noise(sizes, state)
+        if self.centre and self._rounded:  # a penalised fit would drop them without a word
+            noise[:, list(self._rounded)] += BLUR * sizes[:, list(self._rounded)]
         if centres is not None:
             first = 0
             for poly, _, terms in self._polynomials:
@@ -145,6 +150,38 @@ class Design(Composite):
                     noise[:, terms] = poly.centred_noise(sizes[:, terms], own)
                 first += len(poly.variables)
         return noise
+
+    def blurred(self, summary: Summary, learned: Learned) -> Array:
+        """The groups whose datetimes differ, but by too little for their days to show how."""
+        found = np.zeros(summary.n_groups, bool)
+        if not self._has_datetimes:
+            return found
+        spreads = [
+            (summary.mean[:, term], summary.spread[:, term])
+            for term, is_alone in self._rounded.items()
+            if is_alone
+        ]
+        for basis, state in leaves(self, learned.state):
+            if basis.source.dtype == pl.Datetime and (own := basis.learned_spread(state)):
+                spreads.append(own)
+        for level, spread in spreads:
+            found |= (spread > 0) & (spread < MARGIN * BLUR * np.abs(level))
+        return found
+
+    @cached
+    def _has_datetimes(self) -> bool:
+        return any(source.dtype == pl.Datetime for source in self.inputs)
+
+    @cached
+    def _rounded(self) -> dict[int, bool]:
+        """The terms that multiply a datetime's uncentred days, and whether they are just those."""
+        return {
+            term: len(atoms) == 1
+            for part, inputs, terms in (self.spans if self._has_datetimes else ())
+            if inputs.start not in self._variables
+            for term, atoms in enumerate(products(part), terms.start)
+            if any(isinstance(b, Number) and b.source.dtype == pl.Datetime for b, _ in atoms)
+        }
 
     @cached
     def _polynomials(self) -> list[tuple[Poly, slice, slice]]:

@@ -8,9 +8,9 @@ from math import inf
 import polars as pl
 
 from polars_regr.compat import operands
+from polars_regr.design.basis import leaves
 from polars_regr.design.changes import SMOOTH
 from polars_regr.design.layout import Layout
-from polars_regr.design.levels import leaves
 from polars_regr.frame.calculus import NoDerivative, derivative
 from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.reach import Reach, Row, Span

@@ -81,6 +81,9 @@ class Wavelet(OfColumn):
     def learned_range(self, state: Extent) -> tuple[Array, Array]:
         return state.low, state.high
 
+    def learned_spread(self, state: Extent) -> tuple[Array, Array]:
+        return state.low, state.high - state.low
+
     def relative_noise(self) -> Array:
         return np.zeros(len(self.terms))
 

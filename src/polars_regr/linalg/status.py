@@ -17,6 +17,7 @@ class Status(IntEnum):
     SEPARATED = 3
     TOO_FEW_ROWS = 4
     NON_FINITE = 5
+    IMPRECISE = 6
 
     @property
     def label(self) -> str:

@@ -114,10 +114,6 @@ class System:
             points[:, 0] -= self.summary.offset[:, :-1]
         return points
 
-    def origin(self) -> Array:
-        """Where all the reported terms are zero `(G, 1, p)`, seen from their means."""
-        return self.functionals(np.zeros((self.n_groups, 0), np.intp))
-
     def identified(self) -> Array:
         """Which reported coefficients `(G, q)` the data identifies."""
         known = np.ones((self.n_groups, self.intercept + self.n_terms), bool)

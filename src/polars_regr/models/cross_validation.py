@@ -19,10 +19,9 @@ from polars_regr.arguments import (
     positive_number,
     whole,
 )
-from polars_regr.design.basis import Number
+from polars_regr.design.basis import Number, leaves
 from polars_regr.design.categorical import labels_of
 from polars_regr.design.layout import Layout, Role
-from polars_regr.design.levels import leaves
 from polars_regr.frame.inputs import Column, Input
 from polars_regr.frame.keys import group_rows, key_table
 from polars_regr.frame.numbers import (

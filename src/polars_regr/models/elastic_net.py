@@ -173,7 +173,7 @@ class ElasticNet(LeastSquares):
         if rounding.active is not None:
             coefficients[:, intercept:][~rounding.active] = np.nan
         if intercept:
-            coefficients[:, 0] = summary.mean[:, -1:] + (system.origin() @ slopes)[:, 0]
+            coefficients[:, 0] = summary.mean[:, -1:] - (summary.mean[:, None, :-1] @ slopes)[:, 0]
         return alphas
 
     def _alphas(self, system: System) -> Array:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import polars as pl
 
+from polars_regr.design.basis import leaves
 from polars_regr.design.fourier import Fourier
 from polars_regr.design.layout import Layout
-from polars_regr.design.levels import leaves
 from polars_regr.design.terms import Design
 from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.reach import Reach, Row, Times

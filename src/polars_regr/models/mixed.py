@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from polars_regr.arguments import choice, each, option, text
+from polars_regr.design.basis import leaves
 from polars_regr.design.layout import Layout
-from polars_regr.design.levels import leaves
 from polars_regr.design.terms import Design
 from polars_regr.frame.inputs import Schema
 from polars_regr.inference.estimate import Estimate, Whitening

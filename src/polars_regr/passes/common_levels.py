@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_regr.design.levels import leaves, nested, open_levels, restated
+from polars_regr.design.basis import leaves
+from polars_regr.design.levels import nested, open_levels, restated
 from polars_regr.passes.training import Training
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regr.design.basis import OfColumn
+from polars_regr.design.basis import OfColumn, leaves
 from polars_regr.design.categorical import Categorical, require_few_levels
 from polars_regr.design.layout import Layout
-from polars_regr.design.levels import leaves, level_positions, nested, open_levels, restated
+from polars_regr.design.levels import level_positions, nested, open_levels, restated
 from polars_regr.design.terms import Learned
 from polars_regr.frame.inputs import Input, Reader
 from polars_regr.frame.keys import NO_KEYS, comparable_type, key_table, look_up

@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from polars_regr.design.basis import leaves
 from polars_regr.design.layout import Layout
-from polars_regr.design.levels import leaves
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import look_up
 from polars_regr.linalg.arrays import Array

@@ -20,7 +20,7 @@ from polars_regr.linalg.accumulate import accumulate, summaries_of_targets
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.rows import Rows
-from polars_regr.linalg.status import status_of_rows
+from polars_regr.linalg.status import Status, marked, status_of_rows
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding, System
 from polars_regr.passes.batch import Batch, Encoding, View
@@ -69,7 +69,9 @@ class Training(Encoding):
 
     @cached
     def status(self) -> Array:
-        return status_of_rows(self.summary.counts, self.min_samples)
+        status = status_of_rows(self.summary.counts, self.min_samples)
+        blurred = self.layout.design.blurred(self.summary, self.learned)
+        return marked(status, blurred & (status == 0), Status.IMPRECISE)
 
     def solve(self, solver: Callable[..., T], *more: object) -> T:
         """Call `solver(system, status, *more)` on a run of groups at a time, and join them."""

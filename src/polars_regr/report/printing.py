@@ -6,9 +6,9 @@ from html import escape
 
 import numpy as np
 
+from polars_regr.design.basis import leaves
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.layout import Layout
-from polars_regr.design.levels import leaves
 from polars_regr.design.terms import Design
 from polars_regr.errors import counted
 from polars_regr.frame.inputs import Input

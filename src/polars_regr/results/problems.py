@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from polars_regr.design.basis import leaves
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.flags import nan_in_words
-from polars_regr.design.levels import leaves
 from polars_regr.errors import FitError, counted, warn
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import key_text
@@ -25,6 +25,8 @@ _CAUSES = {
     Status.SEPARATED: "the features separate the outcomes, so no finite coefficients fit best",
     Status.TOO_FEW_ROWS: "too few usable rows",
     Status.NON_FINITE: "infinite values",
+    Status.IMPRECISE: "datetimes too close together to be counted in days since 1970; subtract "
+    "their start first, as in `pl.col('t') - datetime(...)`",
 }
 
 
@@ -126,6 +128,8 @@ def _failure(fit: TargetFit) -> str:
         if counts.outside[0]:
             lead += f"; {counts.outside[0]:,} are outside the given `knots` or `levels`"
         return f"{lead}; {columns}" if (columns := _blame(fit, infinite=False)) else lead
+    if reason == Status.IMPRECISE:
+        return lead + _CAUSES[reason]
     return f"{lead}{_CAUSES[reason]}. {fit.model.advice(fit, reason)}"
 
 

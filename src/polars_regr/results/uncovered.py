@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from polars_regr.design.basis import leaves
 from polars_regr.design.categorical import Categorical
-from polars_regr.design.levels import leaves
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import key_text
 from polars_regr.models.model import TargetFit

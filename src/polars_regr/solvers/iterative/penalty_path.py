@@ -138,7 +138,7 @@ def _reported(likelihood: Likelihood, points: Array) -> Array:
     """The points with an intercept in place of their level."""
     system, points = likelihood.system, points.copy()
     if system.intercept:
-        points[:, 0] += (system.origin() @ points[:, 1:])[:, 0]
+        points[:, 0] -= (system.summary.mean[:, None, :-1] @ points[:, 1:])[:, 0]
     if system.rounding.active is not None:
         points[:, system.intercept :][~system.rounding.active] = np.nan
     return points

@@ -71,7 +71,7 @@ def read_call(kind: type[M], arguments: dict[str, Any]) -> tuple[M, Request]:
     target, features = arguments["target"], arguments["features"]
     if features is None and isinstance(target, str) and "~" in target:
         return _read_formula(kind, arguments, target)
-    if not (isinstance(features, str) and features.lstrip().startswith("~")):
+    if not (isinstance(features, str) and "~" in features):
         return _read(kind, arguments)
     # Only the data can tell whether this is the name of a column, so its errors must wait.
     plain = None
@@ -91,9 +91,12 @@ def _read_formula(
     formula = Formula(text)
     if "target" not in formula.arguments and arguments["features"] is None:
         raise formula.places["features"].error("name the target before `~`")
+    if "target" in formula.arguments and arguments["features"] is not None:
+        raise formula.places["target"].error("the target is given already, so start with `~`")
     for name, place in formula.places.items():
         if name not in arguments:
-            raise place.error(f"this gives `{name}`, which `{kind.name}` does not take")
+            way_out = "; use `iv`" * (name == "endogenous")
+            raise place.error(f"this gives `{name}`, which `{kind.name}` does not take{way_out}")
         if name == "intercept":
             is_given = formula.arguments[name] and not arguments[name]
         else:

@@ -137,6 +137,9 @@ class LazyFit(FrameVerbs[pl.LazyFrame]):
     def plot(self) -> NoReturn:
         raise AttributeError("a lazy fit has nothing to plot yet; use `.collect().plot`")
 
+    def save(self, path: object) -> NoReturn:
+        raise TypeError("a lazy fit has nothing to save yet; use `.collect().save(path)`")
+
     def to_expr(self) -> NoReturn:
         raise TypeError("a lazy fit has no coefficients to write yet; use `.collect().to_expr()`")
 

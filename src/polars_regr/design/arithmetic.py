@@ -37,6 +37,10 @@ _FOREIGN = dict.fromkeys(["bs", "s"], "spline") | {"ln": "log", "standardize": "
 _FOREIGN |= dict.fromkeys(["ns", "cr"], "spline(x, df, natural=True)")
 _FOREIGN |= dict.fromkeys(["relevel", "i", "Treatment"], "C(x, reference=...)")
 _FOREIGN |= {"as.numeric": "I", "Q": "`a name in backticks`", "power": "I(x^2)"}
+_NO_EQUIVALENT = dict.fromkeys(
+    ("lag", "lead", "shift", "diff", "L", "l", "d"),
+    "compute the column first, as with `pl.col('x').shift()`, or pass that in a list of features",
+) | {"cbind": "for successes and failures, fit `I(successes / trials)` with `weights='trials'`"}
 
 
 class Written(Checked):
@@ -136,6 +140,7 @@ class Values:
             bare = node.value.removeprefix("np.")
             close = _FOREIGN.get(bare) or closest(bare, known)
             hint = f"did you mean `{close}`?" if close else f"there are {', '.join(known)}"
+            hint = _NO_EQUIVALENT.get(node.value.rpartition(".")[2], hint)
             raise node.error(f"there is no function {node.value!r}; {hint}")
         if len(node.parts) != 1:
             raise node.error(f"`{node.value}` takes one value")

@@ -254,3 +254,20 @@ def test_standard_errors_of_a_feature_far_from_zero(cov):
         for rows in (data, data.with_columns(pl.col("a") + 2e14))
     )
     assert_allclose(far["std_error"][1:], near["std_error"][1:], rtol=1e-6)
+
+
+def test_a_row_without_a_finite_offset_is_like_one_without_a_finite_feature():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(rng.gamma(2, size=(100, 3)), schema=["y", "a", "years"])
+
+    def fit(rows):
+        return rows.regr.glm("y", "a", family="gamma", offset="years", link="log", alpha=0.1)
+
+    frame = frame.with_columns(pl.col("years").log(), y=pl.col("y") * pl.col("years"))
+    unknown, endless = (frame[:30].with_columns(years=bad) for bad in (np.nan, -np.inf))
+    found, expected = fit(pl.concat([frame, unknown])).metrics(), fit(frame).metrics()
+    assert found["n_dropped"][0] == 30
+    columns = "n_obs", "deviance", "dispersion"
+    assert_allclose(found.select(columns), expected.select(columns))
+    with pytest.raises(regr.FitError, match=r"'years'.* is infinite in 30 rows"):
+        fit(pl.concat([frame, endless]))

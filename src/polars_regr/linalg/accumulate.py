@@ -32,8 +32,9 @@ def accumulate(rows: Rows) -> Summary:
     if (sequence := rows.partition.sequence) is not None:
         in_place = rows.split(Partition(rows.partition.sizes[sequence]), sequence)
         return stacks.take(accumulate(in_place), np.argsort(sequence))
-    if rows.expand is None and not rows.screened:
+    if rows.expand is None and not rows.screened and not rows.extras:
         # Most data is finite, and the products show when it is not, without a pass of their own.
+        # They do not show it of the extras.
         with suppress(NotFinite):
             return _accumulate(rows)
     return _accumulate(rows.screen())

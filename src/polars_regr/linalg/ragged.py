@@ -30,6 +30,12 @@ class Ragged:
     def owners(self) -> Array:
         return np.arange(len(self.sizes)).repeat(self.sizes)
 
+    def sum(self, values: Array) -> Array:
+        """Each run's sum of values `(N, ...)`."""
+        sums, filled = np.zeros((len(self.sizes), *values.shape[1:]), values.dtype), self.sizes > 0
+        sums[filled] = np.add.reduceat(values, self.starts[filled])
+        return sums
+
     def table(self, values: Array) -> Array:
         """A number for each item, as a row for each run, filled up with zeros."""
         table = np.zeros((len(self.sizes), self.sizes.max(initial=1)), values.dtype)

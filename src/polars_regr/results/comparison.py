@@ -39,7 +39,7 @@ def comparison_schema(plans: Mapping[str, Plan]) -> Schema:
         if not (plan.model.linear and plan.model.separate_groups):
             raise TypeError(
                 f"`regr.compare` needs a fit with coefficients of its own for each group, but "
-                f"{name!r} is a {plan.model.name} fit; compare such fits by `score()`"
+                f"{name!r} is a {plan.model.name} fit; compare such fits by `cross_validate()`"
             )
         if _shape(plan) != _shape(first):
             raise ValueError(

@@ -29,6 +29,7 @@ from polars_regr.results.group_verbs import Table, finite
 from polars_regr.results.reading_verb import Reading, ReadingVerb, columns_behind
 from polars_regr.results.score import losses_of
 from polars_regr.solvers.folds import Folds, RandomFolds
+from polars_regr.solvers.penalised.validation import Validation
 
 T = TypeVar("T")
 
@@ -111,12 +112,9 @@ class _Validation(Reading):
         tried &= ~(lost | failed(training.status))[:, None]
         # Random folds of a small group are uneven.
         shares = tried * (found.weight if self.cv.folds_type is RandomFolds else 1.0)
-        shares, n_folds = shares / shares.sum(axis=1, keepdims=True), tried.sum(axis=1)
-        errors = np.where(tried, found.loss / found.weight, 0)
-        mean = dot(shares, errors)
-        variance = dot(shares, np.square(errors - mean[:, None])) / (n_folds - 1)
+        mean = Validation.of_table((found.loss / found.weight)[:, :, None], shares)
         self._warn(training, int(found.missed[tried].sum()), int(lost.sum()))
-        return Table([finite(mean), finite(np.sqrt(variance)), n_folds])
+        return Table([finite(mean.errors[:, 0]), finite(mean.std_errors[:, 0]), mean.n_folds])
 
     def _warn(self, training: Training, missed: int, lost: int) -> None:
         found = {

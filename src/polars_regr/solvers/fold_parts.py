@@ -73,12 +73,6 @@ class Parts(Ragged):
         sizes = np.bincount(owners[is_first], minlength=len(self.sizes))
         return Parts(values, sizes, labels[is_first])
 
-    def sum(self, values: Array) -> Array:
-        """Each group's sum of values `(N, ...)`."""
-        filled = np.flatnonzero(self.sizes)
-        sums = np.add.reduceat(values, self.starts[filled])
-        return stacks.scatter(sums, filled, len(self.sizes))
-
     def total(self) -> Summary:
         """The summary of each group."""
         return _in_order([(groups, _all_of(folds)) for groups, folds, _ in self._blocks()])

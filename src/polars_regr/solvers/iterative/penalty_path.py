@@ -103,12 +103,8 @@ def validated_path(
     deviance, tested = stacks.scatter(held, groups, n_groups)
     deviance[np.isnan(on_axes).any(axis=2)] = np.nan
     used = _by_fold(usable, count)[:, :-1] & (tested > 0)
-    errors = np.where(used[:, :, None], deviance / tested[:, :, None], 0)
-    shares, n_used = used * (tested if by_weight else 1.0), used.sum(axis=1)
-    shares = (shares / shares.sum(axis=1, keepdims=True))[:, None]
-    mean = shares @ errors
-    variance = (shares @ np.square(errors - mean))[:, 0] / (n_used - 1)[:, None]
-    found = Validation(mean[:, 0], np.sqrt(variance), n_used)
+    shares = used * (tested if by_weight else 1.0)
+    found = Validation.of_table(deviance / tested[:, :, None], shares)
     return _reported(likelihood, points[n_folds::count]), found
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from polars_regr.compat import thread_count
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, Floats, Ints
+from polars_regr.linalg.ragged import Ragged
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding, System
@@ -31,7 +32,7 @@ _TIE = 1e-11
 
 @dataclass(frozen=True)
 class Validation(Stack):
-    """The mean squared error of held-out rows `(G, A)` and its standard error.
+    """The mean loss of held-out rows `(G, A)` and its standard error.
 
     `n_folds` counts the folds behind them; it is zero for generalised cross-validation.
     """
@@ -39,6 +40,24 @@ class Validation(Stack):
     errors: Annotated[Floats, "G A"]
     std_errors: Annotated[Floats, "G A"]
     n_folds: Annotated[Ints, "G"]
+
+    @classmethod
+    def of(cls, errors: Array, shares: Ragged) -> "Validation":
+        """From each fold's errors `(N, A)`. A fold counts by its share, and not at all for zero."""
+        weights = shares.values[:, None]
+        n_folds, total = shares.sum((shares.values > 0).astype(np.int64)), shares.sum(weights)
+        errors = np.where(weights > 0, errors, 0)
+        mean = shares.sum(weights * errors) / total
+        errors -= mean[shares.owners]
+        errors *= errors
+        errors *= weights
+        return cls(mean, np.sqrt(shares.sum(errors) / (total * (n_folds - 1)[:, None])), n_folds)
+
+    @classmethod
+    def of_table(cls, errors: Array, shares: Array) -> "Validation":
+        """The same from errors `(G, K, A)` and shares `(G, K)`."""
+        runs = Ragged(shares.ravel(), np.full(len(shares), shares.shape[1]))
+        return cls.of(errors.reshape(shares.size, errors.shape[2]), runs)
 
     def choose(self, *, within_one_se: bool) -> Array:
         """The place of each group's strongest penalty that is as good as the best."""
@@ -88,14 +107,7 @@ def cross_validate(
         errors = in_path_chunks(test, problems, penalty, cells)
     errors = stacks.scatter(errors, at, len(owners))
 
-    n_folds, shares = parts.sum(usable.astype(np.int64)), (folds.shares() * usable)[:, None]
-    total = parts.sum(shares)
-    mean = parts.sum(shares * errors) / total
-    errors -= mean[owners]
-    errors *= errors
-    errors *= shares
-    variance = parts.sum(errors) / (total * (n_folds - 1)[:, None])
-    result = Validation(mean, np.sqrt(variance), n_folds)
+    result = Validation.of(errors, Ragged(folds.shares() * usable, parts.sizes))
     if len(chosen := np.flatnonzero(unfair & (system.summary.counts.used > 1))):
         own = System(*stacks.take((system.summary, system.rounding), chosen), intercept)
         strengths = strength(alphas[chosen], own.summary.weight[:, None])

@@ -138,3 +138,10 @@ def test_standard_errors_go_by_their_own_name():
         for fit in fits:
             assert f"{kind} standard errors" in str(fit)
             assert ("Standard errors", kind) in [row[:2] for row in regr.table([fit]).rows()]
+
+
+def test_a_print_spells_out_the_columns_of_a_basis():
+    logs, shifted = regr.poly(pl.col("w").log(), 2), regr.interact(pl.col("c") + 1, "b")
+    lines = str(sample(50).regr.ols("y", [logs, regr.scale("a"), shifted])).splitlines()
+    shown = [line.split("  ")[0] for line in lines[-4:]]
+    assert shown == ["log(w)", "log(w)^2", "scale(a)", "(c + 1)*b"]

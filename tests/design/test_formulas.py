@@ -226,7 +226,7 @@ def test_the_second_part_is_absorbed(interface):
 
 
 def test_effects_span_the_constant_and_their_own_levels():
-    assert terms("y ~ k | g") == ["k[k1]"]
+    assert terms("y ~ k | g") == terms("y ~ k | factor(g)") == ["k[k1]"]
     assert terms("y ~ k:m | m") == ["k[k1]*m[m0]", "k[k1]*m[m1]", "k[k1]*m[m2]"]
     with pytest.raises(ValueError, match="`absorb` is given both"):
         DATA.regr.ols("y ~ a | g", absorb="k")

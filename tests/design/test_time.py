@@ -1,6 +1,7 @@
 """Time means what the user meant."""
 
 from datetime import date, datetime, timedelta
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -78,6 +79,43 @@ def test_monthly_rows_show_twelve_months(name, tmp_path):
     for fit in (make(data), first.update(data[36:]), regr.merge([first, make(data[36:])])):
         assert fit.metrics()["rank"][0] == 12
         assert_allclose(fit.predict(data)["prediction"], means, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+@pytest.mark.parametrize("name", ["starts", "last working days"])
+@pytest.mark.parametrize(
+    ("model", "right", "options"),
+    [
+        ("ols", "fourier(t, '1y', 6)", {}),
+        ("ols", "c * fourier(t, '1y', 2) + poly(x, 2)", {}),
+        ("ridge", "x * fourier(t, '1y', 6)", {"alpha": regr.cv(3, [1.0])}),
+    ],
+)
+def test_files_of_one_month_pool_to_the_fit_of_all(name, model, right, options):
+    rng, months = np.random.default_rng(0), MONTHS[name][:26]
+    data = pl.DataFrame({"t": months.gather(np.arange(520) // 20), "g": np.arange(520) % 2})
+    data = data.with_columns(
+        x=rng.normal(size=520), y=rng.normal(size=520), c=rng.choice(["a", "b"], 520)
+    ).filter((pl.col("g") == 0) | (pl.col("t") > months[2]))
+
+    def make(rows):
+        return getattr(rows.regr, model)(f"y ~ {right}", by="g", **options)
+
+    files, wanted = data.partition_by("t"), make(data)
+    fits = list(map(make, files))
+    grown = reduce(regr.Fit.update, files[1:], fits[0])
+    for fit in (regr.merge(fits), regr.merge([regr.merge(fits[:-1]), fits[-1]]), grown):
+        assert_same(fit.coefficients(), wanted.coefficients(), 1e-8)
+        assert_same(fit.metrics(), wanted.metrics(), 1e-8)
+
+
+def test_daily_rows_end_a_monthly_reading():
+    days = pl.date_range(date(2015, 1, 1), date(2017, 1, 1), eager=True)
+    data = pl.DataFrame({"t": days, "y": np.sin(2 * np.pi * days.to_physical() / 365.2425)})
+    first = data.filter(pl.col("t").dt.day() == 1)[:4].regr.ols("y ~ fourier(t, '1y')")
+    assert first.update(data).score(data)["rmse"][0] < 1e-4
+    with pytest.raises(ValueError, match="bases differ"):
+        regr.merge([first, data.regr.ols("y ~ fourier(t, '1y')")])
 
 
 def test_each_group_has_its_own_spacing():

@@ -84,11 +84,16 @@ class Formula:
                 raise node.error("effects are columns joined by `+`; `a^b` is their combination")
             columns = []
             while node.kind == "power":
-                columns.append(self.values.column(node.parts[0]))
+                columns.append(self._labels(node.parts[0]))
                 node = node.parts[1]
-            last = self.values.column(node)
+            last = self._labels(node)
             effects.append((*columns, last) if columns else last)
         return effects
+
+    def _labels(self, node: Node) -> Column:
+        """An effect is categorical with or without `C`."""
+        is_marked = node.kind == "call" and BASES.get(node.value) == "categorical"
+        return self.values.column(node.parts[0] if is_marked and len(node.parts) == 1 else node)
 
     def _with_others(self, summands: Sequence[tuple[str, Node]]) -> list[Column]:
         """A `.` is all the columns that have no other role, and no term of their own."""
@@ -324,6 +329,8 @@ def _constant(node: Node) -> object:
         return list(map(_constant, node.parts))
     if node.written in _CONSTANTS:
         return _CONSTANTS[node.written]
+    if (node.kind, node.value) == ("call", "Treatment"):
+        raise node.error("choose the baseline with `reference=`")
     raise node.error("expected a number, text in quotes, True, False or a list of those")
 
 

@@ -35,12 +35,13 @@ _OPERATORS |= {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": ope
 _OPERATORS |= {">": operator.gt, ">=": operator.ge}
 _FOREIGN = dict.fromkeys(["bs", "s"], "spline") | {"ln": "log", "standardize": "scale"}
 _FOREIGN |= dict.fromkeys(["ns", "cr"], "spline(x, df, natural=True)")
-_FOREIGN |= dict.fromkeys(["relevel", "i", "Treatment"], "C(x, reference=...)")
-_FOREIGN |= {"as.numeric": "I", "Q": "`a name in backticks`", "power": "I(x^2)"}
+_FOREIGN |= dict.fromkeys(["relevel", "i"], "C(x, reference=...)")
+_FOREIGN |= {"as.numeric": "I", "power": "I(x^2)"}
 _NO_EQUIVALENT = dict.fromkeys(
     ("lag", "lead", "shift", "diff", "L", "l", "d"),
     "compute the column first, as with `pl.col('x').shift()`, or pass that in a list of features",
 ) | {"cbind": "for successes and failures, fit `I(successes / trials)` with `weights='trials'`"}
+_NO_EQUIVALENT["Q"] = "a name is quoted with backticks"
 
 
 class Written(Checked):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import gcd
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -33,6 +34,8 @@ MONTH = duration("", "1mo") / UNITS_PER_DAY["ns"]
 NEAR, _WANDER = 0.2, 0.25
 _ANCHORS = np.array([0, 4, 2, 6, 1, 3, 5, 7]) / 8  # the first that fits is taken
 
+Spacing: TypeAlias = tuple[Array, tuple[Extent, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class Fourier(OfColumn):
@@ -43,7 +46,7 @@ class Fourier(OfColumn):
 
     Months differ in length, which would let monthly rows seem to show harmonics that they cannot.
     With `calendar`, a group whose rows all lie near one *anchor*, a share of the average month,
-    reads such rows as lying on it. The state is each group's anchor, or -1.
+    reads such rows as lying on it. The state is each group's anchor, or -1, and what it observed.
     """
 
     name = "fourier"
@@ -103,7 +106,7 @@ class Fourier(OfColumn):
         places = months, months - np.rint(months), months - np.floor(months)
         return tuple(Extent.of(place, groups) for place in places)
 
-    def settle(self, observed: tuple[Extent, ...]) -> Array:
+    def settle(self, observed: tuple[Extent, ...]) -> Spacing:
         months, *places = observed
         fits = np.zeros((len(months.low), len(_ANCHORS)), bool)
         for place in places:
@@ -111,22 +114,22 @@ class Fourier(OfColumn):
             distance = np.abs((middle - _ANCHORS + 0.5) % 1 - 0.5)
             fits |= (width <= _WANDER) & (distance + width / 2 <= NEAR)
         monthly = fits.any(axis=1) & (months.high - months.low > 0.5)
-        return np.where(monthly, _ANCHORS[fits.argmax(axis=1)], -1.0)
+        return np.where(monthly, _ANCHORS[fits.argmax(axis=1)], -1.0), observed
 
     def hides_harmonics(self, days: Array) -> bool:
         """Whether these times are whole months apart, and too far so for its `order`."""
         days, period = days[np.isfinite(days)], round(self.period / MONTH)
-        (anchor,) = self.settle(self.observe([days], None, Partition.whole(len(days))))
+        (anchor,), _ = self.settle(self.observe([days], None, Partition.whole(len(days))))
         if anchor < 0:
             return False
         months = np.rint(days / MONTH - anchor).astype(np.int64)
         return 2 * self.order * gcd(period, int(np.gcd.reduce(months - months[0]))) >= period
 
     def expand(
-        self, inputs: Sequence[Array], state: Array | None, groups: Array, out: Array
+        self, inputs: Sequence[Array], state: Spacing | None, groups: Array, out: Array
     ) -> None:
         time = inputs[0]
-        if state is not None and ((anchor := state[groups]) >= 0).any():
+        if state is not None and ((anchor := state[0][groups]) >= 0).any():
             nearest = (np.rint(time / MONTH - anchor) + anchor) * MONTH
             time = np.where((anchor >= 0) & (np.abs(time - nearest) <= NEAR * MONTH), nearest, time)
         # Splitting the period keeps whole turns times its leading part exact.
@@ -145,6 +148,6 @@ class Fourier(OfColumn):
             np.multiply(out[k - 1], cosine, out=out[k + 1])
             out[k + 1] -= out[k - 2] * sine
 
-    def absolute_noise(self, sizes: Array, state: Array | None) -> Array | float:
+    def absolute_noise(self, sizes: Array, state: Spacing | None) -> Array | float:
         # A wave sampled at its zeros is pure rounding, as large as the error in its phase.
         return max(1e5 * EPS, 100 * precision(self.source.dtype)) * self.order

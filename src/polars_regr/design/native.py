@@ -153,9 +153,9 @@ def _indicators(program: Program, basis: Categorical, state: Any, code: pl.Expr)
     return [(code == level).cast(pl.Float64) for level in range(basis.first, len(basis.labels))]
 
 
-def _waves(program: Program, basis: Fourier, anchors: Array | None, time: pl.Expr) -> list[pl.Expr]:
-    if anchors is not None and (anchors >= 0).any():
-        anchor = program.of_group(anchors)
+def _waves(program: Program, basis: Fourier, state: Any, time: pl.Expr) -> list[pl.Expr]:
+    if state is not None and (state[0] >= 0).any():
+        anchor = program.of_group(state[0])
         nearest = ((time / MONTH - anchor).round() + anchor) * MONTH
         is_near = (anchor >= 0) & ((time - nearest).abs() <= NEAR * MONTH)
         (time,) = program.let(pl.when(is_near).then(nearest).otherwise(time))

@@ -12,8 +12,10 @@ import polars as pl
 
 from polars_regr.design.basis import OfColumn, leaves
 from polars_regr.design.categorical import Categorical, require_few_levels
+from polars_regr.design.fourier import Fourier
 from polars_regr.design.layout import Layout
 from polars_regr.design.levels import level_positions, nested, open_levels, restated
+from polars_regr.design.spacing import common_spacing, turned
 from polars_regr.design.terms import Learned
 from polars_regr.frame.inputs import Input, Reader
 from polars_regr.frame.keys import NO_KEYS, comparable_type, key_table, look_up
@@ -129,6 +131,12 @@ def _common_state(
             if (own := open_levels(side)) is not None and len(own):
                 seen[place[:, None], level_positions(own, levels)] |= state[0]
         return basis.settle(seen)
+    if isinstance(basis, Fourier):
+        states = [state for _, state in sides]
+        spacing = common_spacing(basis, states, places, n_groups, len(sides) if must_agree else 1)
+        for (anchors, _), place in zip(states, places, strict=True) if must_agree else ():
+            _require_same(basis, anchors >= 0, (anchors >= 0) & (spacing[0][place] >= 0))
+        return spacing
 
     common = stacks.transform(lambda a: np.zeros((n_groups, *a.shape[1:]), a.dtype), sides[0][1])
     settled = np.zeros(n_groups, bool)
@@ -214,13 +222,13 @@ def _pooled(parts: Sequence[Sequence[Training]], encodings: Sequence[Encoding]) 
 
 def _restated(training: Training, encoding: Encoding, place: Array) -> Any:
     old, new = training.design, encoding.layout.design
-    if not new.label_inputs():
+    if not (new.label_inputs() or new.learns):
         return training.accumulated
     states = training.learned.state, stacks.take(encoding.learned.state, place)
 
     def restate(summary: Summary, owners: Index = slice(None)) -> Summary:
         before, after = stacks.take(states, owners)
-        return restated(summary, old, before, new, after)
+        return turned(restated(summary, old, before, new, after), new, before, after)
 
     own = training.accumulated
     return restate(own) if isinstance(own, Summary) else own.changed(restate)

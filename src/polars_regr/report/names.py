@@ -1,13 +1,15 @@
 """What prints and charts call a column, which shows what was done to it."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 import polars as pl
 
 from polars_regr.compat import operands
-from polars_regr.design.basis import Number
+from polars_regr.design.basis import Basis, Composite, Number, OfColumn
 from polars_regr.design.fingerprints import Absent
 from polars_regr.design.layout import Layout
+from polars_regr.design.scale import Scale
 from polars_regr.frame.inputs import Input
 
 _FUNCTIONS = ("log", "log10", "log1p", "exp", "sqrt", "abs")
@@ -30,9 +32,22 @@ def term_titles(layout: Layout, wanted: Container[int]) -> list[str]:
     design = layout.design
     names = design.coefficient_names
     for part, _, terms in design.spans:
-        if isinstance(part, Number) and (place := design.intercept + terms.start) in wanted:
-            names[place] = title(layout, part.source)
+        if (place := design.intercept + terms.start) in wanted:
+            names[place : place + len(part.terms)] = _titled(layout, part).terms
     return names
+
+
+def _titled(layout: Layout, basis: Basis, *, inner: bool = False) -> Basis:
+    """The basis with its columns named by their titles."""
+    if isinstance(basis, Composite):
+        return replace(basis, parts=tuple(_titled(layout, p, inner=True) for p in basis.parts))
+    assert isinstance(basis, OfColumn)
+    name = title(layout, basis.source)
+    if isinstance(basis, Scale):
+        name = f"scale({name})"
+    elif " " in name and name != basis.source.name and (inner or not isinstance(basis, Number)):
+        name = f"({name})"
+    return replace(basis, source=replace(basis.source, name=name))
 
 
 def _spelt(expression: pl.Expr, depth: int = 0, *, inner: bool = False) -> str:

@@ -168,7 +168,7 @@ def test_text_that_looks_like_numbers_is_refused(interface, text):
         ("y ~ bs(a, 4)", "did you mean `spline`", "bs(a, 4)"),
         ("y ~ a + a^2", "`I(x^2)`", "a^2"),
         ("y ~ 2 * a", "inside `I(...)`", "2"),
-        ("y ~ log(label)", "needs numbers", "label"),
+        ("y ~ I(a == 'b')", "needs text", "a"),
         ("y ~ a + (b", "expected `)`", ""),
         ("y ~ poly(a, 0)", "`degree` must be at least 1", "poly(a, 0)"),
         ("y ~ C(k, ref='k1')", "takes column, levels, reference", "C(k, ref='k1')"),
@@ -297,6 +297,14 @@ def test_a_dot_is_the_other_columns(interface, short, long):
         for right in (short, long)
     )
     assert_same(found, wanted)
+
+
+def test_text_inside_a_value_gets_advice_on_reading_it():
+    data = pl.DataFrame({"y": ["1,200.5", "3", "4"], "a": [1, 2, 4]})
+    with pytest.raises(TypeError, match=r"holds '1,200.5'.*thousands"):
+        data.regr.ols("log(y) ~ a")
+    with pytest.raises(TypeError, match="no rows"):
+        data.clear().regr.ols("log(y) ~ a")
 
 
 def test_spellings_from_r():

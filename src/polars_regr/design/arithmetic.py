@@ -9,8 +9,9 @@ import polars as pl
 
 from polars_regr.compat import as_subclass
 from polars_regr.design.syntax import COMPARISONS, Node, split
-from polars_regr.frame.inputs import Checked, Schema, closest, exact, require_columns
+from polars_regr.frame.inputs import Checked, Input, Schema, closest, exact, require_columns
 from polars_regr.frame.numbers import is_label, scale_of
+from polars_regr.frame.text_columns import TextColumnError
 
 MAX_STEPS = 200
 FUNCTIONS: dict[str, Callable[[pl.Expr], pl.Expr]] = {
@@ -170,6 +171,8 @@ def _check(uses: Sequence[tuple[Node, str | None]], schema: Schema) -> None:
             raise node.error(error, type(error)) from None
         dtype = schema[node.value]
         held = "text" if dtype == pl.String or is_label(dtype) else scale_of(dtype)
+        if needed == "numbers" and dtype == pl.String:  # that error says how to read the file
+            raise TextColumnError.of(Input(node.value, dtype, node.value, "formula"))
         if needed not in (None, held) and dtype != pl.Null:
             problem = f"this needs {needed}, but column {node.value!r} is {dtype}"
             raise node.error(f"{problem}; convert it, or compute the term first", TypeError)

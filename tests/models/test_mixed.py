@@ -202,6 +202,18 @@ def test_groups_that_fit_all_but_exactly_keep_their_own_coefficients(noise):
     assert fit.inference()["std_error"].to_numpy().max() < 1e-5
 
 
+@pytest.mark.parametrize("seed", [6, 30])
+def test_tiny_groups_that_differ_hugely_in_one_direction_have_errors(seed):
+    rng, g = np.random.default_rng(seed), np.repeat(range(5), [1, 1, 2, 1, 41])
+    x, truth = rng.normal(size=(46, 2)), rng.normal(size=(5, 1)) * rng.normal(size=3) * 1e5
+    y = truth[g, 0] + np.vecdot(x, truth[g, 1:]) + rng.normal(size=46)
+    rows = pl.DataFrame({"g": g, "a": x[:, 0], "b": x[:, 1], "y": y})
+    errors = rows.regr.mixed("y ~ a + b", by="g").inference()["std_error"]
+    assert errors.null_count() == 0
+    alone = rows.filter(g=4).regr.ols("y ~ a + b").inference()["std_error"]
+    assert (errors[-3:] / alone).is_between(0.5, 1.5).all()
+
+
 def test_units_and_levels_do_not_matter():
     rows, _ = simulated(2)
     moved = rows.with_columns(x=pl.col("x") * 1e6 + 1e11, y=pl.col("y") * 1e-5 + 1)

@@ -10,7 +10,14 @@ import numpy as np
 
 from polars_regr.linalg.arrays import EPS, Array, dot, norms, times
 from polars_regr.linalg.stacks import Stack
-from polars_regr.linalg.triangles import diagonal, invert_upper, solve_definite, triangularize
+from polars_regr.linalg.triangles import (
+    cholesky,
+    diagonal,
+    invert_upper,
+    join_triangles,
+    solve_upper,
+    triangularize,
+)
 from polars_regr.solvers.mixed.likelihood import Point, symmetric
 from polars_regr.solvers.mixed.matrices import beside, by_matrix, product
 
@@ -44,7 +51,10 @@ class Posterior:
 
         count, information = self.problem.n_varying, point.information
         scales = np.outer(*[np.sqrt(np.abs(information.diagonal()) + EPS)] * 2)
-        self._uncertainty = 2 * np.linalg.pinv(information / scales, 1e-12, True) / scales
+        # Rounding can leave a direction that the rows barely show with a negative information.
+        sizes, turn = np.linalg.eigh(information / scales)
+        root = turn * np.where(np.abs(sizes) > 1e-12, np.abs(sizes), np.inf) ** -0.5
+        self._uncertainty = 2 * root @ root.T / scales
         pairs = symmetric(count)
         # Takes a matrix `S` to the expectation of `A·S·A`, for the error `A` in `D`.
         spread = (pairs.T @ self._uncertainty[:-1, :-1] @ pairs).reshape((count,) * 4)
@@ -124,6 +134,10 @@ class Posterior:
         added = added.reshape(seen.shape, order="F")
         # The expansion has no bound, but no covariance moves a group beyond its own fit. This
         # levels it off at that fit's error, and changes nothing to second order.
-        moved = product(z, added)
-        added -= product(moved.mT, solve_definite(product(moved, z.mT) + identity, moved))
+        # It is `(added⁻¹ + seen)⁻¹`, by roots: a difference would cancel where `added` is huge.
+        diagonal(added)[:] = diagonal(added) * (1 + 1e-10) + 1e-100
+        root, ones = np.asfortranarray(cholesky(added)), np.broadcast_to(identity, z.shape)
+        joint = join_triangles(ones, product(z, root.mT), dense=len(identity))
+        root = np.asfortranarray(solve_upper(joint, root, transposed=True))
+        added = product(root.mT, root)
         return added, identity - self.point.lengths[:, None] ** 2 * seen

@@ -84,11 +84,19 @@ def test_what_the_rows_cannot_show_is_null():
         assert nulls("y", ["x", "lone"]) == [False, False, True]
     with pytest.warns(regr.FitWarning, match="null because fewer than 3 rows"):
         assert nulls("y", "x", q=0.995) == [True, True]
-    with pytest.warns(regr.FitWarning, match="null because many rows lie exactly on the fit"):
+    with pytest.warns(regr.FitWarning, match="null because many rows are tied"):
         assert nulls(pl.col("y").round(), "x") == [True, True]
     with pytest.warns(regr.FitWarning, match="null in 1 of 2 groups because fewer"):
         assert nulls("y", "x", by=pl.int_range(pl.len()) < 4) == [False, False, True, True]
     assert nulls(pl.col("y").round(2), "x") == [False, False]
+
+
+@pytest.mark.parametrize("features", [["disea"], ["disea", "lncoins", "idp", "physlm"]])
+def test_a_median_that_rests_on_tied_counts_has_no_errors(features):
+    """Visits to a doctor in the RAND Health Insurance Experiment, which come with statsmodels."""
+    frame = pl.DataFrame(sm.datasets.randhie.load_pandas().data.to_dict("list"))
+    with pytest.warns(regr.FitWarning, match="many rows are tied"):
+        assert frame.regr.quantile("mdvis", features).inference()["std_error"].is_null().all()
 
 
 def test_predictions_have_confidence_intervals_only():

@@ -29,7 +29,7 @@ _SHORT_TAIL = (
     "beyond the quantile (use more rows, fewer terms, or a `q` nearer 0.5)"
 )
 _TIES = (
-    "because many rows lie exactly on the fit, so that the target has no density there (for "
+    "because many rows are tied at the quantile, so that the target has no density there (for "
     "counts or many zeros, use `glm`)"
 )
 

@@ -86,7 +86,22 @@ def _sums(q: float, relative: bool, tile: Tile, state: tuple[Array, Array]) -> t
         weights, pull = weights / np.abs(y), np.where(on_fit, pull, (q - (y < fit)) ** 2)
     alone = shares * np.einsum("skl,skl->sl", tile.z, tile.z) > 1 - 1e-10
     each = weights * density, weights**2 * pull, shares * alone
-    return *(products(tile.z, values) for values in each), (count < window) & (width[:, 0] > 0)
+    smooth = ~_is_stuck(q, tile, rank, count, window) & (width[:, 0] > 0)
+    return *(products(tile.z, values) for values in each), smooth
+
+
+def _is_stuck(q: float, tile: Tile, rank: Array, count: Array, window: Array) -> Array:
+    """Whether ties hold the fit in place, or could, so that no density tells how it would move.
+
+    They do if the `count` rows on the fit fill the kernel's `window`, or outweigh the chance
+    variation of those on either side. They could if many rows share the target's own quantile.
+    """
+    y, n_rows = tile.target, tile.sizes
+    chance = np.sqrt(n_rows * rank * q * (1 - q))
+    level = _nth(y, np.ceil(q * n_rows).astype(np.intp), tile)
+    many = np.maximum(n_rows * min(q, 1 - q) / 5, np.sqrt(n_rows))
+    coarse: Array = np.sum((y == level) & tile.real, axis=1) > many
+    return coarse | (count >= np.minimum(window, rank + 2 * chance))  # type: ignore[no-any-return]
 
 
 def _scale(errors: Array, on_fit: Array, shares: Array, tile: Tile) -> Array:

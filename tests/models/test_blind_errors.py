@@ -225,3 +225,16 @@ def test_an_instrument_of_one_cluster_has_no_robust_first_stage(effects):
         fit = rows.regr.iv(f"y ~ x {effects} | d ~ {instruments}", cov=BY_UNIT)
         assert fit.inference().filter(term="d")["std_error"].null_count() == blind
         assert fit.diagnose().filter(check="first_stage_f")["statistic"].count() == tested
+
+
+@pytest.mark.parametrize("cov", ["hc1", BY_UNIT, regr.hac(1, "year")], ids=str)
+def test_effects_alone_take_any_covariance(cov):
+    found, expected = (panel().regr.ols("y ~ 1 | unit", cov=own) for own in (cov, "classical"))
+    assert_same(found.metrics().drop("n_clusters", strict=False), expected.metrics())
+
+
+def test_cross_validating_counts_the_rows_that_an_expression_made_nan(interface):
+    count = sample().filter(pl.col("a") < 0).height
+    with pytest.warns(regr.FitWarning, match=f"is NaN in {count} rows") as caught:
+        run(interface, sample(), "ols", "y", pl.col("a").log(), "cross_validate")
+    assert len(caught) == 1

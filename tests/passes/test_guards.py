@@ -24,6 +24,9 @@ QUERIES = {
     "other data": lambda s: s.regr.ols("y", "a").predict(DATA),
     "chain": lambda s: s.regr.ols("y", "a").residuals().regr.ols("residual", "b").predict(),
     "windows": lambda s: s.regr.expanding_ols("y", "a").residuals(),
+    "margins": lambda s: DATA.regr.ols("y ~ a * b").margins(data=s),
+    "held out": lambda s: s.regr.ols("y ~ a | label").cross_validate(),
+    "compared": lambda s: regr.compare([DATA.regr.ols("y", "a"), s.regr.ols("y ~ a + b")]),
     "window score": lambda s: s.regr.expanding_ols("y", "a").score(),
     "joined": lambda s: DATA.lazy().join(s.select("t", z="a"), on="t").regr.ols("y", "z").predict(),
 }
@@ -72,6 +75,12 @@ def test_a_replaced_file_gives_the_fitted_errors_or_an_error(tmp_path, small_bat
         lambda rows: rows.regr.ols("y", regr.scale("a")).coefficients(),
         lambda rows: rows.regr.glm(pl.col("y") > 0, "a", family="binomial").coefficients(),
         lambda rows: rows.regr.huber("y", "a").coefficients(),
+        lambda rows: rows.regr.ols("y", "a").diagnose(),
+        lambda rows: rows.regr.ols("y ~ a * b").margins(),
+        lambda rows: rows.regr.ols("y", "a").collect().cross_validate(),
+        lambda rows: rows.regr.ols("y ~ a | label").effects(),
+        lambda rows: rows.regr.iv("y ~ b | a ~ c", cov="hc1").test("a"),
+        lambda rows: rows.regr.mixed("y", "a", by="g").cross_validate(),
     ],
 )
 def test_a_query_that_does_not_repeat_is_refused(query, small_batches):

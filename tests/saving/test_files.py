@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from base64 import b64decode
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -310,3 +311,43 @@ def test_bad_paths(tmp_path):
         fit.save(tmp_path)
     with pytest.raises(TypeError, match="`path`"):
         fit.save(3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"cov": regr.cluster("pair")}, {"absorb": "pair"}], ids=["cluster", "effect"]
+)
+def test_a_struct_brings_no_unused_label_into_a_file(options, path):
+    labels = pl.col("label").cast(pl.Enum(["north", "south", "west", "secret"]))
+    rows = DATA.with_columns(pair=pl.struct(labels, "g"))
+    fit = rows.regr.ols("y", "a", **options)
+    assert_same_fit(reloaded(fit, path), fit, rows)
+    found = json.loads(pl.read_parquet_metadata(path.read_bytes())[file.FIT_KEY])
+    (role,) = found["roles"].values()
+    assert b"secret" not in b64decode(role[0]["dtype"]["arrow"])
+    state = pl.read_parquet(path.read_bytes())["state"].struct.unnest()
+    for column in state.select(cs.by_dtype(pl.List(pl.UInt8))):
+        assert b"secret" not in bytes(column[0].to_list())
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "change"),
+    [
+        ("iv", "solution.checks", None),
+        ("mixed", "solution.sandwich", None),
+        ("clusters", "solution.sandwich.n_clusters", None),
+        ("poisson_with_effects", "solution.absorbed.separated", None),
+        ("validated_logistic", "solution.alphas", None),
+        ("tree", "solution.root", {"dtype": "uint8"}),
+        ("kernel", "solution.sample.sizes", {"dtype": "uint8"}),
+    ],
+)
+def test_a_missing_or_retyped_array_is_refused(name, array, change, path):
+    original = FOLDER / "v2" / f"{name}.fit"
+    found = json.loads(pl.read_parquet_metadata(original)[file.FIT_KEY])
+    arrays = found["arrays"][0]
+    for key in [key for key in arrays if key.startswith(array)]:
+        entry = arrays.pop(key)
+        arrays |= {key: entry | change} if change else {}
+    path.write_bytes(file.sealed(pl.read_parquet(original), found))
+    with pytest.raises(ValueError, match="damaged or altered"):
+        regr.load(path)

@@ -138,8 +138,8 @@ def comparable_type(left: pl.DataType, right: pl.DataType) -> pl.DataType | None
         return left
     if left == pl.Null:
         return right
-    if all(isinstance(dtype, pl.String | pl.Categorical | pl.Enum) for dtype in pair):
-        return pl.String()
+    if (text := without_labels(left)) == without_labels(right):
+        return text
     if all(dtype.is_integer() for dtype in pair):
         wide = any(dtype in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in pair)
         return pl.Int128() if wide else pl.Int64()
@@ -182,3 +182,14 @@ def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int
     codes = series.cast(pl.Int64)
     codes = codes.fill_null(low) if codes.has_nulls() else codes
     return codes.to_numpy(), low, high - low + 1
+
+
+def without_labels(dtype: pl.DataType) -> pl.DataType:
+    """With String for each Enum and Categorical in it. An Enum lists its labels, used or not."""
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({n: without_labels(own) for n, own in dtype.to_schema().items()})  # type: ignore[arg-type]
+    if isinstance(dtype, pl.List):
+        return pl.List(without_labels(dtype.inner))  # type: ignore[arg-type]
+    if isinstance(dtype, pl.Array):
+        return pl.Array(without_labels(dtype.inner), dtype.size)  # type: ignore[arg-type]
+    return pl.String() if isinstance(dtype, pl.Enum | pl.Categorical) else dtype

@@ -17,6 +17,8 @@ _NONE = 1e-7
 
 def products(partition: Partition, columns: Sequence[Array] | Array) -> Array:
     """Each group's plain cross-products `(G, r, r)` of some finite columns."""
+    if not len(columns):
+        return np.zeros((partition.n_groups, 0, 0))
     *others, last = columns
     root = accumulate(Rows(partition, others, last, screened=True)).uncentred()
     return root.mT @ root

@@ -69,9 +69,14 @@ class Absorbing(Inferential):
         return [list(islice(inputs, len(effect))) for effect in self.absorb]
 
     def check_effects(self, layout: Layout, solution: LinearSolution) -> None:
-        """Refuse effects from a file that do not suit the model."""
+        """Refuse effects and counts from a file that do not suit the model."""
         n_groups, absorbed = len(solution.status), solution.absorbed
-        effects = absorbed.effects if absorbed else ()
+        effects, sandwich = absorbed.effects if absorbed else (), solution.sandwich
+        metrics = self.metrics_schema(layout)
+        if (sandwich and sandwich.n_clusters is None and "n_clusters" in metrics) or (
+            absorbed and absorbed.separated is None and "n_separated" in metrics
+        ):
+            raise ValueError("it lacks a count that its metrics have")
         for effect, columns in zip(effects, self.effects(layout), strict=True):
             shape = len(effect.marks), len(columns) + (n_groups > 1)
             owners = owners_of(effect.keys, n_groups)

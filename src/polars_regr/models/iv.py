@@ -70,6 +70,9 @@ class IvSolution(LinearSolution):
 
     checks: Checks | None = None
 
+    def is_sound(self) -> bool:
+        return super().is_sound() and self.checks is not None
+
 
 def _checks_of(fit: TargetFit) -> Checks:
     assert isinstance(fit.solution, IvSolution)

@@ -83,6 +83,7 @@ class TreeSolution(Solution):
             (nodes.group >= 0) & (nodes.group < len(self.root)),
             (nodes.depth >= 0) & (nodes.depth <= own),
             self.root < len(own),
+            np.array([seen.shape[1] > 0 for seen in self.seen]),
         ]
         has_levels = len(self.seen) == self.candidates.is_label.sum()
         return super().is_sound() and has_levels and all(check.all() for check in checks)

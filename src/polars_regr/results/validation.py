@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from polars_regr.design.flags import nan_in_words
 from polars_regr.design.layout import Layout
 from polars_regr.errors import warn
 from polars_regr.frame.inputs import Catalog, Column, Input, exact, reach_in
@@ -102,9 +103,10 @@ class _Validation(Reading):
         if not (quick := _decided_by_summary(model, self.plan.layout)):
             summarise = partial(_without_terms, summarise)
         trainings = train(layout, source, model.min_samples, summarise, rereads=not quick)
-        return trainings[0].keys, [self._table(each, quick) for each in trainings]
+        return trainings[0].keys, [self._table(each, quick, fitted is None) for each in trainings]
 
-    def _table(self, training: Training, quick: bool) -> Table:
+    def _table(self, training: Training, quick: bool, unfitted: bool) -> Table:
+        """If the model is otherwise `unfitted`, nothing has yet told of the rows left out."""
         found = self._from_summaries(training) if quick else None
         found = found or self._from_refits(training)
         tried = (found.status != Status.TOO_FEW_ROWS) & (found.weight + found.missed > 0)
@@ -113,16 +115,18 @@ class _Validation(Reading):
         # Random folds of a small group are uneven.
         shares = tried * (found.weight if self.cv.folds_type is RandomFolds else 1.0)
         mean = Validation.of_table((found.loss / found.weight)[:, :, None], shares)
-        self._warn(training, int(found.missed[tried].sum()), int(lost.sum()))
+        self._warn(training, int(found.missed[tried].sum()), int(lost.sum()), unfitted)
         return Table([finite(mean.errors[:, 0]), finite(mean.std_errors[:, 0]), mean.n_folds])
 
-    def _warn(self, training: Training, missed: int, lost: int) -> None:
+    def _warn(self, training: Training, missed: int, lost: int, unfitted: bool) -> None:
         found = {
             f"{missed:,} held-out rows are left out, since the other folds do not identify their "
             "predictions, as with a level that occurs in one fold": missed,
             f"`cv_error` is null in {lost:,} of {training.keys.height:,} groups, where the rows "
             "outside a fold give no fit, or none that predicts it": lost,
         }
+        for words in nan_in_words(training.made_nan, self.layout.computed) if unfitted else ():
+            found[f"{words}; those were left out"] = 1
         if causes := "; ".join(cause for cause, count in found.items() if count):
             warn(f"cross-validating {self.plan.model.name} of {training.target.name!r}: {causes}")
 

@@ -60,7 +60,7 @@ def fetch(state: pl.DataFrame, entry: dict[str, Any]) -> Array:
         series = state.get_column(entry["column"])
         if isinstance(series.dtype, pl.List):
             series = series.explode(empty_as_null=False, keep_nulls=False)
-        flat = np.ascontiguousarray(series.to_numpy(), dtype)
+        flat = np.ascontiguousarray(series.to_numpy().astype(dtype, casting="equiv", copy=False))
     if "crc32" in entry and zlib.crc32(flat.data) != entry["crc32"]:  # as format 1 has
         raise LookupError(f"the values of {entry.get('column')} are not those that were saved")
     return flat.astype(entry["dtype"]).reshape(entry["shape"])

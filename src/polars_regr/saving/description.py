@@ -16,6 +16,7 @@ from polars_regr.design import fingerprints
 from polars_regr.design.layout import Layout
 from polars_regr.design.terms import Design
 from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import without_labels
 from polars_regr.frame.numbers import require_numeric
 from polars_regr.models.model import Model
 from polars_regr.results.fitted import Plan
@@ -75,7 +76,7 @@ def restore(description: Any, offered: fingerprints.Offered) -> Plan:
 
 def _without_labels(source: Input) -> Input:
     """An Enum's dtype lists its labels, such as every customer's address. No verb needs them."""
-    return replace(source, dtype=pl.Categorical()) if isinstance(source.dtype, pl.Enum) else source
+    return replace(source, dtype=without_labels(source.dtype))
 
 
 def _encode(value: Any) -> Any:

@@ -16,6 +16,7 @@ import polars as pl
 
 from polars_regr.design.terms import Design, Learned
 from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import without_labels
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
@@ -48,7 +49,7 @@ def _walk(name: str, value: Any, known: Mapping[str, Any]) -> Iterator[tuple[str
 
 def _as_bytes(table: pl.DataFrame) -> Array:
     """A table of labels as an Arrow stream. An Enum's dtype would list unused labels too."""
-    table = table.cast({n: pl.String for n, dtype in table.schema.items() if dtype == pl.Enum})
+    table = table.cast({n: without_labels(own) for n, own in table.schema.items()})
     table.write_ipc_stream(buffer := io.BytesIO())
     return np.frombuffer(buffer.getvalue(), np.uint8)
 

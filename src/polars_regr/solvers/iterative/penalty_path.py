@@ -37,6 +37,10 @@ class ValidatedGlm(GlmSolution):
     alphas: Annotated[Floats, "G A"] | None = None
     path: Annotated[Floats, "G q A"] | None = None
 
+    def is_sound(self) -> bool:
+        parts = self.validation, self.alphas, self.path
+        return super().is_sound() and all(part is not None for part in parts)
+
 
 def grid(likelihood: Likelihood, penalty: Penalty) -> Array:
     """Alphas `(G, A)`, from one that leaves nothing of the fit to one that barely moves it."""

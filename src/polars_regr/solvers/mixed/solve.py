@@ -45,6 +45,9 @@ class MixedSolution(LinearSolution):
 
     common: Annotated[Common, "1"] | None = None
 
+    def is_sound(self) -> bool:
+        return super().is_sound() and self.sandwich is not None
+
 
 def solve_mixed(
     summary: Summary,

@@ -172,6 +172,7 @@ def test_an_expression_is_not_read_on_another_clock(tmp_path):
     for verb in (fit.predict, loaded.predict, loaded.update, fit.update(LOCAL).predict):
         with pytest.raises(TypeError, match=r"America/New_York.*convert_time_zone"):
             verb(UTC)
+    assert_same(UTC.select(loaded.to_expr()), fit.predict().select("prediction"))
     with pytest.raises(ValueError, match="another zone"):
         regr.merge([loaded, UTC.regr.ols("y", hour)])
 

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from polars_regr.arguments import duration
-from polars_regr.frame.inputs import Input, Schema
+from polars_regr.compat import from_plan, plan_of, with_part
+from polars_regr.frame.inputs import Input, Schema, exact
 from polars_regr.frame.numbers import UNITS_PER_DAY, nanoseconds_per_tick, ticks_per_day
 from polars_regr.linalg.arrays import Array
 
@@ -108,3 +109,12 @@ def require_zones(source: Input, schema: Schema) -> None:
                 f"{now}; use `.dt.convert_time_zone(...)`, or `.dt.replace_time_zone(...)` for "
                 "naive times"
             )
+
+
+def in_fitted_zones(expression: pl.Expr, source: Input) -> pl.Expr:
+    """The expression behind `source`, for data whose zones cannot be checked."""
+    for name, zone in source.zones:
+        if zone:
+            converted = plan_of(exact(name).dt.convert_time_zone(zone))
+            expression = from_plan(with_part(plan_of(expression), plan_of(exact(name)), converted))
+    return expression

@@ -17,6 +17,7 @@ from polars_regr.design.native import Program, encoded, native_terms, numbers, p
 from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.frame.reach import Each, Row
+from polars_regr.frame.times import in_fitted_zones
 from polars_regr.linalg.arrays import Array, dot, norms, times
 from polars_regr.linalg.dummies import SAME_MARK
 from polars_regr.linalg.rank import MARGIN
@@ -103,6 +104,7 @@ def _column(layout: Layout, source: Input) -> pl.Expr:
     column = layout.expression(source.column)
     if source.column in layout.computed:
         _require_native(layout, source)
+        column = in_fitted_zones(column, source)
         if layout.by and source.argument != "by" and not isinstance(layout.reach(source), Row):
             column = column.over(_keys(layout))
     for step in source.path:

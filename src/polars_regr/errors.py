@@ -3,8 +3,10 @@
 import itertools
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 _PACKAGE = str(Path(__file__).parent)
 
@@ -39,3 +41,9 @@ class WarnOnce:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], chosen: Any) -> str:
+    """The first few of the names that a mask has `chosen`, quoted."""
+    found = [repr(name) for name, wanted in zip(names, chosen, strict=True) if wanted]
+    return ", ".join(found[:8]) + f" and {len(found) - 8:,} more" * (len(found) > 8)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from polars_regr.errors import listed
 from polars_regr.frame.inputs import Column
 from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import failed
@@ -21,9 +22,7 @@ def separating_terms(fit: TargetFit) -> str:
     if not isinstance(fit.solution, GlmSolution) or fit.solution.separating is None:
         return ""
     names = fit.design.coefficient_names[fit.intercept :]
-    terms = np.flatnonzero(fit.solution.separating.any(axis=0))
-    more = f" and {len(terms) - 8:,} more" * (len(terms) > 8)
-    return ", ".join(repr(names[j]) for j in terms[:8]) + more
+    return listed(names, fit.solution.separating.any(axis=0))
 
 
 def on_the_edge(family: str, link: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.design.layout import Role
-from polars_regr.errors import warn
+from polars_regr.errors import listed, warn
 from polars_regr.frame.inputs import Column, Schema
 from polars_regr.inference.estimate import Estimate, Whitening
 from polars_regr.linalg.arrays import Array
@@ -108,11 +108,8 @@ class Inferential(Model):
     def _warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
         null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)
         null &= ~np.isnan(solution.residual_dof)[:, None]
-        if not len(terms := np.flatnonzero(null.any(axis=0))):
+        if not (which := listed(training.design.coefficient_names, null.any(axis=0))):
             return
-        names = training.design.coefficient_names
-        which = ", ".join(repr(names[j]) for j in terms[:8])
-        which += f" and {len(terms) - 8:,} more" * (len(terms) > 8)
         which += f" in {null.any(axis=1).sum():,} of {len(null):,} groups" * (len(null) > 1)
         warn(
             f"{self.name} of {training.target.name!r}: standard errors ({self.cov}) are null "

@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_regr.arguments import flag, instance, option, share
 from polars_regr.design.layout import Layout
-from polars_regr.errors import warn
+from polars_regr.errors import listed, warn
 from polars_regr.frame.inputs import Schema
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution, Solution
@@ -99,8 +99,7 @@ class Quantile(Inferential):
         """A clause for each cause. The groups that are `unknown` have no standard errors at all."""
         null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)
         lone, whole = null & ~unknown[:, None], null.any(axis=1) & unknown
-        names = [repr(fit.design.coefficient_names[j]) for j in np.flatnonzero(lone.any(axis=0))]
-        which = ", ".join(names[:8]) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+        which = listed(fit.design.coefficient_names, lone.any(axis=0))
         tail = has_tail(solution, self.q)
         causes = {
             _SHORT_TAIL: whole & ~tail,

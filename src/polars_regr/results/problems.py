@@ -8,7 +8,7 @@ import numpy as np
 from polars_regr.design.basis import leaves
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.flags import nan_in_words
-from polars_regr.errors import FitError, counted, warn
+from polars_regr.errors import FitError, counted, listed, warn
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import key_text
 from polars_regr.frame.numbers import scale_of
@@ -102,12 +102,10 @@ def _null_keys(fit: TargetFit) -> list[str]:
 
 
 def _deficiency(fit: TargetFit, groups: Array) -> str:
-    names = fit.design.coefficient_names
-    null = np.flatnonzero(np.isnan(fit.linear.coefficients[groups]).any(axis=0))
-    more = f" and {len(null) - 8:,} more" if len(null) > 8 else ""
+    null = listed(fit.design.coefficient_names, np.isnan(fit.linear.coefficients[groups]).any(0))
     short = (fit.solution.counts.used[groups] == fit.linear.rank[groups]).all()
     cause = "fewer rows than coefficients" if short else _CAUSES[Status.RANK_DEFICIENT]
-    return f"{cause}; null coefficients for {', '.join(repr(names[j]) for j in null[:8])}{more}"
+    return f"{cause}; null coefficients for {null}"
 
 
 def _failure(fit: TargetFit) -> str:

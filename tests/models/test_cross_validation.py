@@ -174,6 +174,7 @@ def test_every_group_of_two_rows_or_more_gets_an_alpha(model, options):
     assert fit.path().filter(g=0).row(0) == (0, *[None] * 7)
 
 
+@pytest.mark.filterwarnings("ignore:.*lack.* the baseline")
 def test_folds_ignore_the_levels_of_other_groups():
     frame = DATA.filter((pl.col("g") != 4) | (pl.col("label") != "north"))
     fit = lambda data: data.regr.ridge("y", ["a", regr.categorical("label")], alpha="cv", by="g")  # noqa: E731

@@ -32,6 +32,7 @@ STORED = CASES | {
     "times": Case(
         "ols", features=(regr.fourier("time", "1d"), regr.spline("c", knots=[0, 0.5, 1]), "day")
     ),
+    "months": Case("ols", features=(regr.fourier("month", "1y", 2),)),
     "aliases": Case("ols", features=(pl.col("a").alias("z"), regr.scale("b").alias("s"))),
     "lag": Case("ols", features=(pl.col("a").shift(),)),
     "glm with hac": Case("glm", {"family": "gamma", "cov": regr.hac(1, "t")}, target="w"),
@@ -55,6 +56,7 @@ def with_more_columns(rows):
         kind=pl.col("label").cast(pl.Enum(["west", "north", "south"])),
         day=(t % 2).cast(pl.Date),
         time=(t * 3_600_000).cast(pl.Datetime("ms", "Europe/Paris")),
+        month=pl.date(2020, t % 12 + 1, 1),
         pair=pl.struct("a", "b"),
         twice=2 * pl.col("a"),
     )

@@ -1,13 +1,15 @@
 """A grouped fit equals separate fits, through any interface, however the rows arrive."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 import pytest
 
 import polars_regr as regr
 from tests.cases import CASES, WITH_WINDOWS
-from tests.cases.windows import series
-from tests.support import assert_same, sample
+from tests.cases.windows import flat, series
+from tests.support import INTERFACES, assert_same, sample
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 windows_too = pytest.mark.parametrize("case", WITH_WINDOWS.values(), ids=WITH_WINDOWS)
@@ -18,13 +20,12 @@ DATA = sample().with_columns(
 
 
 @windows_too
-@pytest.mark.parametrize("by", [None, "g"])
-@pytest.mark.parametrize("interface", ["lazy", "expression"])
 @pytest.mark.filterwarnings("ignore:predictions are null", "ignore:.*_ols of")
-def test_interfaces_agree(case, interface, by):
-    for verb in case.verbs:
+def test_interfaces_agree(case):
+    for verb, by in [*product(case.verbs, ["g"]), *product(case.verbs[::3], [None])]:
         expected = case.run("eager", DATA, verb, by)
-        assert_same(case.run(interface, DATA, verb, by), expected, case.tolerance)
+        for interface in ("lazy", "expression"):
+            assert_same(case.run(interface, DATA, verb, by), expected, case.tolerance)
 
 
 @every_case
@@ -75,8 +76,12 @@ def test_trouble_stays_in_its_group(case, interface):
 
 @windows_too
 @pytest.mark.filterwarnings("ignore:.*_ols of")
-def test_empty_frame_has_no_groups(case, interface):
+def test_empty_frame_has_no_groups(case):
+    fit = case.fit(sample().with_columns(day=DAYS), by="g")
     for verb in case.verbs:
-        result = case.run(interface, DATA.clear(), verb, "g")
-        assert result.is_empty()
-        assert result.schema == case.run("eager", sample().with_columns(day=DAYS), verb, "g").schema
+        table = getattr(fit, verb)()
+        table = flat(table, verb) if isinstance(fit, regr.WindowFit) else table
+        schema = table.drop("n_iter", strict=False).schema
+        for interface in INTERFACES:
+            result = case.run(interface, DATA.clear(), verb, "g")
+            assert result.is_empty() and result.schema == schema

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 PROGRAM = """
 from typing import assert_type
@@ -25,5 +26,6 @@ regr.on(pl.col("y")).ridge("x")  # type: ignore[call-arg]
 def test_mypy_sees_the_types(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
+    command += ["--cache-dir", Path(__file__).parents[2] / ".mypy_cache"]  # it knows Polars already
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

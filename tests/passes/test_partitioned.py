@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import pickle
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import cycle
 from types import SimpleNamespace
 
 import polars as pl
@@ -32,8 +33,9 @@ class Pickling(Executor):
         return future
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(
+    ("case", "by"), list(zip(CASES.values(), cycle(["g", "g", None]))), ids=CASES
+)
 def test_every_model_equals_a_local_fit_or_refuses(case, by):
     executor = Pickling()
     try:

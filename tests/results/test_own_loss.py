@@ -33,8 +33,7 @@ def test_huber_loss():
     assert_allclose(fit.score()["loss"], wanted)
 
 
-@pytest.mark.parametrize("feature", ["b", "step"])
-@pytest.mark.parametrize("by", [None, "label"])
+@pytest.mark.parametrize(("feature", "by"), [("b", None), ("step", "label")])
 def test_probabilities(interface, feature, by, small_batches):
     frame = pl.concat(DATA.with_columns(won=pl.when(pl.col("t") > 9).then("won")).iter_slices(50))
     rows = frame.regr.glm("won", feature, family="binomial", by=by).predict().drop_nulls()

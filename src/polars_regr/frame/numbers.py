@@ -117,6 +117,11 @@ def to_frame(columns: Sequence[pl.Series], height: int | None = None) -> pl.Data
 
 def to_table(schema: Schema, columns: Sequence[Array | pl.Series]) -> pl.DataFrame:
     """Result columns under the names and dtypes of `schema`."""
+    one_row = all(isinstance(column, np.ndarray) and len(column) == 1 for column in columns)
+    if one_row and set(map(type, schema.values())) == {pl.Float64}:
+        # A series for each would add half to a lasso of 20,000 terms.
+        row = to_series("", np.concatenate(columns), pl.Float64())
+        return row.to_frame().transpose(column_names=list(schema))
     named = zip(schema.items(), columns, strict=True)
     found = [to_series(name, column, dtype) for (name, dtype), column in named]
     # Stacking is several times faster than the constructor.

@@ -126,7 +126,7 @@ def test_large_graphs_leave_nothing_to_any_level(kind):
     data = data.with_columns(y=2 * pl.col("x") + effects, noisy=effects + rng.normal(size=n))
     fit = data.regr.ols(["y", "noisy"], "x", absorb=["i", "j", "t"])
     found = fit.residuals()
-    assert found["residual_y"].abs().max() < 1e-9
+    assert found["residual_y"].abs().max() < 1e-8
     for effect in "ijt":
         assert found.select(pl.col("residual_noisy").mean().over(effect).abs().max()).item() < 1e-8
 

@@ -12,12 +12,12 @@ from polars_regr.models.cross_validation import CrossValidation
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import MemorySource
 from polars_regr.results.fitted import Fitted, Plan
+from polars_regr.results.held_out import FIVE_FOLDS, CrossValidate
 from polars_regr.results.inference_verbs import Interval, augment_verb, predict_verb
 from polars_regr.results.margins import Margins, Names
 from polars_regr.results.problems import problems_of
 from polars_regr.results.row_verbs import Residuals
 from polars_regr.results.score import Score
-from polars_regr.results.validation import FIVE_FOLDS, CrossValidate
 
 
 class ExprFit(ExprAdapter, GroupVerbs[pl.Expr]):

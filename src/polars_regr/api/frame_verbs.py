@@ -15,12 +15,12 @@ from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import MemorySource, ScanSource, Source, same_rows_of
 from polars_regr.passes.streaming import Frames
 from polars_regr.results.fitted import Fitted, Predictor
+from polars_regr.results.held_out import FIVE_FOLDS, CrossValidate
 from polars_regr.results.inference_verbs import Interval, augment_verb, predict_verb
 from polars_regr.results.margins import Margins, Names
 from polars_regr.results.reading_verb import ReadingVerb
 from polars_regr.results.row_verbs import Residuals
 from polars_regr.results.score import Score
-from polars_regr.results.validation import FIVE_FOLDS, CrossValidate
 
 
 class FrameVerbs(FrameAdapter, GroupVerbs[Output]):

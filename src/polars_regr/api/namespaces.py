@@ -14,7 +14,7 @@ from polars_regr.api.expr_fit import ExprFit
 from polars_regr.api.fit import Fit, LazyFit, fit_and_report
 from polars_regr.api.linear import LinearModels
 from polars_regr.api.local import LocalModels
-from polars_regr.api.mixed import MixedModels
+from polars_regr.api.multilevel import MixedModels
 from polars_regr.api.penalised import PenalisedModels
 from polars_regr.api.window_fits import ExprWindowFit, LazyWindowFit, WindowFit
 from polars_regr.api.windows import WindowModels

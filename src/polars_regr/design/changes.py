@@ -8,8 +8,8 @@ import numpy as np
 
 from polars_regr.design.basis import Number, OfColumn, leaves
 from polars_regr.design.fourier import Fourier
-from polars_regr.design.pieces import Pieces
-from polars_regr.design.products import products
+from polars_regr.design.monomials import products
+from polars_regr.design.piecewise import Piecewise
 from polars_regr.design.scale import Scale
 from polars_regr.design.spline import Spline
 from polars_regr.design.terms import Design, Learned
@@ -43,7 +43,7 @@ class Leaves:
         centres = () if learned.centres is None else learned.centres.values.T
         self.centres: dict[int, Array] = dict(zip(design.centred, centres, strict=False))
         self.pieces = {
-            position: Pieces.of(basis, state)
+            position: Piecewise.of(basis, state)
             for position, (basis, state) in enumerate(self.bases)
             if isinstance(basis, Spline)
         }

@@ -15,7 +15,7 @@ from polars_regr.arguments import option, text
 from polars_regr.design.basis import Basis, Composite, Number, OfColumn, require_few_terms
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.interact import Interact
-from polars_regr.design.products import identity, products
+from polars_regr.design.monomials import identity, products
 from polars_regr.design.scale import Scale
 from polars_regr.design.spline import Spline
 from polars_regr.design.wavelet import Wavelet

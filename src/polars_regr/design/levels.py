@@ -15,7 +15,7 @@ import polars as pl
 from polars_regr.design.basis import Basis, Composite, OfColumn, leaves
 from polars_regr.design.categorical import Categorical
 from polars_regr.design.interact import Interact
-from polars_regr.design.products import identity, products
+from polars_regr.design.monomials import identity, products
 from polars_regr.design.terms import Design
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.linalg import stacks

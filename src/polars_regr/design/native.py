@@ -12,7 +12,7 @@ from polars_regr.design.categorical import Categorical
 from polars_regr.design.changes import Leaves
 from polars_regr.design.fourier import MONTH, NEAR, Fourier
 from polars_regr.design.instant import Instant
-from polars_regr.design.pieces import Pieces
+from polars_regr.design.piecewise import Piecewise
 from polars_regr.design.scale import Scale
 from polars_regr.design.spline import Spline
 from polars_regr.frame.numbers import UNITS_PER_DAY, ticks_per_day
@@ -172,7 +172,7 @@ def _waves(program: Program, basis: Fourier, state: Any, time: pl.Expr) -> list[
     return program.let(*(wave for each in angles for wave in (each.sin(), each.cos())))
 
 
-def _spline(program: Program, pieces: Pieces, x: pl.Expr) -> list[pl.Expr]:
+def _spline(program: Program, pieces: Piecewise, x: pl.Expr) -> list[pl.Expr]:
     knots, (n_groups, n_pieces, _, _) = pieces.knots.T, pieces.coefficients.shape
     passed = [
         *(x >= program.of_group(knot) for knot in knots[:-1]),

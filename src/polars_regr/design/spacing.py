@@ -12,7 +12,7 @@ import numpy as np
 
 from polars_regr.design.basis import leaves
 from polars_regr.design.fourier import MONTH, Fourier, Spacing
-from polars_regr.design.products import products
+from polars_regr.design.monomials import products
 from polars_regr.design.terms import Design
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array

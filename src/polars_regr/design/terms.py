@@ -11,9 +11,9 @@ import polars as pl
 from polars_regr.compat import cached
 from polars_regr.design.basis import Composite, Number, leaves
 from polars_regr.design.instant import BLUR, Instant
+from polars_regr.design.monomials import products
 from polars_regr.design.own_levels import with_own_levels
 from polars_regr.design.poly import Poly
-from polars_regr.design.products import products
 from polars_regr.frame.numbers import precision
 from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.narrowing import Narrowing

@@ -140,7 +140,7 @@ class Filled(Span):
 
 
 @dataclass(frozen=True, eq=False)
-class Within(Reach):
+class Over(Reach):
     """The first part in partitions or windows, which the other parts define.
 
     `around` gives the same step's plan for another operand. A window `in_time` holds any number

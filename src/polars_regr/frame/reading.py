@@ -16,7 +16,7 @@ from polars_regr.compat import (
     selects_by_name,
     with_part,
 )
-from polars_regr.frame.reach import Each, Filled, Reach, Row, Span, Within
+from polars_regr.frame.reach import Each, Filled, Over, Reach, Row, Span
 
 Expand: TypeAlias = Callable[[pl.Expr], Mapping[str, pl.DataType]]
 
@@ -60,7 +60,7 @@ def _of_last_step(
     parts = [reach_of(operand, expand) for operand in given]
     match step.kind:
         case "partition" | "period":
-            return Within(parts, step.around, step.ordered, in_time=step.kind == "period")
+            return Over(parts, step.around, step.ordered, in_time=step.kind == "period")
         case "span":
             return Span(parts, step.nearest, step.farthest)
         case "shift" | "change" if isinstance(parts[1], Row) and not parts[1].columns:

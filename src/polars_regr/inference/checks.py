@@ -140,7 +140,7 @@ class Standard(Stack):
 
 
 @dataclass(frozen=True)
-class Residuals(Stack):
+class ResidualSums(Stack):
     """What the checks need of the residuals `r`, and of `u = √w·r`.
 
     `curved` summarises `[terms, powers of the fitted values, r]`, and perhaps `u²`. Otherwise
@@ -153,7 +153,7 @@ class Residuals(Stack):
     scores: Summary | None
 
     @classmethod
-    def of(cls, rows: Rows, standard: Standard, robust: bool) -> "Residuals":
+    def of(cls, rows: Rows, standard: Standard, robust: bool) -> "ResidualSums":
         """Of usable rows that lie group by group."""
         groups, terms, weights = rows.partition, rows.terms(), rows.weights
         slopes, origin = (np.ascontiguousarray(a.T) for a in (standard.slopes, standard.origin))

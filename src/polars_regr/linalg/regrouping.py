@@ -1,6 +1,6 @@
 """Bringing each group's rows together, in a layout whose blocks are plain slices.
 
-Collecting a group from all over a batch misses the cache at every value. Dealing the rows out in
+Collecting a group from all over a batch misses the cache at every value. Copying the rows in
 their own order misses it far less.
 """
 
@@ -30,7 +30,7 @@ class Runs:
 
     @classmethod
     def of(cls, rows: Rows, longest: int) -> "Runs":
-        """The rows where they lie, or dealt out if that pays."""
+        """The rows where they lie, or regrouped if that pays."""
         partition = rows.partition
         if partition.scattered:
             if partition.n_rows >= _LEAST_ROWS and partition.n_groups >= _LEAST_GROUPS:

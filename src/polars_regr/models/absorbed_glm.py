@@ -17,13 +17,13 @@ from polars_regr.linalg.system import System
 from polars_regr.models.absorbing import Absorbing, effects_metrics, with_effects
 from polars_regr.models.glm import Glm
 from polars_regr.models.model import TargetFit
-from polars_regr.passes.absorbing import Within, summary_of
+from polars_regr.passes.absorbed_newton import LinearPredictor, Outcome, maximise
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import Levels, codes_of
-from polars_regr.passes.newton import Outcome, Point, maximise
+from polars_regr.passes.effect_levels import Levels, codes_of
 from polars_regr.passes.prepared import Prepared
 from polars_regr.passes.separation import without_escaping, without_uniform_levels
 from polars_regr.passes.training import Training
+from polars_regr.passes.within import Within, summary_of
 from polars_regr.solvers.iterative.families import Family, Gaussian
 from polars_regr.solvers.iterative.likelihood import GlmSolution
 
@@ -146,7 +146,7 @@ def _maximised(
             np.hypot(training.summary.spread[:, -1], 1e-6 * training.summary.mean[:, -1]) + 1e-150
         )
     status = marked(first.status, system.overflowed, Status.NON_FINITE)
-    point = Point(np.nan_to_num(slopes), values)
+    point = LinearPredictor(np.nan_to_num(slopes), values)
     outcome = maximise(first.levels, rows, family, point, status, spreads, unit)
     lengths = spreads * np.sqrt(first.summary.counts.used)[:, None]
     return outcome, np.abs(outcome.direction.slopes) * lengths > _LEADING
@@ -172,7 +172,7 @@ def _at_start(family: Family, means: Array, view: View) -> View:
     return _working(family, view.with_rows(extras={**rows.extras, **given}), eta)
 
 
-def _at_end(family: Family, point: Point, observed: bool, view: View) -> View:
+def _at_end(family: Family, point: LinearPredictor, observed: bool, view: View) -> View:
     extras = view.rows.extras
     eta = np.nan_to_num(point.of_rows(view) + extras.get("offset", 0))
     return _working(

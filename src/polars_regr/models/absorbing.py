@@ -21,9 +21,8 @@ from polars_regr.models.covariance import Covariance, Heteroskedastic, as_cov
 from polars_regr.models.inferential import Inferential
 from polars_regr.models.lone_terms import LoneTerms
 from polars_regr.models.model import TargetFit, floats
-from polars_regr.passes.absorbing import Within, sound_rows
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import (
+from polars_regr.passes.effect_levels import (
     Effects,
     Levels,
     demeaned,
@@ -33,6 +32,7 @@ from polars_regr.passes.levels import (
     with_codes,
 )
 from polars_regr.passes.prepared import Prepared
+from polars_regr.passes.within import Within, sound_rows
 
 
 def as_effects(name: str, value: object) -> tuple[tuple[Column, ...], ...]:

@@ -28,10 +28,10 @@ from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effe
 from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores, whitened
 from polars_regr.models.lone_terms import LoneTerms
 from polars_regr.models.model import State, TargetFit, floats
-from polars_regr.passes.absorbing import Within
 from polars_regr.passes.batch import View
 from polars_regr.passes.prepared import Prepared
 from polars_regr.passes.training import Summarise, Training
+from polars_regr.passes.within import Within
 
 # Staiger and Stock's rule of thumb.
 _WEAK = 10.0

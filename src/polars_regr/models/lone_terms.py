@@ -21,11 +21,11 @@ from polars_regr.linalg.solution import Sandwich
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.triangles import diagonal
-from polars_regr.passes.absorbing import summary_of
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import Levels, codes_of, demeaned, owners_of
+from polars_regr.passes.effect_levels import Levels, codes_of, demeaned, owners_of
 from polars_regr.passes.prepared import Prepared
 from polars_regr.passes.totals import absorb
+from polars_regr.passes.within import summary_of
 
 # The columns whose labels make the parts. Without any, each row is a part.
 Way: TypeAlias = Sequence[Input]

@@ -22,7 +22,7 @@ from polars_regr.linalg.system import Rounding
 from polars_regr.models.inferential import Inferential
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.training import Training
-from polars_regr.solvers.mixed.solve import Common, MixedSolution, solve_mixed
+from polars_regr.solvers.mixed.solutions import Common, MixedSolution, solve_mixed
 
 _MOST_VARYING, _MOST_PAIRS = 30, 4_000
 

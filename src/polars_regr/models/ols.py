@@ -19,9 +19,9 @@ from polars_regr.linalg.system import System
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
 from polars_regr.models.least_squares import LeastSquares
 from polars_regr.models.model import TargetFit, as_linear, floats
-from polars_regr.passes.absorbing import Within
 from polars_regr.passes.prepared import Prepared
 from polars_regr.passes.training import Training
+from polars_regr.passes.within import Within
 from polars_regr.solvers.penalised.active_set import active_set
 
 DEFAULT_TOL = 1e-12

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from polars_regr.linalg.arrays import Array, ratio
-from polars_regr.passes.absorbing import without_levels
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import Levels, codes_of, summed_over
+from polars_regr.passes.effect_levels import Levels, codes_of, summed_over
+from polars_regr.passes.within import without_levels
 from polars_regr.solvers.iterative.families import Family
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from polars_regr.errors import warn
 from polars_regr.frame.numbers import precision
 from polars_regr.frame.timeline import Timeline
-from polars_regr.inference.checks import Check, Residuals, Standard, collinearity
+from polars_regr.inference.checks import Check, ResidualSums, Standard, collinearity
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution
@@ -78,7 +78,7 @@ def _of_residuals(fit: TargetFit, model: Ols) -> list[Check]:
     ]
 
 
-def _checks(part: tuple[Residuals, LinearSolution, Standard]) -> tuple[Check, ...]:
+def _checks(part: tuple[ResidualSums, LinearSolution, Standard]) -> tuple[Check, ...]:
     residuals, solution, standard = part
     return (
         residuals.breusch_pagan(solution.rounding),
@@ -88,11 +88,11 @@ def _checks(part: tuple[Residuals, LinearSolution, Standard]) -> tuple[Check, ..
     )
 
 
-def _summarised(standard: Standard, robust: bool, view: View) -> Residuals:
-    return Residuals.of(view.rows.compact(), stacks.take(standard, view.groups), robust)
+def _summarised(standard: Standard, robust: bool, view: View) -> ResidualSums:
+    return ResidualSums.of(view.rows.compact(), stacks.take(standard, view.groups), robust)
 
 
-def _in_order(fit: TargetFit, standard: Standard) -> tuple[Residuals, Array]:
+def _in_order(fit: TargetFit, standard: Standard) -> tuple[ResidualSums, Array]:
     """By the covariance's `order_by`, and the groups in which rows share a time."""
     assert fit.layout.order is not None
     view = fit.whole().compact()
@@ -101,4 +101,4 @@ def _in_order(fit: TargetFit, standard: Standard) -> tuple[Residuals, Array]:
     tied = np.zeros(groups.n_groups, bool)
     if timeline.ties is not None:
         tied = groups.count(timeline.ties[1] - timeline.ties[0] > 1) > 0
-    return Residuals.of(rows.taken(groups, timeline.partition.order), standard, False), tied
+    return ResidualSums.of(rows.taken(groups, timeline.partition.order), standard, False), tied

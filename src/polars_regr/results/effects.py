@@ -9,7 +9,7 @@ from polars_regr.linalg.arrays import dot
 from polars_regr.linalg.status import failed
 from polars_regr.models.absorbing import Absorbing, absorbed_of
 from polars_regr.models.model import Model, TargetFit
-from polars_regr.passes.levels import owners_of
+from polars_regr.passes.effect_levels import owners_of
 from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import GroupVerb, Table, finite
 

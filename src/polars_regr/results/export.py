@@ -26,7 +26,7 @@ from polars_regr.linalg.status import Status, failed
 from polars_regr.models.absorbing import Absorbing, absorbed_of
 from polars_regr.models.model import Model, TargetFit
 from polars_regr.models.tree import TreeSolution
-from polars_regr.passes.levels import owners_of
+from polars_regr.passes.effect_levels import owners_of
 from polars_regr.results.fitted import Fitted
 from polars_regr.results.verb import Verb
 

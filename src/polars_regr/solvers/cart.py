@@ -12,7 +12,7 @@ import numpy as np
 from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import EPS, Array, Floats, Ints
 from polars_regr.linalg.ragged import bundles, ranges, sort_within, starts_of
-from polars_regr.solvers.splits import UNIT, Sweep
+from polars_regr.solvers.gains import UNIT, SplitSearch
 
 _ROWS_PER_BUNDLE = 1 << 15
 _CELLS_PER_SWEEP = 1 << 16
@@ -206,7 +206,7 @@ class _Grower:
     def _split(self, level: Nodes, nodes: Array, sizes: Array) -> Array:
         """Record each node's best split and its rows' sides. Returns the sizes on the left."""
         mass = None if self.weights is None else self.mass
-        sweep = Sweep(sizes, self.pull, mass, self.orders[0][0], self.min_leaf)
+        sweep = SplitSearch(sizes, self.pull, mass, self.orders[0][0], self.min_leaf)
         starts = sweep.starts
 
         def best_of(k: int) -> Array:

@@ -21,7 +21,7 @@ from polars_regr.solvers.iterative.links import LINKS
 from polars_regr.solvers.iterative.newton import (
     Constant,
     Newton,
-    Problem,
+    Objective,
     guess,
     predictor,
     weighted_products,
@@ -90,7 +90,7 @@ class Likelihood:
     status: Array
     axes: Axes
     sweep: Sweep
-    problem: Problem
+    problem: Objective
     has_offset: bool
 
     @classmethod
@@ -112,7 +112,7 @@ class Likelihood:
             unit = np.hypot(mean, summary.spread[:, -1])
             unit[unit == 0] = 1
         information = summary.weight * family.information(family.inside(mean))
-        problem = Problem(family, axes.idle, mean, unit, information)
+        problem = Objective(family, axes.idle, mean, unit, information)
         return cls(system, status, axes, sweep_on(axes), problem, has_offset)
 
     @property

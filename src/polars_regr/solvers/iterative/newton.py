@@ -37,7 +37,7 @@ State: TypeAlias = tuple[Family, Array, Array | None, Array | None]
 
 
 @dataclass(frozen=True)
-class Problem(Stack):
+class Objective(Stack):
     """Each group's loss, and its sizes. An array in `family` is `(G, 1)`, to suit tiles.
 
     `mean` is the target's, `unit` a large change of the predictor, and `information` a typical
@@ -89,7 +89,7 @@ class Newton:
     retreats = True
     may_separate = True
 
-    def __init__(self, problem: Problem, sweep: Sweep) -> None:
+    def __init__(self, problem: Objective, sweep: Sweep) -> None:
         self.problem, self.sweep = problem, sweep
         # Towards a best fit on the edge of the range, the steps may never settle.
         self.max_iter = 60 if problem.family.has_edge else 200
@@ -155,7 +155,7 @@ class Newton:
 class Constant:
     """A method for `reweight` that fits only the offset and, if `free`, a constant."""
 
-    problem: Problem
+    problem: Objective
     sweep: Sweep
     loss: Array
     free: bool
@@ -172,7 +172,7 @@ class Constant:
         return Proposal(loss, (step * unit)[:, None], bar, verdict)
 
 
-def guess(problem: Problem, sweep: Sweep, groups: Array) -> Array:
+def guess(problem: Objective, sweep: Sweep, groups: Array) -> Array:
     """A start for `groups`: one step from means halfway between the target and its mean."""
     sums = sweep(_first_products, (problem.family, problem.mean[:, None]), groups)
     inverse = invert_upper(root_of(sums[:, :-1], problem.idle[groups]))

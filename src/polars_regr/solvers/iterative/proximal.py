@@ -10,7 +10,7 @@ from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import solve_upper
 from polars_regr.solvers.iterative.families import Family
-from polars_regr.solvers.iterative.newton import Newton, Problem, State, Sums, predictor
+from polars_regr.solvers.iterative.newton import Newton, Objective, State, Sums, predictor
 from polars_regr.solvers.iterative.sweeps import Sweep
 from polars_regr.solvers.iterative.tiles import Tile, lengths, moments, root_of
 from polars_regr.solvers.penalised.active_set import active_set
@@ -53,7 +53,7 @@ class Proximal(Newton):
     reuses_curvature = False
 
     def __init__(
-        self, problem: Problem, sweep: Sweep, terms: Terms, penalty: Penalty, alpha: Array
+        self, problem: Objective, sweep: Sweep, terms: Terms, penalty: Penalty, alpha: Array
     ) -> None:
         super().__init__(problem, sweep)
         self.terms, self.penalty, self.alpha = terms, penalty, alpha

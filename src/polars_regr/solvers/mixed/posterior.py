@@ -18,7 +18,7 @@ from polars_regr.linalg.triangles import (
     solve_upper,
     triangularize,
 )
-from polars_regr.solvers.mixed.likelihood import Point, symmetric
+from polars_regr.solvers.mixed.marginal import Point, symmetric
 from polars_regr.solvers.mixed.matrices import beside, by_matrix, product
 
 

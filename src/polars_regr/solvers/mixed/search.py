@@ -7,7 +7,7 @@ an ordinary minimum, reached as fast as any other.
 import numpy as np
 
 from polars_regr.linalg.arrays import Array
-from polars_regr.solvers.mixed.likelihood import Point, Problem, symmetric
+from polars_regr.solvers.mixed.marginal import MixedProblem, Point, symmetric
 
 _MOST_STEPS, _MOST_HALVINGS = 200, 30
 _LAST_STEP = 1e-5  # the one after it would be of its square
@@ -19,7 +19,7 @@ _STARTS = (1.0, 0.1, 10.0, 1000.0)
 _MOST_FACES = 3
 
 
-def most_likely(problem: Problem) -> Point | None:
+def most_likely(problem: MixedProblem) -> Point | None:
     """None if the search did not converge."""
     # As if the groups' differences were all that the pooled fit leaves beyond the rows' own noise.
     within, left = problem.within[-1, -1] ** 2, problem.n_within
@@ -43,7 +43,7 @@ def most_likely(problem: Problem) -> Point | None:
     return best
 
 
-def _highest(problem: Problem, starts: list[Array], best: Point | None) -> Point | None:
+def _highest(problem: MixedProblem, starts: list[Array], best: Point | None) -> Point | None:
     for start in starts:
         found = _descend(Point(problem, start))
         if found and (best is None or found.deviance < best.deviance - _NEGLIGIBLE):

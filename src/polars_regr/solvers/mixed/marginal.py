@@ -34,7 +34,7 @@ _LEAST_NOISE = 1e-10  # of the target's scale: an exact fit would have no greate
 _LEAST_INFORMATION = 1e-12
 
 
-class Problem:
+class MixedProblem:
     """`rows` `(G, m, r + 1)` come from a `Pool`, and stand for `sizes` rows. `level` is `√Σ w·y²`.
 
     `X` is multiplied by `stretch`, so that the average group has `XᵀX = I`, and `y` is in `unit`s.
@@ -62,7 +62,7 @@ class Problem:
     def residual_dof(self) -> int:
         return int(self.n_rows - self.size * self.reml)
 
-    def sample(self) -> "Problem":
+    def sample(self) -> "MixedProblem":
         """Roughly the problem of the first chunk of groups, in the same coordinates."""
         part, count = copy(self), len(self.triangles[0])
         part.triangles, part.n_groups = self.triangles[:1], count
@@ -102,7 +102,7 @@ class Point:
     `triangle` is that of `[X y]`, whitened by `V`; `deviance` lacks a constant.
     """
 
-    def __init__(self, problem: Problem, root: Array) -> None:
+    def __init__(self, problem: MixedProblem, root: Array) -> None:
         self.problem, count = problem, problem.n_varying
         axes, self.spreads, _ = np.linalg.svd(root)
         self.root, steps = axes * self.spreads, np.hypot(self.spreads, 1)

@@ -21,7 +21,7 @@ from polars_regr.linalg.status import Status, marked, status_of_rows
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.triangles import diagonal
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import Levels, codes_of, demeaned, summed_over
+from polars_regr.passes.effect_levels import Levels, codes_of, demeaned, summed_over
 from polars_regr.passes.prepared import Prepared
 
 # A column of which a smaller share is left is absorbed once more, to take out the solver's error.

@@ -16,7 +16,7 @@ UNIT = 2.0**61
 _RELATIVE_TIE, _ABSOLUTE_TIE = 1e-11, 1e-22
 
 
-class Sweep:
+class SplitSearch:
     """For nodes whose rows lie in runs of `sizes`, as `rows` do.
 
     `pull` is each row's `w·(y − node's mean)` and `mass` its weight, if any, both in `UNIT`s.

@@ -13,7 +13,7 @@ from polars_regr.linalg.solution import LinearSolution, Sandwich
 from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.summary import Centres, Summary
 from polars_regr.linalg.system import Rounding, System
-from polars_regr.solvers.mixed.likelihood import Problem
+from polars_regr.solvers.mixed.marginal import MixedProblem
 from polars_regr.solvers.mixed.matrices import by_matrix
 from polars_regr.solvers.mixed.pool import Pool, pooled
 from polars_regr.solvers.mixed.posterior import Groups, Posterior
@@ -113,14 +113,14 @@ def solve_mixed(
 
 def _identified(
     pool: Pool, sizes: Array, wanted: Array, reml: bool
-) -> tuple[Array, Array, Problem] | None:
+) -> tuple[Array, Array, MixedProblem] | None:
     """The problem with the `wanted` coefficients varying, or else with each that can, in turn."""
     level = float(np.linalg.norm(pool.system.summary.uncentred()[0, :, -1]))
 
-    def posed(varying: Array) -> tuple[Array, Array, Problem] | None:
+    def posed(varying: Array) -> tuple[Array, Array, MixedProblem] | None:
         if not varying.any() or (axes := pool.axes(varying)) is None:
             return None
-        problem = Problem(pool.rows(axes), sizes, int(varying.sum()), level, reml)
+        problem = MixedProblem(pool.rows(axes), sizes, int(varying.sum()), level, reml)
         return (varying, axes, problem) if problem.is_identified() else None
 
     if (found := posed(wanted)) is None:

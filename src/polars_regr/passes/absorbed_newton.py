@@ -12,10 +12,10 @@ from polars_regr.linalg.dummies import TOLERANCE
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.system import Rounding, System
-from polars_regr.passes.absorbing import summary_of
 from polars_regr.passes.batch import View
-from polars_regr.passes.levels import Levels, codes_of, demeaned, owners_of, summed_over
+from polars_regr.passes.effect_levels import Levels, codes_of, demeaned, owners_of, summed_over
 from polars_regr.passes.prepared import Prepared
+from polars_regr.passes.within import summary_of
 from polars_regr.solvers.iterative.families import Family
 
 MOST_STEPS = 200
@@ -28,7 +28,7 @@ _SPAN = 1 << 15
 
 
 @dataclass(frozen=True)
-class Point:
+class LinearPredictor:
     """A linear predictor: the `slopes` `(G, p)` of the terms, and the `values` of the levels."""
 
     slopes: Array
@@ -44,14 +44,16 @@ class Point:
             total += term * (slope if owner is None else slope[owner])
         return total
 
-    def moved(self, step: "Point", lengths: Array, owners: Sequence[Array]) -> "Point":
+    def moved(
+        self, step: "LinearPredictor", lengths: Array, owners: Sequence[Array]
+    ) -> "LinearPredictor":
         """Groups without a length stay, whatever the step holds."""
         values = [
             np.where(lengths[owner] > 0, own + lengths[owner] * more, own)
             for own, more, owner in zip(self.values, step.values, owners, strict=True)
         ]
         slopes = self.slopes + np.where(lengths[:, None] > 0, lengths[:, None] * step.slopes, 0)
-        return Point(slopes, values)
+        return LinearPredictor(slopes, values)
 
 
 @dataclass(frozen=True)
@@ -74,18 +76,18 @@ class Outcome:
     It is scaled to take the rows that it separates further than 1.
     """
 
-    point: Point
+    point: LinearPredictor
     status: Array
     steps: Array
     escaped: Array
-    direction: Point
+    direction: LinearPredictor
 
 
 def maximise(
     levels: Levels,
     rows: Prepared,
     family: Family,
-    point: Point,
+    point: LinearPredictor,
     status: Array,
     spreads: Array,
     unit: Array,
@@ -96,7 +98,7 @@ def maximise(
     """
     owners = [owners_of(keys, len(status)) for keys in levels.keys]
     active, escaped = ~failed(status), np.zeros(len(status), bool)
-    step = direction = Point(0 * point.slopes, [0 * own for own in point.values])
+    step = direction = LinearPredictor(0 * point.slopes, [0 * own for own in point.values])
     working = rows.then(partial(at_point, family, point))
     loss = working.reduce(partial(_progress, family, step)).loss
     steps, moved, start = np.ones(len(status), np.int64), np.ones(len(status)), None
@@ -135,7 +137,7 @@ def _step(
     start: Sequence[Array] | None,
     tolerance: Array,
     unit: Array,
-) -> tuple[Point, list[Array], Array]:
+) -> tuple[LinearPredictor, list[Array], Array]:
     """Newton's step, the effects to start the next from, and which groups have one."""
     centres = np.zeros((len(unit), spreads.shape[1] + 1))
     dummies, sums = levels.tally(working, centres)
@@ -150,13 +152,15 @@ def _step(
     summary = replace(summary, r=matrix, shift=centres, offset=centres)
     slopes = System(summary, Rounding(1e-14 * spreads), False).least_squares()
     pairs = zip(values, dummies.owners, strict=True)
-    step = Point(slopes, [own[-1] - dot(own[:-1].T, slopes[owner]) for own, owner in pairs])
+    step = LinearPredictor(
+        slopes, [own[-1] - dot(own[:-1].T, slopes[owner]) for own, owner in pairs]
+    )
     for own in values:
         own[-1] = 0
     return step, values, solved & np.isfinite(norms(matrix)).all(axis=1)
 
 
-def at_point(family: Family, point: Point, view: View) -> View:
+def at_point(family: Family, point: LinearPredictor, view: View) -> View:
     """With Newton's weights, the working residual as target, and the weighted `loss`."""
     rows = view.rows
     loss, residuals, weights = np.empty((3, len(rows.target)))
@@ -176,7 +180,7 @@ def at_point(family: Family, point: Point, view: View) -> View:
     return view.with_rows(target=residuals, weights=weights, extras={**rows.extras, "loss": loss})
 
 
-def _progress(family: Family, step: Point, view: View) -> _Progress:
+def _progress(family: Family, step: LinearPredictor, view: View) -> _Progress:
     rows = view.rows
     outward, other = np.empty((2, len(rows.target)))
 

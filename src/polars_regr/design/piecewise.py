@@ -10,7 +10,7 @@ from polars_regr.linalg.arrays import Array
 
 
 @dataclass(frozen=True)
-class Pieces:
+class Piecewise:
     """In piece `i`, the terms are `Σ coefficients[g, i, k] · ((x − centres) / widths)^k`.
 
     `knots` are `(G, K)`, and there are `K + 1` pieces. Those beyond the ends are NaN unless the
@@ -23,7 +23,7 @@ class Pieces:
     coefficients: Array
 
     @classmethod
-    def of(cls, spline: Spline, state: Array | None) -> "Pieces":
+    def of(cls, spline: Spline, state: Array | None) -> "Piecewise":
         """Interpolate the basis itself, so that the two cannot disagree."""
         knots, powers = (
             np.array([spline.knots]) if state is None else state,

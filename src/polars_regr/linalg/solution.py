@@ -46,12 +46,14 @@ class Sandwich(Stack):
 
     `blind` `(G, r, r)` projects on the directions whose variance `meat` cannot show, because one
     row or one cluster decides them. It is None where `meat` is plainly positive definite.
+    `leverage` is the most that one cluster has, where effects are absorbed.
     """
 
     meat: Annotated[Floats, "G r r"]
     dof: Annotated[Floats, "G"]
     n_clusters: Annotated[Ints, "G"] | None = None
     blind: Annotated[Floats, "G r r"] | None = None
+    leverage: Annotated[Floats, "G"] | None = None
 
 
 @dataclass(frozen=True)

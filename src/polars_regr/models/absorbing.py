@@ -19,7 +19,7 @@ from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Summary
 from polars_regr.models.covariance import Covariance, Heteroskedastic, as_cov
 from polars_regr.models.inferential import Inferential
-from polars_regr.models.lone_terms import LoneTerms
+from polars_regr.models.lone_terms import LoneTerms, may_be_lone
 from polars_regr.models.model import TargetFit, floats
 from polars_regr.passes.batch import View
 from polars_regr.passes.effect_levels import (
@@ -104,7 +104,9 @@ class Absorbing(Inferential):
         assert self.cov is not None
         lone = LoneTerms(raw, within.rows, within.summary, within.levels)
         ways, root = self.cov.ways(raw.layout), solution.system.inverse_root()
-        sandwich = lone.marked(self.sandwich(scored, solution), ways, root)
+        sandwich = self.sandwich(scored, solution)
+        if may_be_lone(sandwich):
+            sandwich = lone.marked(sandwich, ways, root)
         return self.with_sandwich(raw, solution, sandwich)
 
     @property

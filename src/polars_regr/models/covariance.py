@@ -188,11 +188,12 @@ class Cluster(Covariance):
     ) -> Sandwich:
         labels, n_groups = training.layout.inputs_of("cov"), len(solution.status)
         ways = [way for i in range(len(labels)) for way in combinations(labels, i + 1)]
-        batches = training.map(partial(_cluster_sums, ways, n_groups > 1, scorer))
+        absorbs = solution.absorbed is not None
+        batches = training.map(partial(_cluster_sums, ways, n_groups > 1, absorbs, scorer))
         totals = reduce(lambda total, more: list(map(_added, total, more)), batches)
         nested = 0 if solution.absorbed is None else solution.absorbed.nested
         correction = (solution.counts.used - 1) / (solution.residual_dof + nested)
-        meats, counts = [], []
+        meats, counts, leverages = [], [], []
         for keys, sums in totals:
             clusters = Partition.whole(keys.height)
             if n_groups != 1:
@@ -200,8 +201,9 @@ class Cluster(Covariance):
                 clusters = Partition.from_codes(owner, n_groups)
             count = clusters.count(sums[:, 0] > 0)
             scale = correction * ratio(count, count - 1.0)
-            meats.append(products(clusters, sums.T[1:].copy()) * scale[:, None, None])
+            meats.append(products(clusters, sums.T[1 + absorbs :].copy()) * scale[:, None, None])
             counts.append(count)
+            leverages += [clusters.reduce(np.maximum, sums[:, 1], 0)] if absorbs else []
         signed = [own if len(way) % 2 else -own for way, own in zip(ways, meats, strict=True)]
         meat = np.sum(signed, axis=0)
         blind = np.zeros_like(meat) if may_be_singular(meat, solution.rank, noise).any() else None
@@ -211,30 +213,30 @@ class Cluster(Covariance):
                 blind = blind_directions(moments, own, noise) + (0 if blind is None else blind)
         fewest = np.min(counts, axis=0)
         dof = np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan)
-        return Sandwich(meat, dof, fewest, blind)
+        return Sandwich(meat, dof, fewest, blind, np.max(leverages, axis=0) if absorbs else None)
 
 
 def _cluster_sums(
-    ways: Sequence[Sequence[Input]], grouped: bool, scorer: Scorer, view: View
+    ways: Sequence[Sequence[Input]], grouped: bool, leverage: bool, scorer: Scorer, view: View
 ) -> list[tuple[pl.DataFrame, Array]]:
-    """For each way of clustering: the clusters, and their counts and summed scores."""
+    """For each way of clustering: the clusters, their counts, any leverage and summed scores."""
     rows = (view := view.compact()).rows
 
-    def values(span: slice) -> tuple[Array, Array]:
+    def values(span: slice) -> tuple[Array, ...]:
         scores = scorer(rows if len(spans) == 1 else _run_of(rows, span), view.groups)
-        return scores.fitted, scores.values()
+        return scores.fitted, *([scores.leverage()[None]] if leverage else []), scores.values()
 
     count = rows.partition.n_rows
     spans = threads.spans(count, _ROWS_AT_ONCE if len(view.groups) == 1 else count)
-    fitted, scores = (
+    fitted, *figures = (
         np.concatenate(own, axis=-1) for own in zip(*threads.run(values, spans), strict=True)
     )
-    found = []
+    found, columns = [], [column for table in figures for column in table]
     for keys, clusters in (view.levels(way, grouped) for way in ways):
         if not clusters.scattered:  # runs are summed faster than codes
             clusters = Partition(clusters.sizes)
         counts = clusters.sizes if fitted.all() else clusters.sum(fitted)
-        found.append((keys, np.column_stack([counts, *threads.run(clusters.sum, list(scores))])))
+        found.append((keys, np.column_stack([counts, *threads.run(clusters.sum, columns)])))
     return found
 
 

@@ -37,6 +37,11 @@ _NONE = 1e-10
 _RANK = "rank of suspect"
 
 
+def may_be_lone(sandwich: Sandwich) -> bool:
+    """Where no cluster comes near being a suspect, the pass that looks for them is spared."""
+    return sandwich.leverage is None or not (sandwich.leverage < _SUSPECT / 2).all()
+
+
 @dataclass(frozen=True, eq=False)
 class LoneTerms:
     """`rows` have this `summary`. They are the `raw` ones without the effects of any `levels`."""

@@ -25,7 +25,7 @@ regr.on(pl.col("y")).ridge("x")  # type: ignore[call-arg]
 
 def test_mypy_sees_the_types(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"]
-    command += ["--cache-dir", Path(__file__).parents[2] / ".mypy_cache"]  # it knows Polars already
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "program.py"]
+    # In the project's folder, mypy's cache knows Polars already.
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

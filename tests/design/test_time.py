@@ -109,13 +109,27 @@ def test_files_of_one_month_pool_to_the_fit_of_all(name, model, right, options):
         assert_same(fit.metrics(), wanted.metrics(), 1e-8)
 
 
-def test_daily_rows_end_a_monthly_reading():
+def test_daily_rows_cannot_join_a_monthly_reading():
     days = pl.date_range(date(2015, 1, 1), date(2017, 1, 1), eager=True)
     data = pl.DataFrame({"t": days, "y": np.sin(2 * np.pi * days.to_physical() / 365.2425)})
     first = data.filter(pl.col("t").dt.day() == 1)[:4].regr.ols("y ~ fourier(t, '1y')")
-    assert first.update(data).score(data)["rmse"][0] < 1e-4
-    with pytest.raises(ValueError, match="bases differ"):
+    with pytest.raises(ValueError, match="counted in whole months"):
+        first.update(data)
+    with pytest.raises(ValueError, match="counted in whole months"):
         regr.merge([first, data.regr.ols("y ~ fourier(t, '1y')")])
+    wave, starts = regr.fourier("t", timedelta(days=365.25)), pl.col("t").dt.day() == 1
+    found = data.filter(starts).regr.ols("y", wave).update(data.filter(~starts))
+    assert_same(found.coefficients(), data.regr.ols("y", wave).coefficients())
+
+
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_a_fit_that_grows_by_the_day_equals_that_of_all_its_rows():
+    days = pl.date_range(date(2015, 1, 27), date(2015, 4, 1), eager=True)
+    data = pl.DataFrame({"t": days, "y": np.random.default_rng(0).normal(size=len(days))})
+    fit = data[:1].regr.ols("y ~ fourier(t, '1y')")
+    for day in data[1:].iter_slices(1):
+        fit = fit.update(day)
+    assert_same(fit.predict(data), data.regr.ols("y ~ fourier(t, '1y')").predict(), 1e-7)
 
 
 def test_each_group_has_its_own_spacing():

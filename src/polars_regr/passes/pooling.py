@@ -133,9 +133,15 @@ def _common_state(
         return basis.settle(seen)
     if isinstance(basis, Fourier):
         states = [state for _, state in sides]
-        spacing = common_spacing(basis, states, places, n_groups, len(sides) if must_agree else 1)
-        for (anchors, _), place in zip(states, places, strict=True) if must_agree else ():
-            _require_same(basis, anchors >= 0, (anchors >= 0) & (spacing[0][place] >= 0))
+        n_read = len(sides) if must_agree else 1
+        spacing = common_spacing(basis, states, places, n_groups, n_read)
+        for (anchors, _), place in zip(states[:n_read], places, strict=False):
+            if ((anchors >= 0) & (spacing[0][place] < 0)).any():
+                raise ValueError(
+                    f"the fitted rows of {basis.source} were counted in whole months, and the "
+                    "other rows lie between them; fit all the rows together. To add such rows "
+                    "later, give regr.fourier its period in days, such as `timedelta(days=365.25)`"
+                )
         return spacing
 
     common = stacks.transform(lambda a: np.zeros((n_groups, *a.shape[1:]), a.dtype), sides[0][1])

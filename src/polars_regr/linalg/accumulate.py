@@ -82,9 +82,9 @@ def _of_one_block(rows: Rows) -> Summary | None:
         r, offset, safe = _root(grams, diagonal(grams))
     if not safe[0]:
         return None
-    used, none, mean = np.array([count]), np.zeros(1, np.int64), shift + offset
+    used, none = np.array([count]), np.zeros(1, np.int64)
     counts, weight = Counts(used, used.copy(), none, none.copy()), used + 0.0
-    return Summary(counts, weight, np.zeros(1), mean, (shift - mean) + offset, r)
+    return Summary(counts, weight, np.zeros(1), shift, offset, r).shifted_to_mean()
 
 
 def _by_products(runs: Runs) -> tuple[Summary, Array]:

@@ -134,7 +134,7 @@ def test_large_graphs_leave_nothing_to_any_level(kind):
 def test_the_solver_says_when_it_has_not_converged(monkeypatch):
     monkeypatch.setattr(multigrid, "MOST_STEPS", 2)
     with pytest.raises(regr.FitError, match="not_converged"):
-        panel("line").regr.ols("y", "x", absorb=["i", "j"])
+        panel("line", n=6000).regr.ols("y", "x", absorb=["i", "j"])
 
 
 @pytest.mark.parametrize("effects", ["it", "ijt"])

@@ -8,59 +8,85 @@ import numpy as np
 
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.multigrid import Matrix, connected
+from polars_regr.linalg.ragged import ranges
+from polars_regr.linalg.sums import as_column, summed
 
 # For effects `a < b`: the weight of the rows with each level of `a` and each of `b`.
 Pairs: TypeAlias = dict[tuple[int, int], Matrix]
 
-_SHORT = 1 << 16
+_SAMPLE = 64
+# Rows that share a cell are added up only if that leaves at most this share of them.
+_WORTH_ADDING = 0.8
 
 
-class Members:
-    """The rows of each of `size` levels, with their weights."""
+class Cells:
+    """Where each row lies in the table of two effects. That outlasts a change of weights."""
 
-    def __init__(self, codes: Array, size: int, weights: Array) -> None:
-        from scipy.sparse import csc_array, csr_array
+    def __init__(self, first: Array, second: Array, sizes: Array, width: int) -> None:
+        """`sizes` counts the rows of each level of the `first` effect."""
+        self._shape, self._order, self._cell = (len(sizes), width), None, None
+        ends = np.append(0, sizes.cumsum())
+        if any((own[1:] < own[:-1]).any() for own in (first[:256], first)) or _repeats_apart(
+            second, ends
+        ):
+            self._order, second = _sorted(first, second, self._shape)
+        is_new = np.ones(len(second) + 1, bool)
+        np.not_equal(second[1:], second[:-1], out=is_new[1:-1])
+        is_new[ends] = True
+        if np.count_nonzero(is_new) < _WORTH_ADDING * len(second):
+            cell = is_new.cumsum(dtype=index_type(len(is_new))) - 1
+            self._cell, ends, second = cell[:-1], cell[ends], second[is_new[:-1]]
+        kind = index_type(max(*self._shape, len(second)))
+        self._pattern = second.astype(kind, copy=False), ends.astype(kind, copy=False)
 
-        self.matrix: Matrix
-        self._codes, self._weights, count = codes, weights, len(codes)
-        kind: Any = np.int32 if max(size, count) < 2**31 else np.int64
-        self._kind = kind
-        rows = np.arange(count + 1, dtype=kind)
-        self._ascending = not any((own[1:] < own[:-1]).any() for own in (codes[:256], codes))
-        if self._ascending:
-            ends, edges = np.zeros(size + 1, kind), np.flatnonzero(codes[1:] != codes[:-1])
-            ends[codes[edges] + 1], ends[codes[-1:] + 1] = edges + 1, count
-            self.matrix = csr_array(
-                (weights, rows[:-1], np.maximum.accumulate(ends)), (size, count)
-            )
-        else:
-            self.matrix = csc_array((weights, codes.astype(kind), rows), (size, count))
+    def table(self, weights: Array, *, equal: bool) -> Matrix:
+        """The weight in each cell, of which some may repeat. `equal` weights need no order."""
+        from scipy.sparse import csr_array
 
-    def crossed(self, codes: Array, size: int, *, dense: bool) -> Matrix:
-        """The weight that each level shares with each of another effect.
+        if self._order is not None and not equal:
+            weights = weights.take(self._order, mode="wrap")
+        if self._cell is not None:
+            (weights,) = summed(self._cell, len(self._pattern[0]), [weights])
+        return csr_array((weights, *self._pattern), self._shape)
 
-        Cells may repeat, and do if the table is to become `dense`.
-        """
-        from scipy.sparse import coo_array, csr_array
 
-        shape, codes = (self.matrix.shape[0], size), codes.astype(self._kind)
-        if self._ascending:
-            table: Matrix = csr_array((self._weights, codes, self.matrix.indptr), shape)
-        elif dense:
-            table = coo_array((self._weights, (self.matrix.indices, codes)), shape)
-        else:
-            rows = self.matrix.tocsr()
-            table = csr_array((rows.data, codes.take(rows.indices), rows.indptr), shape)
-        if dense:
-            return table
-        if len(codes) > _SHORT:  # adding up repeats takes a sort, so see whether there are many
-            sample = table[self._codes[:: len(codes) // 64]]
-            before = sample.nnz
-            sample.sum_duplicates()
-            if sample.nnz > 0.8 * before:
-                return table
-        (table := table.copy()).sum_duplicates()
-        return table.copy()  # which lets go of the longer arrays
+class DenseCells:
+    """The same for a table that is to become dense. Until then, it is one sparse column."""
+
+    def __init__(self, first: Array, second: Array, sizes: Array, width: int) -> None:
+        self._size = len(sizes) * width
+        self._cell = np.multiply(first, width, dtype=index_type(max(self._size, len(first))))
+        self._cell += second
+
+    def table(self, weights: Array, *, equal: bool) -> Matrix:
+        return as_column(self._cell, self._size, weights)
+
+
+def index_type(count: int) -> Any:
+    return np.int32 if count < 2**31 else np.int64
+
+
+def _repeats_apart(second: Array, ends: Array) -> bool:
+    """Whether many rows of one cell are not neighbours, going by some levels of the first."""
+    levels = np.unique(ends.searchsorted(np.arange(0, ends[-1], ends[-1] // _SAMPLE + 1), "right"))
+    sizes = ends[levels] - ends[levels - 1]
+    cells = second[ranges(ends[levels - 1], sizes)] * np.int64(len(ends)) + levels.repeat(sizes)
+    return len(np.unique(cells)) < _WORTH_ADDING * np.count_nonzero(np.diff(cells))
+
+
+def _sorted(first: Array, second: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """The rows in the order of their cells, and their `second` levels in that order."""
+    row_bits, second_bits = len(first).bit_length(), shape[1].bit_length()
+    packed = np.left_shift(first, second_bits, dtype=np.int64)
+    packed |= second
+    if shape[0].bit_length() + second_bits + row_bits > 63:
+        order = np.argsort(packed)
+    else:  # several times faster
+        packed <<= row_bits
+        packed |= np.arange(len(packed), dtype=index_type(len(packed)))
+        packed.sort()
+        order = np.bitwise_and(packed, (1 << row_bits) - 1, out=packed)
+    return order, second.take(order, mode="wrap")
 
 
 def pair(pairs: Pairs, a: int, b: int) -> Matrix:

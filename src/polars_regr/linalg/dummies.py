@@ -4,10 +4,10 @@ The first effect has the most levels, and is eliminated exactly. That leaves the
 over the *rest* of the levels. Levels belong to groups, and no row links two groups.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, combinations, pairwise, permutations
 from operator import iadd
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from polars_regr.compat import cached, thread_count
 from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.bands import Band, bands_of
 from polars_regr.linalg.connections import Pairs, components, pair
 from polars_regr.linalg.multigrid import (
     Blocks,
@@ -38,6 +39,8 @@ _MOST_FOR_RANK = 1_000
 _MOST_DENSE_CELLS = 1 << 27
 # What forming the complement may cost, in products with it: at once, and if the steps stall.
 _CHEAP, _AFFORDABLE = 4, 300
+# About what a solve with the formed complement costs, in products with the one that is not.
+_PATIENCE = 15
 _LONG = 100_000
 
 
@@ -64,34 +67,42 @@ class Dummies:
         means, done = sums[0] * self._inverse, np.ones(self.n_groups, bool)
         if len(sums) == 1:
             return [means], done
-        with threads.single_threaded_blas():
-            wanted = np.hstack([sums[b] - times(self._tables[b, 0], means) for b in self._rest])
+        with threads.single_threaded_blas(), np.errstate(all="ignore"):
+            wanted = np.hstack(sums[1:]) - self._total(
+                lambda band: band.sums(means[:, band.levels])
+            )
             x = np.zeros_like(wanted) if start is None else np.hstack(start[1:])
-            problem = x, wanted, (tolerance * sizes) ** 2
-            size = sum(table.size for table in self.pairs.values())
+            goals = (tolerance * sizes) ** 2
             if direct := self._cost > _CHEAP:
-                patient = self._cost > _AFFORDABLE
-                done = self._iterate(self._product, self._jacobi, problem, patient, size)
+                patience = _PATIENCE + self._cost if self._cost <= _AFFORDABLE else None
+                problem = x, wanted, goals
+                done = conjugate_gradients(
+                    self._product, self._jacobi, self._blocks, problem, patience
+                )
             if not direct or (not done.all() and self._cost <= _AFFORDABLE):
-                size = sum(links.nnz for links in self._complement[0])
-                done = self._iterate(*self._formed(), problem, True, size)
-            means -= self._means_of(x)
-        return [means, *(np.ascontiguousarray(x[:, span]) for span in self._spans)], done
+                done = self._by_cycles(x, wanted, goals)
+            values = [np.ascontiguousarray(x[:, span]) for span in self._spans]
 
-    def _iterate(
-        self,
-        apply: Operator,
-        precondition: Operator,
-        problem: tuple[Array, ...],
-        patient: bool,
-        size: int,
-    ) -> Array:
-        """Threads pay only if the operators' `size` makes each call long."""
-        solve = partial(conjugate_gradients, apply, precondition, self._blocks, patient=patient)
-        x, wanted, goals = problem
-        spans = threads.spans(len(x), min(-(-len(x) // thread_count()), 4) if size > _LONG else 8)
+            def subtract(band: Band) -> None:
+                means[:, band.levels] -= band.means(values)
+
+            threads.run(subtract, self._bands)
+        return [means, *values], done
+
+    def _by_cycles(self, x: Array, wanted: Array, goals: Array) -> Array:
+        """Threads take some of the columns each, which pays only if each call is long."""
+        solve = partial(conjugate_gradients, *self._formed(), self._blocks)
+        long = sum(links.nnz for links in self._complement[0]) > _LONG
+        spans = threads.spans(len(x), min(-(-len(x) // thread_count()), 4) if long else 8)
         done = threads.run(solve, [(x[s], wanted[s], goals[s]) for s in spans])
         return np.asarray(np.all(done, axis=0))
+
+    def _total(self, task: Callable[[Band], Array]) -> Array:
+        return reduce(iadd, threads.run(task, self._bands))
+
+    @cached
+    def _bands(self) -> list[Band]:
+        return bands_of(self._inverse, [self.pairs[0, b] for b in self._rest])
 
     @property
     def _rest(self) -> range:
@@ -101,11 +112,6 @@ class Dummies:
     def _spans(self) -> list[slice]:
         edges = accumulate(map(len, self.weights[1:]), initial=0)
         return [slice(*each) for each in pairwise(edges)]
-
-    @cached
-    def _tables(self) -> Pairs:
-        """The pairs, both ways round."""
-        return self.pairs | {(b, a): table.T for (a, b), table in self.pairs.items()}
 
     @cached
     def _blocks(self) -> Blocks:
@@ -129,21 +135,12 @@ class Dummies:
         total = np.sum(degrees, axis=0, dtype=float)
         return float(total @ total / total.sum())
 
-    def _means_of(self, x: Array) -> Array:
-        """The mean, in each level of the first effect, of the rest's values."""
-        parts = (times(self.pairs[0, b], x[:, s]) for b, s in enumerate(self._spans, 1))
-        means: Array = reduce(iadd, parts)
-        means *= self._inverse
-        return means
-
     def _product(self, x: Array) -> Array:
         """With the complement, which is not formed."""
-        image, means = x * self._diagonal, self._means_of(x)
-        for b, span in enumerate(self._spans, 1):
-            image[:, span] -= times(self._tables[b, 0], means)
-            for c, other in enumerate(self._spans, 1):
-                if c != b:
-                    image[:, span] += times(self._tables[b, c], x[:, other])
+        values = [np.asfortranarray(x[:, span]) for span in self._spans]
+        image: Array = x * self._diagonal - self._total(lambda band: band.sums(band.means(values)))
+        for b, c in permutations(self._rest, 2):
+            image[:, self._spans[b - 1]] += times(pair(self.pairs, b, c), values[c - 1])
         return image
 
     def _jacobi(self, residuals: Array) -> Array:
@@ -154,16 +151,12 @@ class Dummies:
         """Each effect's own block is the Laplacian of some links. Then the blocks between two."""
         from scipy.sparse import csr_array
 
-        def through_first(effects: tuple[int, int]) -> Matrix:
-            left, right = (self.pairs[0, b] for b in effects)
-            if isinstance(left, np.ndarray):
-                return _weighted_products(left, self._inverse, right)
-            shares = left.data * self._inverse.repeat(np.diff(left.indptr))
-            shares = csr_array((shares, left.indices, left.indptr), left.shape).T
-            return (shares if isinstance(right, np.ndarray) else shares.tocsr()) @ right
-
         between = list(combinations(self._rest, 2))
-        found = threads.run(through_first, [*((b, b) for b in self._rest), *between])
+        blocks = [*((b, b) for b in self._rest), *between]
+        parts = threads.run(
+            lambda band: [band.linked(b - 1, c - 1) for b, c in blocks], self._bands
+        )
+        found = [reduce(iadd, own) for own in zip(*parts, strict=True)]
         links = [without_diagonal(csr_array(each)) for each in found[: len(self._rest)]]
         crossed = zip(between, found[len(links) :], strict=True)
         return links, {key: self.pairs[key] - each for key, each in crossed}
@@ -184,11 +177,7 @@ class Dummies:
             return image
 
         def precondition(residuals: Array) -> Array:
-            found = np.empty_like(residuals)
-            for cycle, span in cycles:
-                for residual, out in zip(residuals, found, strict=True):
-                    out[span] = cycle(residual[span])
-            return found
+            return np.hstack([cycle(residuals[:, span]) for cycle, span in cycles])
 
         return product, precondition
 
@@ -276,12 +265,6 @@ class Dummies:
         tables = hstack([csr_array(self.pairs[0, b]) for b in self._rest], format="csr")
         shares = diags_array(self._inverse, format="csr") @ tables
         return Leverage(self._inverse, shares, root, [span.start for span in self._spans])
-
-
-def _weighted_products(left: Array, weights: Array, right: Matrix) -> Array:
-    """A cache-sized piece at a time, which spares a copy of `left`."""
-    spans = threads.spans(len(left), rows_per_block(left.shape[1]))
-    return reduce(iadd, ((left[s].T * weights[s]) @ right[s] for s in spans))  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ MOST_STEPS = 10_000
 _DAMPING = 0.85
 # Values that are constant in an aggregate fall short of a smooth error.
 _OVERSHOOT = 1.5
+_MOST_EXACT = 256
 
 
 class Blocks:
@@ -39,13 +40,12 @@ def conjugate_gradients(
     precondition: Operator,
     blocks: Blocks,
     problem: tuple[Array, Array, Array],
-    *,
-    patient: bool,
+    patience: float | None = None,
 ) -> Array:
     """Improve `x` in place, for the `problem` of `x`, right-hand sides `(c, n)` and goals `(c, G)`.
 
     A goal bounds the square of the preconditioned residual. Returns which groups met theirs.
-    Unless `patient`, it gives up at the first step that gains little.
+    It gives up once, at the pace of its last step, it would need more than `patience` further.
     """
     x, wanted, goals = problem
     residual = wanted - apply(x) if x.any() else wanted.copy()
@@ -64,7 +64,7 @@ def conjugate_gradients(
         smoothed = precondition(residual)
         before, size = size, blocks.dots(residual, smoothed)
         active &= size > goals
-        if not patient and (active & (size > before / 2)).any():
+        if patience and (active & (size * (size / before) ** patience > goals)).any():
             break
         direction *= blocks.spread(np.where(active, size / before, 0))
         direction += smoothed
@@ -72,20 +72,17 @@ def conjugate_gradients(
 
 
 def times(matrix: Matrix, vectors: Array) -> Array:
-    """The product with each of `vectors` `(c, n)`. SciPy is fastest with one at a time."""
-    if isinstance(matrix, np.ndarray):
-        return vectors @ matrix.T
+    """The product with each of `vectors` `(c, n)`. SciPy takes few of them faster one by one."""
+    if isinstance(matrix, np.ndarray) or len(vectors) > 2:
+        return (matrix @ vectors.T).T  # type: ignore[no-any-return]
     if len(vectors) == 1:
         return (matrix @ vectors[0])[None]  # type: ignore[no-any-return]
-    found = np.empty((len(vectors), matrix.shape[0]))
-    for vector, out in zip(vectors, found, strict=True):
-        out[:] = matrix @ vector
-    return found
+    return np.array([matrix @ vector for vector in vectors])
 
 
 def without_diagonal(matrix: Matrix) -> Matrix:
     matrix = matrix.tocsr()
-    rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+    rows = np.arange(matrix.shape[0], dtype=matrix.indices.dtype).repeat(np.diff(matrix.indptr))
     matrix.data[matrix.indices == rows] = 0
     matrix.eliminate_zeros()
     return matrix
@@ -95,28 +92,48 @@ class VCycle:
     """About the inverse of the Laplacian of a graph, given the weights of its `links`.
 
     A step of Jacobi comes before and after the same cycle on a smaller graph, in which each node
-    has joined its heaviest neighbour.
+    has joined its heaviest neighbour. The smallest graph is solved exactly.
     """
 
     def __init__(self, links: Matrix) -> None:
-        from scipy.sparse import csr_array
+        from scipy.sparse import csc_array, csr_array
 
-        self.links, self.degrees = links, links @ np.ones(links.shape[0])
+        cells, count = links.tocoo(copy=False), links.shape[0]
+        # Listed by column, short ragged rows cost neither branches nor chains of additions.
+        self.links, self.degrees = cells.T, links @ np.ones(count)
         self._step = ratio(np.array(_DAMPING), self.degrees)
         self._coarse: VCycle | None = None
-        if links.nnz:
+        self._inverse = _inverse(links, self.degrees) if count <= _MOST_EXACT else None
+        if links.nnz and self._inverse is None:
             self._joined = joined = _aggregates(links)
-            left, right = joined.repeat(np.diff(links.indptr)), joined[links.indices]
-            if len(apart := np.flatnonzero(left != right)):
-                cells = links.data[apart], (left[apart], right[apart])
-                self._coarse = VCycle(csr_array(cells, (joined.max() + 1,) * 2))
+            kind, size = links.indices.dtype, int(joined.max()) + 1
+            nodes = np.arange(count + 1, dtype=kind)
+            self._members = csc_array((np.ones(count), joined.astype(kind), nodes), (size, count))
+            pattern = self._members.indices.take(links.indices), links.indptr
+            coarse = self._members.tocsr() @ csr_array((links.data, *pattern), (count, size))
+            self._coarse = VCycle(without_diagonal(coarse))
 
-    def __call__(self, residual: Array) -> Array:
-        x: Array = self._step * residual
+    def __call__(self, residuals: Array) -> Array:
+        if self._inverse is not None:
+            return residuals @ self._inverse  # type: ignore[no-any-return]
+        x: Array = self._step * residuals
         if self._coarse is not None:
-            left = np.bincount(self._joined, (1 - _DAMPING) * residual + self.links @ x)
-            x += (_OVERSHOOT * self._coarse(left)).take(self._joined)
-        return (1 - _DAMPING) * x + self._step * (residual + self.links @ x)  # type: ignore[no-any-return]
+            left = times(self._members, (1 - _DAMPING) * residuals + times(self.links, x))
+            x += (_OVERSHOOT * self._coarse(left)).take(self._joined, axis=1, mode="wrap")
+        return (1 - _DAMPING) * x + self._step * (residuals + times(self.links, x))  # type: ignore[no-any-return]
+
+
+def _inverse(links: Matrix, degrees: Array) -> Array:
+    """Of a small Laplacian, in which the heaviest node of each component is tied to zero."""
+    from scipy.sparse.csgraph import connected_components
+
+    scale = ratio(np.ones(1), np.sqrt(degrees))
+    matrix, ranked = -links.toarray() * scale * scale[:, None], np.argsort(-degrees)
+    heaviest = np.unique(connected_components(links, directed=False)[1][ranked], return_index=True)
+    ties = np.bincount(ranked[heaviest[1]], minlength=len(degrees))
+    # Links that are next to nothing must not make it singular.
+    np.fill_diagonal(matrix, 1 + 1e-10 + ties)
+    return np.linalg.inv(matrix) * scale * scale[:, None]  # type: ignore[no-any-return]
 
 
 def _aggregates(links: Matrix) -> Array:

@@ -21,13 +21,13 @@ from polars_regr.inference.sandwich import (
     newey_west,
     products,
 )
-from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.hashing import mixed
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.ragged import runs_of
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution, Sandwich
+from polars_regr.linalg.sums import sums_by
 from polars_regr.linalg.triangles import diagonal
 from polars_regr.passes.batch import View
 from polars_regr.passes.totals import absorb
@@ -37,22 +37,23 @@ from polars_regr.passes.training import Training
 _NO_ROOM = 1e-10
 # Each further way doubles the work.
 _MOST_WAYS = 10
-_ROWS_AT_ONCE = 1 << 16
+_CELLS_AT_ONCE = 1 << 21
+# The clusters' keys, their rows and their sums.
+_Clusters: TypeAlias = tuple[pl.DataFrame, tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
 class Scores:
     """The whitened rows `(r, n)`, their working weights, and their weighted residuals.
 
-    All are zero in groups without a result, whose rows are not `fitted`. `absorbed` is the
-    leverage that effects give to a row of unit weight, where it is needed.
+    All are zero in groups without a result. `absorbed` is the leverage that effects give to a
+    row of unit weight, where it is needed.
     """
 
     rows: Array
-    weights: Array | float
+    weights: Array | None
     residuals: Array
-    fitted: Array
-    absorbed: Array | float = 0.0
+    absorbed: Array | None
 
     @classmethod
     def of(cls, whitened: Array, weights: Array | None, residuals: Array, rows: Rows) -> "Scores":
@@ -61,33 +62,46 @@ class Scores:
         if not (fitted := np.isfinite(residuals)).all():
             whitened[:, ~fitted] = residuals[~fitted] = 0
             weights = np.where(fitted, 1.0 if weights is None else weights, 0)
-        absorbed = rows.extras.get("leverage", 0.0)
-        return cls(whitened, 1.0 if weights is None else weights, residuals, fitted, absorbed)
+        return cls(whitened, weights, residuals, rows.extras.get("leverage"))
 
-    def values(self, inflation: Array | float = 1.0) -> Array:
-        self.rows[:] *= self.residuals * inflation
+    def values(self, inflation: Array | None = None) -> Array:
+        self.rows[:] *= self.residuals if inflation is None else self.residuals * inflation
         return self.rows
 
     def weighted_rows(self) -> Array:
-        return self.rows * np.sqrt(self.weights)
+        return self.rows if self.weights is None else self.rows * np.sqrt(self.weights)
 
     def leverage(self) -> Array:
-        return self.weights * (np.einsum("rn,rn->n", self.rows, self.rows) + self.absorbed)  # type: ignore[no-any-return]
+        found: Array = np.einsum("rn,rn->n", self.rows, self.rows)
+        found = found if self.absorbed is None else found + self.absorbed
+        return found if self.weights is None else found * self.weights
 
 
 def whitened(whitening: Whitening, rows: Rows, groups: Array) -> Array:
     """`whitening.of_rows` for compact rows. A short run of one group needs no blocks."""
-    if len(groups) != 1 or rows.partition.n_rows * rows.n_terms > 8 * _ROWS_AT_ONCE:
+    if len(groups) != 1 or rows.partition.n_rows * rows.n_terms > _CELLS_AT_ONCE:
         return whitening.of_rows(rows, groups)
-    own, terms = stacks.take(whitening, groups), np.empty((rows.n_terms, rows.partition.n_rows))
-    for term, shift, out in zip(rows.terms(), own.shift[0], terms, strict=True):
+    group, terms = groups[0], np.empty((rows.n_terms, rows.partition.n_rows))
+    for term, shift, out in zip(rows.terms(), whitening.shift[group], terms, strict=True):
         np.subtract(term, shift, out=out)
-    if own.offset.any():
-        terms -= own.offset.T
-    found: Array = own.root[0].T @ terms
-    return (
-        found if own.constant is None else np.vstack([own.constant.repeat(found.shape[1]), found])
-    )
+    if whitening.offset[group].any():
+        terms -= whitening.offset[group, :, None]
+    lead, root = int(whitening.constant is not None), whitening.root[group]
+    found = np.empty((lead + root.shape[1], terms.shape[1]))
+    np.matmul(root.T, terms, out=found[lead:])
+    if whitening.constant is not None:
+        found[0] = whitening.constant[group]
+    return found
+
+
+def linear_scores(variables: Whitening, rows: Rows, groups: Array) -> Scores:
+    """For `variables` of the terms and the target, of which the last is the residual."""
+    values = whitened(variables, with_terms(rows, [rows.target]), groups)
+    return Scores.of(values[:-1], rows.weights, values[-1], rows)
+
+
+def with_terms(rows: Rows, more: Sequence[Array]) -> Rows:
+    return replace(rows, inputs=[*rows.inputs, *more], n_expanded=rows.n_expanded + len(more))
 
 
 # Takes only usable rows, and the position in the fit of each of their groups.
@@ -194,16 +208,19 @@ class Cluster(Covariance):
         nested = 0 if solution.absorbed is None else solution.absorbed.nested
         correction = (solution.counts.used - 1) / (solution.residual_dof + nested)
         meats, counts, leverages = [], [], []
-        for keys, sums in totals:
+        for keys, (sizes, sums) in totals:
             clusters = Partition.whole(keys.height)
             if n_groups != 1:
                 owner = keys[:, 0].to_numpy() if n_groups else np.zeros(0, np.intp)
                 clusters = Partition.from_codes(owner, n_groups)
-            count = clusters.count(sums[:, 0] > 0)
+            count = clusters.count(sizes > 0) * ~np.isnan(solution.rss)
             scale = correction * ratio(count, count - 1.0)
-            meats.append(products(clusters, sums.T[1 + absorbs :].copy()) * scale[:, None, None])
+            meats.append(
+                products(clusters, np.ascontiguousarray(sums.T[int(absorbs) :]))
+                * scale[:, None, None]
+            )
             counts.append(count)
-            leverages += [clusters.reduce(np.maximum, sums[:, 1], 0)] if absorbs else []
+            leverages += [clusters.reduce(np.maximum, sums[:, 0], 0)] if absorbs else []
         signed = [own if len(way) % 2 else -own for way, own in zip(ways, meats, strict=True)]
         meat = np.sum(signed, axis=0)
         blind = np.zeros_like(meat) if may_be_singular(meat, solution.rank, noise).any() else None
@@ -218,30 +235,30 @@ class Cluster(Covariance):
 
 def _cluster_sums(
     ways: Sequence[Sequence[Input]], grouped: bool, leverage: bool, scorer: Scorer, view: View
-) -> list[tuple[pl.DataFrame, Array]]:
+) -> list[_Clusters]:
     """For each way of clustering: the clusters, their counts, any leverage and summed scores."""
     rows = (view := view.compact()).rows
 
-    def values(span: slice) -> tuple[Array, ...]:
-        scores = scorer(rows if len(spans) == 1 else _run_of(rows, span), view.groups)
-        return scores.fitted, *([scores.leverage()[None]] if leverage else []), scores.values()
+    def columns(span: slice) -> list[Array]:
+        scores = scorer(_run_of(rows, span), view.groups)
+        return [*([scores.leverage()] if leverage else []), *scores.values()]
 
-    count = rows.partition.n_rows
-    spans = threads.spans(count, _ROWS_AT_ONCE if len(view.groups) == 1 else count)
-    fitted, *figures = (
-        np.concatenate(own, axis=-1) for own in zip(*threads.run(values, spans), strict=True)
+    levels = [view.levels(way, grouped) for way in ways]
+    stored = None if len(view.groups) == 1 else columns(slice(0, rows.partition.n_rows))
+    sums = sums_by(
+        [(clusters.codes, keys.height) for keys, clusters in levels],
+        columns if stored is None else lambda span: [own[span] for own in stored],
     )
-    found, columns = [], [column for table in figures for column in table]
-    for keys, clusters in (view.levels(way, grouped) for way in ways):
-        if not clusters.scattered:  # runs are summed faster than codes
-            clusters = Partition(clusters.sizes)
-        counts = clusters.sizes if fitted.all() else clusters.sum(fitted)
-        found.append((keys, np.column_stack([counts, *threads.run(clusters.sum, columns)])))
-    return found
+    return [
+        (keys, (clusters.sizes.copy(), own.T))
+        for (keys, clusters), own in zip(levels, sums, strict=True)
+    ]
 
 
 def _run_of(rows: Rows, span: slice) -> Rows:
-    """Some of the compact rows of one group."""
+    """Some of the compact rows of one group, or all the rows."""
+    if span.stop - span.start == rows.partition.n_rows:
+        return rows
     return replace(
         rows,
         partition=Partition.whole(span.stop - span.start),
@@ -252,9 +269,7 @@ def _run_of(rows: Rows, span: slice) -> Rows:
     )
 
 
-def _added(
-    total: tuple[pl.DataFrame, Array], more: tuple[pl.DataFrame, Array]
-) -> tuple[pl.DataFrame, Array]:
+def _added(total: _Clusters, more: _Clusters) -> _Clusters:
     return absorb(*total, *more)
 
 

@@ -15,7 +15,7 @@ from polars_regr.inference.estimate import Estimate, Whitening
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution, Sandwich, Solution
-from polars_regr.models.covariance import Covariance, Scores, whitened
+from polars_regr.models.covariance import Covariance, Scorer, Scores, whitened
 from polars_regr.models.model import Model, TargetFit, as_linear
 from polars_regr.passes.training import Training
 
@@ -102,8 +102,11 @@ class Inferential(Model):
 
     def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
         assert self.cov is not None
-        scorer = partial(self._scores, solution, Whitening.of(solution.system))
+        scorer = self.scorer(solution, Whitening.of(solution.system))
         return self.cov.estimate(training, solution, scorer, self.dispersion(solution))
+
+    def scorer(self, solution: LinearSolution, whitening: Whitening) -> Scorer:
+        return partial(self._scores, solution, whitening)
 
     def _warn_of_nulls(self, training: Training, solution: LinearSolution) -> None:
         null = np.isnan(self.estimate(solution).std_errors()) & ~np.isnan(solution.coefficients)

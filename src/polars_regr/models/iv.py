@@ -18,14 +18,13 @@ from polars_regr.inference.instruments import Restriction, Stages
 from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, Floats
 from polars_regr.linalg.rank import QR_NOISE
-from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
-from polars_regr.models.covariance import Covariance, Heteroskedastic, Scores, whitened
+from polars_regr.models.covariance import Covariance, Heteroskedastic, linear_scores, with_terms
 from polars_regr.models.lone_terms import LoneTerms
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.batch import View
@@ -139,7 +138,7 @@ class Iv(Absorbing):
         if self.cov is not None and rows is not None and lone is not None:
             whitening, ways = Whitening.of(system), self.cov.ways(layout)
             variables = np.concatenate([stages.fitted @ whitening.root, residual], axis=2)
-            scorer = partial(_scores, Whitening(variables, *means, whitening.constant))
+            scorer = partial(linear_scores, Whitening(variables, *means, whitening.constant))
             sandwich = self.cov.estimate(rows, solution, scorer, self.dispersion(solution))
             if self.absorb:
                 sandwich = lone.marked(sandwich, ways, variables[:, :-1, :-1])
@@ -227,7 +226,7 @@ class _Tests:
         if cov is None or self.rows is None or not size:
             return restriction.wald(noise[:, None, None] * np.eye(size)), left
         variables = np.concatenate([restriction.variables, residual], axis=2)
-        scorer = partial(_scores, Whitening(variables, *self.means, None))
+        scorer = partial(linear_scores, Whitening(variables, *self.means, None))
         sandwich = cov.estimate(self.rows, regression, scorer, noise)
         dof = cov.test_dof(left, sandwich.dof)
         return np.where(np.isnan(dof), np.nan, restriction.wald(sandwich.meat)), dof
@@ -264,21 +263,11 @@ def _rounding(training: Training, joint: Summary) -> Rounding:
     return Rounding(np.hstack([own.noise, noise]), own.active)
 
 
-def _with_terms(rows: Rows, more: Sequence[Array]) -> Rows:
-    return replace(rows, inputs=[*rows.inputs, *more], n_expanded=rows.n_expanded + len(more))
-
-
 def _with_instruments(view: View) -> View:
     """With the instruments' terms, which are the rows' only extras, after its own."""
-    rows = _with_terms(view.rows, list(view.rows.extras.values()))
+    rows = with_terms(view.rows, list(view.rows.extras.values()))
     return replace(view, rows=replace(rows, extras={}))
 
 
 def _summarised(view: View) -> Instrumented:
     return Instrumented(accumulate(_with_instruments(view).rows), len(view.rows.extras))
-
-
-def _scores(variables: Whitening, rows: Rows, groups: Array) -> Scores:
-    """The last of the `variables` is the residual."""
-    values = whitened(variables, _with_terms(rows, [rows.target]), groups)
-    return Scores.of(values[:-1], rows.weights, values[-1], rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from polars_regr.arguments import (
 )
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
-from polars_regr.inference.estimate import classical_f_test, robust_f_test
+from polars_regr.inference.estimate import Whitening, classical_f_test, robust_f_test
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.system import System
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
+from polars_regr.models.covariance import Scorer, linear_scores
 from polars_regr.models.least_squares import LeastSquares
 from polars_regr.models.model import TargetFit, as_linear, floats
 from polars_regr.passes.prepared import Prepared
@@ -63,6 +65,15 @@ class Ols(Absorbing, LeastSquares):
             return solution
         scored = self.scored_rows(within)
         return self.with_absorbed_sandwich(within.levels.rows, within, solution, scored)
+
+    def scorer(self, solution: LinearSolution, whitening: Whitening) -> Scorer:
+        """One product gives the whitened terms and the residual."""
+        variables = np.pad(whitening.root, [(0, 0), (0, 1), (0, 1)])
+        variables[:, :-1, -1] = -solution.slopes
+        variables[:, -1, -1] = np.where(np.isnan(solution.rss), np.nan, 1)
+        means = (solution.summary.shift, solution.summary.offset)
+        shift, offset = (own * solution.intercept for own in means)
+        return partial(linear_scores, Whitening(variables, shift, offset, whitening.constant))
 
     def metrics_schema(self, layout: Layout) -> Schema:
         test = floats("f_statistic", "f_p_value") if self.has_inference else {}

@@ -1,8 +1,8 @@
 """Some rows of a frame, and their conversion to the core's arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,8 @@ from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.rows import Rows
 from polars_regr.passes.checksum import CHANGED
+
+T = TypeVar("T")
 
 
 class Batch:
@@ -138,14 +140,16 @@ def _instrument_terms(design: Design, inputs: list[Array], dropped: Array | None
 class View:
     """A batch as one target's fit sees it. `groups` gives the fit's position of each group.
 
-    `picked` says which of the batch's rows are in `rows`, unless all are, in their order.
+    `picked` says which of the batch's rows are in `rows`, unless all are, in their order. Some
+    columns may be `numbered`: they have known keys, and one of the rows' extras holds positions.
     """
 
     batch: Batch
     rows: Rows
     groups: Array
     picked: Array | None = None
-    _levels: dict[object, tuple[pl.DataFrame, Partition]] = field(default_factory=dict)
+    numbered: Mapping[object, tuple[pl.DataFrame, str]] = field(default_factory=dict)
+    _kept: dict[object, Any] = field(default_factory=dict)
 
     def compact(self) -> "View":
         """Only the usable rows, lying group by group, as Float64."""
@@ -157,7 +161,7 @@ class View:
         if order is None:
             return replace(self, rows=rows)
         picked = order if self.picked is None else self.picked[order]
-        return View(self.batch, rows, self.groups, picked)
+        return View(self.batch, rows, self.groups, picked, self.numbered)
 
     def without(self, dropped: Array) -> "View":
         """A compact view, less some more rows."""
@@ -183,11 +187,26 @@ class View:
         return key_table([*owner, *map(self.read, sources)])
 
     def levels(self, sources: Sequence[Input], grouped: bool) -> tuple[pl.DataFrame, Partition]:
-        """The distinct `labels` and their rows. An effect is often a cluster too, so it is kept."""
-        key = tuple((source.column, source.path) for source in sources)
-        if key not in self._levels:
-            self._levels[key] = group_rows(self.labels(sources, grouped))
-        return self._levels[key]
+        """The distinct `labels` and their rows. If they are numbered, some may have none."""
+
+        def group() -> tuple[pl.DataFrame, Partition]:
+            if name not in self.numbered:
+                return group_rows(self.labels(sources, grouped))
+            keys, extra = self.numbered[name]
+            return keys, Partition.from_codes(self.rows.extras[extra], keys.height)
+
+        return self.kept(name := name_of(sources), group)
+
+    def kept(self, name: object, make: Callable[[], T]) -> T:
+        """What depends only on the labels of these rows, made once for all passes over them."""
+        if name not in self._kept:
+            self._kept[name] = make()
+        return self._kept[name]  # type: ignore[no-any-return]
+
+
+def name_of(sources: Sequence[Input]) -> object:
+    """Equal for the same columns in different arguments."""
+    return tuple((source.column, source.path) for source in sources)
 
 
 @dataclass(frozen=True, eq=False)

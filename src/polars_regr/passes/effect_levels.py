@@ -13,10 +13,11 @@ from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import group_rows, look_up
 from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.connections import Members
+from polars_regr.linalg.connections import Cells, DenseCells
 from polars_regr.linalg.dummies import Dummies
 from polars_regr.linalg.rows import Rows, rows_per_block
-from polars_regr.passes.batch import View
+from polars_regr.linalg.sums import even_spans, sums_by
+from polars_regr.passes.batch import View, name_of
 from polars_regr.passes.checksum import CHANGED
 from polars_regr.passes.prepared import Prepared
 
@@ -49,8 +50,8 @@ class Levels:
             keys = [rows.kept.levels(effect, grouped)[0] for effect in effects]
         order = sorted(range(len(keys)), key=lambda i: -keys[i].height)
         effects, keys = [effects[i] for i in order], [keys[i] for i in order]
-        known = keys if rows.kept is None else None
-        rows = replace(rows, n_levels=_n_keys(keys)).then(partial(_coded, effects, known, grouped))
+        step = partial(_coded, effects, keys, grouped, rows.kept is not None)
+        rows = replace(rows, n_levels=_n_keys(keys)).then(step)
         return cls(rows, effects, keys, order)
 
     def tally(
@@ -67,18 +68,22 @@ class Levels:
             and sizes[a] * sizes[b] <= min(2 * n_rows, max(64 * sizes[a], 1 << 22))
             for a, b in combinations(range(len(sizes)), 2)
         }
-        parts = rows.map(partial(_tallies, sizes, dense, centres))
-        filled = [i for i, is_dense in enumerate(dense.values()) if is_dense]
-        parts = chain([_filled(filled, next(parts))], parts)
+        parts = rows.map(partial(_tallies, self.effects, dense, centres))
+        shapes = {i: (sizes[a], sizes[b]) for i, (a, b) in enumerate(dense) if dense[a, b]}
+        parts = chain([_filled(shapes, next(parts))], parts)
         found = folded(parts, _summed, lambda part: sum(table.size for table in part))
         pairs = dict(zip(dense, found, strict=False))
         sums = found[len(pairs) :]
         owners = [owners_of(table, n_groups) for table in self.keys]
-        return Dummies(owners, n_groups, [s[0] for s in sums], pairs), [s[1:] for s in sums]
+        return Dummies(owners, n_groups, sums[: len(sizes)], pairs), sums[len(sizes) :]
 
     def sums(self, rows: Prepared) -> list[Array]:
-        """A pass for each level's weight and its sums of the terms and the target `(1 + c, L)`."""
-        return reduce(lambda a, b: _summed([a, b]), rows.map(partial(_sums, self.sizes)))
+        """A pass for each level's weighted sums of the terms and the target `(c, L)`."""
+        return _total(rows.map(partial(_sums, self.effects)))
+
+    def counts(self, rows: Prepared) -> list[Array]:
+        """A pass for the number of each level's rows."""
+        return _total(rows.map(partial(_counts, self.effects)))
 
     @property
     def sizes(self) -> list[int]:
@@ -106,7 +111,7 @@ def codes_of(rows: Rows) -> list[Array]:
 
 
 def with_codes(view: View, codes: Sequence[Array]) -> View:
-    named = {f"{_CODES}{i}": own.astype(np.intp, copy=False) for i, own in enumerate(codes)}
+    named = {f"{_CODES}{i}": own for i, own in enumerate(codes)}
     return view.with_rows(extras={**view.rows.extras, **named})
 
 
@@ -126,12 +131,12 @@ def demeaned(centres: Array, values: Sequence[Array], view: View) -> View:
     owner = rows.partition.codes if len(view.groups) != 1 else None
 
     def subtract(span: slice) -> None:
-        at = [own[span] for own in codes]
+        at = [own[span].astype(np.intp, copy=False) for own in codes]
         for j, column in enumerate([*rows.terms(span), rows.target[span]]):
             column = _about(column, centres[j], None if owner is None else owner[span])
             np.subtract(column, summed_over([own[j] for own in values], at), out=out[j, span])
 
-    threads.run(subtract, threads.spans(out.shape[1], 2 * rows_per_block(len(out))))
+    threads.run(subtract, even_spans(out.shape[1], 2 * rows_per_block(len(out))))
     return view.with_rows(inputs=list(out[:-1]), target=out[-1], expand=None)
 
 
@@ -165,55 +170,68 @@ def _n_keys(tables: Sequence[pl.DataFrame]) -> int:
 
 
 def _coded(
-    effects: Effects, keys: Sequence[pl.DataFrame] | None, grouped: bool, view: View
+    effects: Effects, keys: Sequence[pl.DataFrame], grouped: bool, whole: bool, view: View
 ) -> View:
-    """Without `keys`, the view holds all the rows."""
-    if keys is None:
-        return with_codes(view, [view.levels(effect, grouped)[1].codes for effect in effects])
-    pairs = zip(keys, effects, strict=True)
-    codes = [positions(known, view.labels(effect, grouped)) for known, effect in pairs]
-    if any(own.min(initial=0) < 0 for own in codes):
-        raise RuntimeError(CHANGED)
-    return with_codes(view, codes)
+    """If the view is `whole`, the `keys` are those of its own levels."""
+    pairs = list(zip(effects, keys, strict=True))
+    if whole:
+        codes = [view.levels(effect, grouped)[1].codes for effect in effects]
+    else:
+        codes = [positions(known, view.labels(effect, grouped)) for effect, known in pairs]
+        if any(own.min(initial=0) < 0 for own in codes):
+            raise RuntimeError(CHANGED)
+    numbered = {name_of(own): (known, f"{_CODES}{i}") for i, (own, known) in enumerate(pairs)}
+    return replace(with_codes(view, codes), numbered=numbered)
+
+
+def _counts(effects: Effects, view: View) -> list[Array]:
+    return [view.levels(effect, True)[1].sizes + 0.0 for effect in effects]
 
 
 def _tallies(
-    sizes: Sequence[int], dense: dict[tuple[int, int], bool], centres: Array | None, view: View
+    effects: Effects, dense: dict[tuple[int, int], bool], centres: Array | None, view: View
 ) -> list[Any]:
-    """The table of each pair of effects, then each effect's weights and sums `(1 + c, L)`."""
+    """The table of each pair of effects, each effect's weights, and each one's sums `(c, L)`."""
     rows, codes = view.rows, codes_of(view.rows)
-    owner = rows.partition.codes if len(view.groups) != 1 else None
-    weights = np.ones(len(rows.target)) if rows.weights is None else rows.weights
-    columns = [] if centres is None else [*rows.terms(), rows.target]
-    members = threads.run(lambda a: Members(codes[a], sizes[a], weights), range(len(sizes)))
-    sums = [np.empty((1 + len(columns), size)) for size in sizes]
+    sizes = [view.levels(effect, True)[1].sizes for effect in effects]
+    owner, weights = rows.partition.codes if len(view.groups) != 1 else None, rows.weights
 
-    def cross(a: int, b: int) -> Any:
-        return members[a].crossed(codes[b], sizes[b], dense=dense[a, b])
+    def columns(span: slice) -> list[Array]:
+        found, own = [], None if owner is None else owner[span]
+        if centres is not None:
+            pairs = zip([*rows.terms(span), rows.target[span]], centres[view.groups].T, strict=True)
+            found = [_about(column, centre, own) for column, centre in pairs]
+        return found if weights is None else [weights[span], *(c * weights[span] for c in found)]
 
-    def total(j: int) -> None:
-        if j and centres is not None:
-            column = _about(columns[j - 1], centres[view.groups, j - 1], owner)
-        else:
-            column = weights if rows.weights is None else np.ones(len(weights))
-        for own, out in zip(members, sums, strict=True):
-            out[j] = own.matrix @ column
+    sums = sums_by(list(zip(codes, map(len, sizes), strict=True)), columns)
+    of_rows = np.ones(len(rows.target) * bool(dense)) if weights is None else weights
 
-    tasks = [partial(cross, *key) for key in dense]
-    tasks += [partial(total, j) for j in range(1 + len(columns))]
-    return [*threads.run(lambda task: task(), tasks)[: len(dense)], *sums]
+    def table(pair: tuple[int, int]) -> Any:
+        (a, b), kind = pair, DenseCells if dense[pair] else Cells
+        cells = view.kept((kind, pair), lambda: kind(codes[a], codes[b], sizes[a], len(sizes[b])))
+        return cells.table(of_rows, equal=weights is None)
 
-
-def _sums(sizes: Sequence[int], view: View) -> list[Array]:
-    return _tallies(
-        sizes, {}, np.zeros((view.groups.max(initial=0) + 1, view.rows.n_terms + 1)), view
-    )
+    tables = threads.run(table, list(dense))
+    if weights is None:
+        return [*tables, *(own + 0.0 for own in sizes), *sums]
+    return [*tables, *(own[0] for own in sums), *(own[1:] for own in sums)]
 
 
-def _filled(chosen: Sequence[int], tables: list[Any]) -> list[Any]:
-    for i, table in zip(chosen, threads.run(lambda i: tables[i].toarray(), chosen), strict=True):
-        tables[i] = table
+def _sums(effects: Effects, view: View) -> list[Array]:
+    centres = np.zeros((view.groups.max(initial=0) + 1, view.rows.n_terms + 1))
+    return _tallies(effects, {}, centres, view)[len(effects) :]
+
+
+def _filled(shapes: dict[int, tuple[int, int]], tables: list[Any]) -> list[Any]:
+    for i, table in zip(
+        shapes, threads.run(lambda i: tables[i] @ np.ones(1), [*shapes]), strict=True
+    ):
+        tables[i] = table.reshape(shapes[i])
     return tables
+
+
+def _total(parts: Iterator[list[Array]]) -> list[Array]:
+    return reduce(lambda a, b: _summed([a, b]), parts)
 
 
 def _summed(parts: list[list[Any]]) -> list[Any]:
@@ -222,9 +240,7 @@ def _summed(parts: list[list[Any]]) -> list[Any]:
     while len(parts) > 1:
         for i, table in enumerate(parts.pop()):
             if isinstance(total[i], np.ndarray) and not isinstance(table, np.ndarray):
-                cells = table.tocoo()
-                places = cells.row * np.intp(table.shape[1]) + cells.col
-                np.add.at(total[i].reshape(-1), places, cells.data)
+                np.add.at(total[i].reshape(-1), table.indices, table.data)
             else:
                 total[i] += table
     return total

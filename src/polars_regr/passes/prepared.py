@@ -35,6 +35,9 @@ class Prepared(Training):
     def of(cls, training: Training) -> "Prepared":
         given = (getattr(training, field.name) for field in fields(Training))
         kept = training.held(np.arange(training.keys.height))
+        counts = training.summary.counts
+        if kept is not None and (counts.used == counts.rows).all():
+            kept = kept.with_rows(screened=True)  # as the first pass has shown
         return cls(*given, kept=kept).then(View.compact)
 
     def then(self, step: Step) -> "Prepared":

@@ -20,7 +20,10 @@ def without_uniform_levels(levels: Levels, family: Family) -> tuple[Levels, list
     """
     gone, rows = [np.zeros(keys.height, bool) for keys in levels.keys], levels.rows
     while True:
-        sums = levels.sums(rows.then(partial(_ends, family)))
+        found = zip(
+            levels.counts(rows), levels.sums(rows.then(partial(_ends, family))), strict=True
+        )
+        sums = [(count, *own) for count, own in found]
         uniform = [(np.abs(ends) == count) & (count > 0) for count, ends, _ in sums]
         if not any(map(np.any, uniform)):
             return replace(levels, rows=rows), [ratio(total, count) for count, _, total in sums]

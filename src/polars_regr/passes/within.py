@@ -70,9 +70,8 @@ class Within:
             if not (again and _has_little_left(summary, sizes.T)):
                 break
             every = fitted if alone is None else rows.then(partial(demeaned, centres, values))
-            sums = [own[1:] for own in levels.sums(every)]
             least = np.maximum(norms(summary.r).T, 1e-8 * sizes)
-            more, also = dummies.solve(sums, least)
+            more, also = dummies.solve(levels.sums(every), least)
             values, done = [a + b for a, b in zip(values, more, strict=True)], done & also
         singletons = raw.counts.used - summary.counts.used
         summary = replace(summary, counts=replace(raw.counts, used=summary.counts.used))
@@ -228,11 +227,10 @@ def _solved(
 def _counts(levels: Levels, dummies: Dummies, raw: Summary) -> Sequence[Array]:
     """Each level's rows that are no singletons."""
     if raw.log_weight.any() or (raw.weight != raw.counts.used).any():
-        rows = levels.rows.then(_unweighted)
-        counts = [own[0] for own in levels.sums(rows.then(_target_alone))]
+        counts = levels.counts(levels.rows)
         if not any((own == 1).any() for own in counts):
             return counts
-        dummies, _ = levels.tally(rows)
+        dummies, _ = levels.tally(levels.rows.then(_unweighted))
     if any((own == 1).any() for own in dummies.weights):
         return without_singletons(dummies.weights, dummies.pairs)
     return dummies.weights
@@ -246,10 +244,6 @@ def _has_little_left(summary: Summary, sizes: Array) -> bool:
 
 def _unweighted(view: View) -> View:
     return view.with_rows(weights=None)
-
-
-def _target_alone(view: View) -> View:
-    return view.with_rows(inputs=[], expand=None)
 
 
 def without_levels(gone: Sequence[Array], view: View) -> View:

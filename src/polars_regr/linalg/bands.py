@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import iadd
+from typing import Any
 
 import numpy as np
 
+from polars_regr.compat import cached
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.multigrid import Matrix, times
 from polars_regr.linalg.sums import even_spans
 
-_LEAST_CELLS = 1 << 18
+_LEAST_CELLS = 1 << 19
 # With fewer cells in a row, a list of the cells is multiplied several times faster.
 _SHORT_ROWS = 4
 
@@ -23,59 +25,76 @@ _SHORT_ROWS = 4
 class Band:
     """Some `levels` of the first effect, and the `inverse` of their weights.
 
-    It has their `tables` with each other effect, and those `transposed`.
+    `tables` has their rows of the table with each other effect.
     """
 
     levels: slice
     inverse: Array
     tables: Sequence[Matrix]
-    transposed: Sequence[Matrix]
+
+    @cached
+    def _operators(self) -> list[tuple[Matrix, Matrix]]:
+        """Each table and its transpose, in the form that multiplies fastest."""
+        return list(map(_both_ways, self.tables))
 
     def means(self, values: Sequence[Array]) -> Array:
         """Each level's mean `(c, l)` of the other effects' `values`."""
-        total: Array = reduce(iadd, map(times, self.tables, values))
-        total *= self.inverse
+        total: Array = reduce(iadd, map(times, (table for table, _ in self._operators), values))
+        if total.flags.c_contiguous:
+            total *= self.inverse
+        else:  # NumPy is slow to broadcast along a short last axis
+            total *= self.inverse.repeat(len(total)).reshape(-1, len(total)).T
         return total
 
     def sums(self, means: Array) -> Array:
         """The weighted sums of this band's `means`, for all the levels of the other effects."""
-        return np.hstack([times(table, means) for table in self.transposed])
+        return np.hstack([times(transposed, means) for _, transposed in self._operators])
 
     def linked(self, left: int, right: int) -> Matrix:
-        """The weight that passes between the levels of two other effects, through this band's."""
-        from scipy.sparse import coo_array
+        """The weight that passes between the levels of two other effects, through this band's.
 
-        first, second = self.tables[left], self.tables[right]
+        The diagonal of one effect's own block is arbitrary.
+        """
+        from scipy.sparse import csc_array
+
+        first, second, inverse = self.tables[left], self.tables[right], self.inverse
         if isinstance(first, np.ndarray):
-            return (first.T * self.inverse) @ second
-        cells = first.tocoo(copy=False)
-        shares = coo_array(
-            (cells.data * self.inverse.take(cells.row), cells.coords[::-1]), first.shape[::-1]
-        )
-        return shares @ second
+            return (first.T * inverse) @ second
+        if left == right and first.nnz < _SHORT_ROWS * len(inverse):
+            moving = np.flatnonzero(np.diff(first.indptr) > 1)
+            first, inverse = (second := first[moving]), inverse[moving]
+        cells = first.data * inverse.repeat(np.diff(first.indptr))
+        shares = _sharing(csc_array, first.shape[::-1], cells, first.indices, first.indptr)
+        return (shares if isinstance(second, np.ndarray) else shares.tocsr()) @ second
 
 
 def bands_of(inverse: Array, tables: Sequence[Matrix]) -> list[Band]:
     cells, width = sum(table.size for table in tables), sum(table.shape[1] for table in tables)
     step = len(inverse) * max(_LEAST_CELLS, 16 * width) // max(cells, 1) + 1
-    bands = []
-    for levels in even_spans(len(inverse), step):
-        own, transposed = zip(*(_rows(table, levels) for table in tables), strict=True)
-        bands.append(Band(levels, inverse[levels], own, transposed))
-    return bands
+    spans = even_spans(len(inverse), step)
+    return [Band(span, inverse[span], [_rows(table, span) for table in tables]) for span in spans]
 
 
-def _rows(table: Matrix, span: slice) -> tuple[Matrix, Matrix]:
-    """Some rows of a table, and their transpose. SciPy's own slices would copy the cells."""
-    from scipy.sparse import csc_array, csr_array
-
+def _rows(table: Matrix, span: slice) -> Matrix:
     if isinstance(table, np.ndarray):
-        return table[span], table[span].T
+        return table[span]
     ends = table.indptr[span.start : span.stop + 1]
     cells, shape = slice(ends[0], ends[-1]), (len(ends) - 1, table.shape[1])
-    both = csr_array(shape), csc_array(shape[::-1])
-    for own in both:
-        own.data, own.indices, own.indptr = table.data[cells], table.indices[cells], ends - ends[0]
+    return _sharing(type(table), shape, table.data[cells], table.indices[cells], ends - ends[0])
+
+
+def _both_ways(table: Matrix) -> tuple[Matrix, Matrix]:
+    from scipy.sparse import csc_array
+
+    if isinstance(table, np.ndarray):
+        return table, table.T
     if table.nnz < _SHORT_ROWS * table.shape[0]:
-        return (listed := both[0].tocoo(copy=False)), listed.T
-    return both
+        return (listed := table.tocoo(copy=False)), listed.T
+    return table, _sharing(csc_array, table.shape[::-1], table.data, table.indices, table.indptr)
+
+
+def _sharing(kind: Any, shape: tuple[int, ...], *arrays: Array) -> Matrix:
+    """SciPy's constructor would copy arrays that are slices of much longer ones."""
+    matrix = kind(shape)
+    matrix.data, matrix.indices, matrix.indptr = arrays
+    return matrix

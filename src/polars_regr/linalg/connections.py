@@ -136,9 +136,19 @@ def components(table: Matrix, links: Matrix = None) -> tuple[Array, Array]:
     if links is not None:
         numbers = connected_components(links, connection="strong")[1]
         return numbers[first], numbers
-    # A row links all its columns to its first. A few of the links to its last mostly do it all.
+    # A row links all its columns to its first. A few links at random mostly do it all.
     some = np.flatnonzero(degrees > 1)[:: len(first) // (8 * table.shape[1]) + 1]
-    numbers = connected(first[some], columns[table.indptr[some + 1] - 1], table.shape[1])
+    ends = table.indptr[some] + np.random.default_rng(0).random((2, len(some))) * degrees[some]
+    numbers = connected(*columns[ends.astype(np.intp)], table.shape[1])
     if numbers.any():
         numbers = connected(numbers[first].repeat(degrees), numbers[columns], len(numbers))[numbers]
     return numbers[first], numbers
+
+
+def tied_levels(table: Matrix) -> tuple[Array, Array]:
+    """`components` for a sparse table with zeros, in which an empty row is one of its own."""
+    (table := table.copy()).eliminate_zeros()
+    rows, columns = components(table)
+    empty = np.flatnonzero(np.diff(table.indptr) == 0)
+    rows[empty] = columns.max(initial=0) + 1 + np.arange(len(empty))
+    return rows, columns

@@ -89,6 +89,14 @@ class Dummies:
             threads.run(subtract, self._bands)
         return [means, *values], done
 
+    def sums_of(self, values: Sequence[Array]) -> list[Array]:
+        """The weighted sums by level of the column that the effects' `values` make."""
+        sums = [own * weights for own, weights in zip(values, self.weights, strict=True)]
+        for a, b in permutations(range(len(sums)), 2):
+            if values[b].any():
+                sums[a] += pair(self.pairs, a, b) @ values[b]
+        return sums
+
     def _by_cycles(self, x: Array, wanted: Array, goals: Array) -> Array:
         """Threads take some of the columns each, which pays only if each call is long."""
         solve = partial(conjugate_gradients, *self._formed(), self._blocks)

@@ -13,9 +13,9 @@ Matrix: TypeAlias = Any
 Operator: TypeAlias = Callable[[Array], Array]
 
 MOST_STEPS = 10_000
-_DAMPING = 0.85
+_DAMPING = 0.9
 # Values that are constant in an aggregate fall short of a smooth error.
-_OVERSHOOT = 1.5
+_OVERSHOOT = 1.4
 _MOST_EXACT = 256
 
 

@@ -21,7 +21,11 @@ from polars_regr.passes.absorbed_newton import LinearPredictor, Outcome, maximis
 from polars_regr.passes.batch import View
 from polars_regr.passes.effect_levels import Levels, codes_of
 from polars_regr.passes.prepared import Prepared
-from polars_regr.passes.separation import without_escaping, without_uniform_levels
+from polars_regr.passes.separation import (
+    without_escaping,
+    without_one_way_links,
+    without_uniform_levels,
+)
 from polars_regr.passes.training import Training
 from polars_regr.passes.within import Within, summary_of
 from polars_regr.solvers.iterative.families import Family, Gaussian
@@ -55,6 +59,7 @@ class AbsorbingGlm(Absorbing, Glm):
             return super().fit(training)
         family, rows = self.distribution, Prepared.of(training)
         levels = self.levels(rows.then(partial(self._checked, training.target)), training.summary)
+        levels = without_one_way_links(levels, family)
         for _ in range(_MOST_ROUNDS):
             levels, means = without_uniform_levels(levels, family)
             first = _absorbed(levels, levels.rows.then(partial(_at_start, family, means[0])))
@@ -192,13 +197,15 @@ def _as_given(view: View) -> View:
 
 def _measured(solution: GlmSolution, rows: Prepared, family: Family, steps: Array) -> GlmSolution:
     """With the figures that describe the fit."""
-    weight, total, offset, squares, deviance, pearson, loss = rows.reduce(
+    weight, total, offset, squares, deviance, pearson, loss = rows.reduce_pieces(
         partial(_totals, family, solution)
     ).T
     dispersion = pearson / solution.residual_dof if family.has_dispersion else np.ones(len(loss))
     scale = deviance / solution.counts.used if isinstance(family, Gaussian) else dispersion
     best = (
-        rows.reduce(partial(_best_likelihood, family, scale)) if family.has_likelihood else np.nan
+        rows.reduce_pieces(partial(_best_likelihood, family, scale))
+        if family.has_likelihood
+        else np.nan
     )
     null_loss = _null_loss(rows, family, family.link(total / weight) - offset / weight)
     metrics = {
@@ -215,7 +222,7 @@ def _measured(solution: GlmSolution, rows: Prepared, family: Family, steps: Arra
 def _null_loss(rows: Prepared, family: Family, level: Array) -> Array:
     """The least loss of a constant beside the offset, by Newton's method from `level`."""
     for _ in range(200):
-        loss, score, curvature = rows.reduce(partial(_at_level, family, level)).T
+        loss, score, curvature = rows.reduce_pieces(partial(_at_level, family, level)).T
         step = np.nan_to_num(score / curvature)
         if family.link.name == "identity" or not (np.abs(step) > 1e-5).any():
             break

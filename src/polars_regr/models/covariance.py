@@ -30,6 +30,7 @@ from polars_regr.linalg.solution import LinearSolution, Sandwich
 from polars_regr.linalg.sums import sums_by
 from polars_regr.linalg.triangles import diagonal
 from polars_regr.passes.batch import View
+from polars_regr.passes.pieces import piece_of
 from polars_regr.passes.totals import absorb
 from polars_regr.passes.training import Training
 
@@ -240,33 +241,15 @@ def _cluster_sums(
     rows = (view := view.compact()).rows
 
     def columns(span: slice) -> list[Array]:
-        scores = scorer(_run_of(rows, span), view.groups)
+        scores = scorer(*piece_of(rows, view.groups, span))
         return [*([scores.leverage()] if leverage else []), *scores.values()]
 
     levels = [view.levels(way, grouped) for way in ways]
-    stored = None if len(view.groups) == 1 else columns(slice(0, rows.partition.n_rows))
-    sums = sums_by(
-        [(clusters.codes, keys.height) for keys, clusters in levels],
-        columns if stored is None else lambda span: [own[span] for own in stored],
-    )
+    sums = sums_by([(clusters.codes, keys.height) for keys, clusters in levels], columns)
     return [
         (keys, (clusters.sizes.copy(), own.T))
         for (keys, clusters), own in zip(levels, sums, strict=True)
     ]
-
-
-def _run_of(rows: Rows, span: slice) -> Rows:
-    """Some of the compact rows of one group, or all the rows."""
-    if span.stop - span.start == rows.partition.n_rows:
-        return rows
-    return replace(
-        rows,
-        partition=Partition.whole(span.stop - span.start),
-        inputs=[column[span] for column in rows.inputs],
-        target=rows.target[span],
-        weights=None if rows.weights is None else rows.weights[span],
-        extras={name: column[span] for name, column in rows.extras.items()},
-    )
 
 
 def _added(total: _Clusters, more: _Clusters) -> _Clusters:

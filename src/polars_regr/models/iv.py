@@ -25,7 +25,7 @@ from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding
 from polars_regr.models.absorbing import Absorbing, least_squares_fit, with_effects
 from polars_regr.models.covariance import Covariance, Heteroskedastic, linear_scores, with_terms
-from polars_regr.models.lone_terms import LoneTerms
+from polars_regr.models.lone_terms import LoneTerms, may_be_lone
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.batch import View
 from polars_regr.passes.prepared import Prepared
@@ -140,10 +140,12 @@ class Iv(Absorbing):
             variables = np.concatenate([stages.fitted @ whitening.root, residual], axis=2)
             scorer = partial(linear_scores, Whitening(variables, *means, whitening.constant))
             sandwich = self.cov.estimate(rows, solution, scorer, self.dispersion(solution))
-            if self.absorb:
+            if self.absorb and may_be_lone(sandwich):
                 sandwich = lone.marked(sandwich, ways, variables[:, :-1, :-1])
             solution = self.with_sandwich(training, solution, sandwich)
-            blind = stages.first @ lone.directions(ways, stages.first[:, :-1])
+            # Without spare instruments, the first stages have the variables of the second.
+            if may_be_lone(sandwich) or stages.first.shape[2] > system.rank.min(initial=0):
+                blind = stages.first @ lone.directions(ways, stages.first[:, :-1])
         tests = _Tests(solution, stages, means, rows, blind)
         return self._checked(solution, stages, residual, tests)
 

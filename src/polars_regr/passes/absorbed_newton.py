@@ -24,7 +24,7 @@ _SETTLED = 1e-5
 # A step that moves some rows towards their end, and no other by this share of that, never ends.
 _ONE_SIDED = 1e-6
 _LEAST_CURVATURE = 1e-100
-_SPAN = 1 << 15
+_SPAN = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def maximise(
     active, escaped = ~failed(status), np.zeros(len(status), bool)
     step = direction = LinearPredictor(0 * point.slopes, [0 * own for own in point.values])
     working = rows.then(partial(at_point, family, point))
-    loss = working.reduce(partial(_progress, family, step)).loss
+    loss = working.reduce_pieces(partial(_progress, family, step)).loss
     steps, moved, start = np.ones(len(status), np.int64), np.ones(len(status)), None
     for _ in range(MOST_STEPS):
         if not active.any():
@@ -115,7 +115,7 @@ def maximise(
         for _ in range(60):
             trial = point.moved(step, lengths, owners)
             working = rows.then(partial(at_point, family, trial))
-            found = working.reduce(partial(_progress, family, step))
+            found = working.reduce_pieces(partial(_progress, family, step))
             small = lengths * np.maximum(found.outward, found.other) < 1e-3 * unit
             if not (worse := active & ~small & ~(found.loss <= loss + 1e-12 * np.abs(loss))).any():
                 break
@@ -181,14 +181,8 @@ def at_point(family: Family, point: LinearPredictor, view: View) -> View:
 
 
 def _progress(family: Family, step: LinearPredictor, view: View) -> _Progress:
-    rows = view.rows
-    outward, other = np.empty((2, len(rows.target)))
-
-    def fill(span: slice) -> None:
-        moves, ends = step.of_rows(view, span), family.escape(rows.extras["outcome"][span])
-        np.maximum(moves * ends, 0, out=outward[span])
-        np.subtract(np.abs(moves), outward[span], out=other[span])
-
-    threads.run(fill, threads.spans(len(other), _SPAN))
+    rows, moves = view.rows, step.of_rows(view)
+    outward = np.maximum(moves * family.escape(rows.extras["outcome"]), 0)
+    other = np.abs(moves) - outward
     furthest = (rows.partition.reduce(np.maximum, own, 0.0) for own in (outward, other))
     return _Progress(rows.partition.sum(rows.extras["loss"]), *furthest)

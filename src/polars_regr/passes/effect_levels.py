@@ -15,6 +15,7 @@ from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.connections import Cells, DenseCells
 from polars_regr.linalg.dummies import Dummies
+from polars_regr.linalg.multigrid import Matrix
 from polars_regr.linalg.rows import Rows, rows_per_block
 from polars_regr.linalg.sums import even_spans, sums_by
 from polars_regr.passes.batch import View, name_of
@@ -80,6 +81,11 @@ class Levels:
     def sums(self, rows: Prepared) -> list[Array]:
         """A pass for each level's weighted sums of the terms and the target `(c, L)`."""
         return _total(rows.map(partial(_sums, self.effects)))
+
+    def table(self, rows: Prepared) -> Matrix:
+        """A pass for the sparse table of the first two effects."""
+        parts = rows.map(partial(_tables, self.effects, {(0, 1): False}))
+        return folded(parts, _summed, lambda part: part[0].size)[0]
 
     def counts(self, rows: Prepared) -> list[Array]:
         """A pass for the number of each level's rows."""
@@ -204,17 +210,23 @@ def _tallies(
         return found if weights is None else [weights[span], *(c * weights[span] for c in found)]
 
     sums = sums_by(list(zip(codes, map(len, sizes), strict=True)), columns)
-    of_rows = np.ones(len(rows.target) * bool(dense)) if weights is None else weights
+    tables = _tables(effects, dense, view)
+    if weights is None:
+        return [*tables, *(own + 0.0 for own in sizes), *sums]
+    return [*tables, *(own[0] for own in sums), *(own[1:] for own in sums)]
+
+
+def _tables(effects: Effects, dense: dict[tuple[int, int], bool], view: View) -> list[Matrix]:
+    codes, weights = codes_of(view.rows), view.rows.weights
+    sizes = [view.levels(effect, True)[1].sizes for effect in effects]
+    of_rows = np.ones(len(codes[0]) * bool(dense)) if weights is None else weights
 
     def table(pair: tuple[int, int]) -> Any:
         (a, b), kind = pair, DenseCells if dense[pair] else Cells
         cells = view.kept((kind, pair), lambda: kind(codes[a], codes[b], sizes[a], len(sizes[b])))
         return cells.table(of_rows, equal=weights is None)
 
-    tables = threads.run(table, list(dense))
-    if weights is None:
-        return [*tables, *(own + 0.0 for own in sizes), *sums]
-    return [*tables, *(own[0] for own in sums), *(own[1:] for own in sums)]
+    return threads.run(table, list(dense))
 
 
 def _sums(effects: Effects, view: View) -> list[Array]:

@@ -3,19 +3,24 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import chain
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from polars_regr.linalg import stacks
+from polars_regr.linalg import stacks, threads
+from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
+from polars_regr.linalg.sums import even_spans
 from polars_regr.passes.batch import Batch, Encoding, View
+from polars_regr.passes.pieces import piece_of
 from polars_regr.passes.training import Training, width_of
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[View], View]
 
 _LEAST_CELLS = 1 << 21
+_PIECE = 1 << 16
 _RUN = 64
 
 
@@ -55,7 +60,13 @@ class Prepared(Training):
         return self.rows_source().stream(task_of_batch, width, least // 2)
 
     def reduce(self, task: Callable[[View], T]) -> T:
-        parts = self.map(partial(_with_groups, task))
+        return self._merged(self.map(partial(_with_groups, task)))
+
+    def reduce_pieces(self, task: Callable[[View], T]) -> T:
+        """The same in threads, for a task that reads only the view's `rows` and `groups`."""
+        return self._merged(chain.from_iterable(self.map(partial(_of_pieces, task))))
+
+    def _merged(self, parts: Iterator[tuple[Array, T]]) -> T:
         groups, first = next(parts)
         total = stacks.scatter(first, groups, self.keys.height)
         for groups, part in parts:
@@ -87,5 +98,12 @@ def _through(
         return task(view)
 
 
-def _with_groups(task: Callable[[View], T], view: View) -> tuple[np.ndarray, T]:
+def _with_groups(task: Callable[[View], T], view: View) -> tuple[Array, T]:
     return view.groups, task(view)
+
+
+def _of_pieces(task: Callable[[View], T], view: View) -> list[tuple[Array, T]]:
+    def of_piece(span: slice) -> tuple[Array, T]:
+        return _with_groups(task, View(view.batch, *piece_of(view.rows, view.groups, span)))
+
+    return threads.run(of_piece, even_spans(view.rows.partition.n_rows, _PIECE))

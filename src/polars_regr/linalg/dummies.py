@@ -5,7 +5,7 @@ over the *rest* of the levels. Levels belong to groups, and no row links two gro
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, combinations, pairwise, permutations
 from operator import iadd
@@ -52,6 +52,11 @@ class Dummies:
     n_groups: int
     weights: Sequence[Array]
     pairs: Pairs
+    stalls: bool = False  # whether steps without the formed complement are known to be slow
+
+    def like(self, other: "Dummies") -> "Dummies":
+        """With what solving has shown of the same levels under `other` weights."""
+        return replace(self, stalls="_formed" in vars(other) or other.stalls)
 
     def solve(
         self,
@@ -73,7 +78,7 @@ class Dummies:
             )
             x = np.zeros_like(wanted) if start is None else np.hstack(start[1:])
             goals = (tolerance * sizes) ** 2
-            if direct := self._cost > _CHEAP:
+            if direct := not self.stalls and self._cost > _CHEAP:
                 patience = _PATIENCE + self._cost if self._cost <= _AFFORDABLE else None
                 problem = x, wanted, goals
                 done = conjugate_gradients(
@@ -99,7 +104,7 @@ class Dummies:
 
     def _by_cycles(self, x: Array, wanted: Array, goals: Array) -> Array:
         """Threads take some of the columns each, which pays only if each call is long."""
-        solve = partial(conjugate_gradients, *self._formed(), self._blocks)
+        solve = partial(conjugate_gradients, *self._formed, self._blocks)
         long = sum(links.nnz for links in self._complement[0]) > _LONG
         spans = threads.spans(len(x), min(-(-len(x) // thread_count()), 4) if long else 8)
         done = threads.run(solve, [(x[s], wanted[s], goals[s]) for s in spans])
@@ -169,6 +174,7 @@ class Dummies:
         crossed = zip(between, found[len(links) :], strict=True)
         return links, {key: self.pairs[key] - each for key, each in crossed}
 
+    @cached
     def _formed(self) -> tuple[Operator, Operator]:
         """The product with the complement, and a cycle on each effect's own block."""
         links, between = self._complement

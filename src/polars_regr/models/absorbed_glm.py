@@ -152,7 +152,7 @@ def _maximised(
         )
     status = marked(first.status, system.overflowed, Status.NON_FINITE)
     point = LinearPredictor(np.nan_to_num(slopes), values)
-    outcome = maximise(first.levels, rows, family, point, status, spreads, unit)
+    outcome = maximise(first.levels, first.dummies, rows, family, point, status, spreads, unit)
     lengths = spreads * np.sqrt(first.summary.counts.used)[:, None]
     return outcome, np.abs(outcome.direction.slopes) * lengths > _LEADING
 

@@ -123,7 +123,7 @@ class LoneTerms:
         rows = rows.then(partial(_left, ranks, tried, self._whitening(variables)))
         if self.levels is not None:
             centres = np.zeros((n_groups, size))
-            dummies, sums = self.levels.tally(rows, centres)
+            dummies, sums = self.levels.tally(rows)
             values, _ = dummies.solve(sums, np.ones((size, n_groups)))
             rows = rows.then(partial(demeaned, centres, values))
         root = self._root(rows.reduce(summary_of))

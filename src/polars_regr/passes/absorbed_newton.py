@@ -1,26 +1,28 @@
 """Newton's method for a GLM with absorbed effects. Each step absorbs them under new weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from polars_regr.linalg import threads
-from polars_regr.linalg.arrays import Array, dot, norms
-from polars_regr.linalg.dummies import TOLERANCE
+from polars_regr.linalg.arrays import Array, norms, times
+from polars_regr.linalg.dummies import TOLERANCE, Dummies
+from polars_regr.linalg.multigrid import Blocks
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.status import Status, failed, marked
 from polars_regr.linalg.system import Rounding, System
 from polars_regr.passes.batch import View
-from polars_regr.passes.effect_levels import Levels, codes_of, demeaned, owners_of, summed_over
+from polars_regr.passes.effect_levels import Levels, codes_of, demeaned, summed_over
 from polars_regr.passes.prepared import Prepared
 from polars_regr.passes.within import summary_of
 from polars_regr.solvers.iterative.families import Family
 
 MOST_STEPS = 200
-# A step that moves no row's predictor further leaves an error of about its square.
-_SETTLED = 1e-5
+# A step leaves an error of about its length times how far any row's predictor has drifted since
+# the curvature was measured. After a short drift, the old curvature serves again.
+_SETTLED, _SHORT_DRIFT = 1e-9, 0.1
 # A step that moves some rows towards their end, and no other by this share of that, never ends.
 _ONE_SIDED = 1e-6
 _LEAST_CURVATURE = 1e-100
@@ -58,15 +60,19 @@ class LinearPredictor:
 
 @dataclass(frozen=True)
 class _Progress(Stack):
-    """The loss after a step, and its longest moves: of a row towards its end, and any other."""
+    """The loss and the terms' scores `(G, p)` after a step.
+
+    Then its longest moves: of a row towards its end, and any other.
+    """
 
     loss: Array
+    scores: Array
     outward: Array
     other: Array
 
     def merge(self, other: "_Progress") -> "_Progress":
         moves = np.maximum(self.outward, other.outward), np.maximum(self.other, other.other)
-        return _Progress(self.loss + other.loss, *moves)
+        return _Progress(self.loss + other.loss, self.scores + other.scores, *moves)
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,39 @@ class Outcome:
     direction: LinearPredictor
 
 
+@dataclass(frozen=True)
+class _Curvature:
+    """The `dummies` under some weights, and their `values` `(p, L)` for the terms.
+
+    `root` `(G, p, ·)` whitens what they leave of the terms.
+    """
+
+    dummies: Dummies
+    values: Sequence[Array] = ()
+    root: Array = field(default_factory=lambda: np.zeros(0))
+
+    def step(
+        self, levels: Levels, working: Prepared, scores: Array, error: Array
+    ) -> tuple[LinearPredictor, Array]:
+        """From a later point, whose terms have these `scores`, and which groups have one."""
+        sums = levels.sums(working.then(_without_terms))
+        found, solved = self.dummies.solve(sums, _lengths(self.dummies) * error[None], None, 1.0)
+        for values, own, owners in zip(self.values, sums, self.dummies.owners, strict=True):
+            scores = scores - Blocks(owners, len(scores)).dots(values, own).T
+        slopes = times(self.root, times(self.root.mT, scores))
+        return self.predictor(slopes, found), solved
+
+    def predictor(self, slopes: Array, found: Sequence[Array]) -> LinearPredictor:
+        """The step, given the effects that were `found` in the residuals alone."""
+        values = [own[-1] for own in found]
+        for own, terms, owners in zip(values, self.values, self.dummies.owners, strict=True):
+            own -= (terms * Blocks(owners, len(slopes)).spread(slopes.T)).sum(axis=0)
+        return LinearPredictor(slopes, values)
+
+
 def maximise(
     levels: Levels,
+    dummies: Dummies,
     rows: Prepared,
     family: Family,
     point: LinearPredictor,
@@ -92,26 +129,29 @@ def maximise(
     spreads: Array,
     unit: Array,
 ) -> Outcome:
-    """Go on from `point`. The `rows` have lost most of their effects already.
+    """Go on from `point`. The `rows` have lost most of their effects to some `dummies` already.
 
     `spreads` `(G, p)` are their terms', or zero for one that stays. `unit` is the predictor's.
     """
-    owners = [owners_of(keys, len(status)) for keys in levels.keys]
+    owners = dummies.owners
     active, escaped = ~failed(status), np.zeros(len(status), bool)
     step = direction = LinearPredictor(0 * point.slopes, [0 * own for own in point.values])
     working = rows.then(partial(at_point, family, point))
-    loss = working.reduce_pieces(partial(_progress, family, step)).loss
-    steps, moved, start = np.ones(len(status), np.int64), np.ones(len(status)), None
+    found = working.reduce_pieces(partial(_progress, family, step))
+    steps, moved = np.ones(len(status), np.int64), np.ones(len(status))
+    curvature, drift = _Curvature(dummies), np.ones(len(status))
     for _ in range(MOST_STEPS):
         if not active.any():
             break
         # While the steps are long, they need not be exact.
-        tolerance = np.clip(1e-3 * moved**2, TOLERANCE, 1e-3)
-        step, start, solved = _step(
-            levels, working, spreads, start, np.where(active, tolerance, 1), unit
-        )
+        tolerance = np.where(active, np.clip(1e-4 * moved * drift, TOLERANCE, 1e-3), 1)
+        if (drift[active] < _SHORT_DRIFT).all():
+            step, solved = curvature.step(levels, working, found.scores, unit * tolerance)
+        else:
+            step, curvature, solved = _step(levels, working, spreads, curvature, tolerance, unit)
+            drift[:] = 0
         status, active = marked(status, active & ~solved, Status.NOT_CONVERGED), active & solved
-        lengths = active.astype(np.float64)
+        lengths, loss = active.astype(np.float64), found.loss
         for _ in range(60):
             trial = point.moved(step, lengths, owners)
             working = rows.then(partial(at_point, family, trial))
@@ -120,13 +160,14 @@ def maximise(
             if not (worse := active & ~small & ~(found.loss <= loss + 1e-12 * np.abs(loss))).any():
                 break
             lengths[worse] /= 2
-        point, loss, moved, steps = trial, found.loss, found.other / unit, steps + active
+        point, moved, steps = trial, found.other / unit, steps + active
+        drift += (longest := np.maximum(moved, found.outward))
         exact = active & (tolerance <= 1e-7)
         gone = exact & (found.outward > family.link.stride) & (moved < _ONE_SIDED * found.outward)
         direction = direction.moved(step, np.where(gone, 1e3 / found.outward, 0), owners)
         escaped |= gone
         status = marked(status, worse, Status.NOT_CONVERGED)
-        active &= ~(gone | worse | exact & (np.maximum(moved, found.outward) < _SETTLED))
+        active &= ~(gone | worse | exact & (longest * drift < _SETTLED))
     return Outcome(point, marked(status, active, Status.NOT_CONVERGED), steps, escaped, direction)
 
 
@@ -134,30 +175,37 @@ def _step(
     levels: Levels,
     working: Prepared,
     spreads: Array,
-    start: Sequence[Array] | None,
+    before: _Curvature,
     tolerance: Array,
     unit: Array,
-) -> tuple[LinearPredictor, list[Array], Array]:
-    """Newton's step, the effects to start the next from, and which groups have one."""
+) -> tuple[LinearPredictor, _Curvature, Array]:
+    """Newton's step, the curvature that it rests on, and which groups have one."""
     centres = np.zeros((len(unit), spreads.shape[1] + 1))
-    dummies, sums = levels.tally(working, centres)
-    weight = np.bincount(dummies.owners[-1], dummies.weights[-1], len(unit))
+    dummies, sums = levels.tally(working)
+    dummies = dummies.like(before.dummies)
     # An error in the terms enters the step only as a product with another.
     errors = np.where(spreads > 0, spreads, np.inf).T * np.maximum(tolerance, 1e-6)
-    sizes = np.sqrt(weight) * np.vstack([errors, unit * tolerance])
+    sizes = _lengths(dummies) * np.vstack([errors, unit * tolerance])
+    start = [np.pad(own, [(0, 1), (0, 0)]) for own in before.values] or None
     values, solved = dummies.solve(sums, sizes, start, 1.0)
     summary = working.then(partial(demeaned, centres, values)).reduce(summary_of)
     kept = np.column_stack([spreads > 0, np.ones(len(unit))])
     matrix = summary.uncentred() * kept[:, None]
     summary = replace(summary, r=matrix, shift=centres, offset=centres)
-    slopes = System(summary, Rounding(1e-14 * spreads), False).least_squares()
-    pairs = zip(values, dummies.owners, strict=True)
-    step = LinearPredictor(
-        slopes, [own[-1] - dot(own[:-1].T, slopes[owner]) for own, owner in pairs]
-    )
-    for own in values:
-        own[-1] = 0
-    return step, values, solved & np.isfinite(norms(matrix)).all(axis=1)
+    system = System(summary, Rounding(1e-14 * spreads), False)
+    root = np.nan_to_num(system.inverse_root(), posinf=0, neginf=0)
+    curvature = _Curvature(dummies, [own[:-1] for own in values], root)
+    step = curvature.predictor(system.least_squares(), values)
+    return step, curvature, solved & np.isfinite(norms(matrix)).all(axis=1)
+
+
+def _lengths(dummies: Dummies) -> Array:
+    """The norm of a column of ones."""
+    return np.sqrt(np.bincount(dummies.owners[-1], dummies.weights[-1], dummies.n_groups))
+
+
+def _without_terms(view: View) -> View:
+    return view.with_rows(inputs=[], expand=None)
 
 
 def at_point(family: Family, point: LinearPredictor, view: View) -> View:
@@ -185,4 +233,6 @@ def _progress(family: Family, step: LinearPredictor, view: View) -> _Progress:
     outward = np.maximum(moves * family.escape(rows.extras["outcome"]), 0)
     other = np.abs(moves) - outward
     furthest = (rows.partition.reduce(np.maximum, own, 0.0) for own in (outward, other))
-    return _Progress(rows.partition.sum(rows.extras["loss"]), *furthest)
+    scores = rows.target * rows.weights
+    sums = rows.partition.sums([rows.extras["loss"], *(term * scores for term in rows.terms())])
+    return _Progress(sums[:, 0], sums[:, 1:], *furthest)

@@ -58,7 +58,7 @@ class Levels:
     def tally(
         self, rows: Prepared | None = None, centres: Array | None = None
     ) -> tuple[Dummies, list[Array]]:
-        """A pass for the dummies' cross-products, and theirs with columns about `centres` `(G, c)`.
+        """A pass for the dummies' cross-products, and theirs with the columns about any `centres`.
 
         `rows` are ours, after any further steps.
         """
@@ -80,7 +80,7 @@ class Levels:
 
     def sums(self, rows: Prepared) -> list[Array]:
         """A pass for each level's weighted sums of the terms and the target `(c, L)`."""
-        return _total(rows.map(partial(_sums, self.effects)))
+        return _total(rows.map(partial(_sums, self.effects, None, False)))
 
     def table(self, rows: Prepared) -> Matrix:
         """A pass for the sparse table of the first two effects."""
@@ -198,22 +198,28 @@ def _tallies(
     effects: Effects, dense: dict[tuple[int, int], bool], centres: Array | None, view: View
 ) -> list[Any]:
     """The table of each pair of effects, each effect's weights, and each one's sums `(c, L)`."""
-    rows, codes = view.rows, codes_of(view.rows)
-    sizes = [view.levels(effect, True)[1].sizes for effect in effects]
-    owner, weights = rows.partition.codes if len(view.groups) != 1 else None, rows.weights
+    weighted = view.rows.weights is not None
+    sums, tables = _sums(effects, centres, weighted, view), _tables(effects, dense, view)
+    if weighted:
+        return [*tables, *(own[0] for own in sums), *(own[1:] for own in sums)]
+    return [*tables, *_counts(effects, view), *sums]
+
+
+def _sums(effects: Effects, centres: Array | None, of_weights: bool, view: View) -> list[Array]:
+    """Of the weights if asked, and of the columns about any `centres`."""
+    rows, weights = view.rows, view.rows.weights
+    owner = rows.partition.codes if len(view.groups) != 1 else None
 
     def columns(span: slice) -> list[Array]:
-        found, own = [], None if owner is None else owner[span]
+        found, own = [*rows.terms(span), rows.target[span]], None if owner is None else owner[span]
         if centres is not None:
-            pairs = zip([*rows.terms(span), rows.target[span]], centres[view.groups].T, strict=True)
-            found = [_about(column, centre, own) for column, centre in pairs]
-        return found if weights is None else [weights[span], *(c * weights[span] for c in found)]
+            found = [_about(*both, own) for both in zip(found, centres[view.groups].T, strict=True)]
+        if weights is None:
+            return found
+        return [*[weights[span]] * of_weights, *(column * weights[span] for column in found)]
 
-    sums = sums_by(list(zip(codes, map(len, sizes), strict=True)), columns)
-    tables = _tables(effects, dense, view)
-    if weights is None:
-        return [*tables, *(own + 0.0 for own in sizes), *sums]
-    return [*tables, *(own[0] for own in sums), *(own[1:] for own in sums)]
+    sizes = [view.numbered[name_of(effect)][0].height for effect in effects]
+    return sums_by(list(zip(codes_of(rows), sizes, strict=True)), columns)
 
 
 def _tables(effects: Effects, dense: dict[tuple[int, int], bool], view: View) -> list[Matrix]:
@@ -227,11 +233,6 @@ def _tables(effects: Effects, dense: dict[tuple[int, int], bool], view: View) ->
         return cells.table(of_rows, equal=weights is None)
 
     return threads.run(table, list(dense))
-
-
-def _sums(effects: Effects, view: View) -> list[Array]:
-    centres = np.zeros((view.groups.max(initial=0) + 1, view.rows.n_terms + 1))
-    return _tallies(effects, {}, centres, view)[len(effects) :]
 
 
 def _filled(shapes: dict[int, tuple[int, int]], tables: list[Any]) -> list[Any]:

@@ -60,6 +60,7 @@ class Within:
             del sums
             counts = _counts(levels, dummies, raw)
         else:
+            dummies = dummies.like(like.dummies)
             (values, done), marks, counts = dummies.solve(sums, sizes), like.marks, like.counts
 
         gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
@@ -244,11 +245,12 @@ def _has_little_left(summary: Summary, sizes: Array) -> bool:
 
 
 def _unweighted(view: View) -> View:
-    return view.with_rows(weights=None)
+    return view.with_rows(inputs=[], weights=None, expand=None)
 
 
 def without_levels(gone: Sequence[Array], view: View) -> View:
-    return view.without(summed_over(gone, codes_of(view.rows)))
+    pairs = [both for both in zip(gone, codes_of(view.rows), strict=True) if both[0].any()]
+    return view.without(summed_over(*zip(*pairs, strict=True)))
 
 
 def _with_leverage(leverage: Leverage, view: View) -> View:

@@ -71,7 +71,7 @@ def _repeats_apart(second: Array, ends: Array) -> bool:
     levels = np.unique(ends.searchsorted(np.arange(0, ends[-1], ends[-1] // _SAMPLE + 1), "right"))
     sizes = ends[levels] - ends[levels - 1]
     cells = second[ranges(ends[levels - 1], sizes)] * np.int64(len(ends)) + levels.repeat(sizes)
-    return len(np.unique(cells)) < _WORTH_ADDING * np.count_nonzero(np.diff(cells))
+    return len(np.unique(cells)) < _WORTH_ADDING * int(np.count_nonzero(np.diff(cells)))
 
 
 def _sorted(first: Array, second: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
@@ -139,7 +139,8 @@ def components(table: Matrix, links: Matrix = None) -> tuple[Array, Array]:
     # A row links all its columns to its first. A few links at random mostly do it all.
     some = np.flatnonzero(degrees > 1)[:: len(first) // (8 * table.shape[1]) + 1]
     ends = table.indptr[some] + np.random.default_rng(0).random((2, len(some))) * degrees[some]
-    numbers = connected(*columns[ends.astype(np.intp)], table.shape[1])
+    left, right = columns[ends.astype(np.intp)]
+    numbers = connected(left, right, table.shape[1])
     if numbers.any():
         numbers = connected(numbers[first].repeat(degrees), numbers[columns], len(numbers))[numbers]
     return numbers[first], numbers

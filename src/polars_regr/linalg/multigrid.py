@@ -115,7 +115,7 @@ class VCycle:
 
     def __call__(self, residuals: Array) -> Array:
         if self._inverse is not None:
-            return residuals @ self._inverse  # type: ignore[no-any-return]
+            return residuals @ self._inverse
         x: Array = self._step * residuals
         if self._coarse is not None:
             left = times(self._members, (1 - _DAMPING) * residuals + times(self.links, x))

@@ -214,6 +214,17 @@ def test_tiny_groups_that_differ_hugely_in_one_direction_have_errors(seed):
     assert (errors[-3:] / alone).is_between(0.5, 1.5).all()
 
 
+def test_finds_the_highest_peak_when_one_row_shows_the_noise():
+    rng = np.random.default_rng(25)
+    g = np.repeat(range(8), [4, 3, 3, 2, 2, 2, 1, 1])
+    x = rng.normal(size=(len(g), 2))
+    truth = rng.normal(size=(8, 3)) @ rng.normal(size=(3, 3)) * 5
+    y = truth[g, 0] + np.vecdot(x, truth[g, 1:]) + rng.normal(size=len(g))
+    rows = pl.DataFrame({"g": g, "a": x[:, 0], "b": x[:, 1], "y": y})
+    found = rows.regr.mixed("y ~ a + b", by="g", method="ml").metrics()["log_likelihood"][0]
+    assert found == pytest.approx(-50.2346, abs=1e-3)  # the next highest is -51.28
+
+
 def test_units_and_levels_do_not_matter():
     rows, _ = simulated(2)
     moved = rows.with_columns(x=pl.col("x") * 1e6 + 1e11, y=pl.col("y") * 1e-5 + 1)

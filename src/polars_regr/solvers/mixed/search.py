@@ -24,23 +24,29 @@ def most_likely(problem: MixedProblem) -> Point | None:
     # As if the groups' differences were all that the pooled fit leaves beyond the rows' own noise.
     within, left = problem.within[-1, -1] ** 2, problem.n_within
     ratio = (problem.n_rows - within) / (problem.n_rows - left) / (within / left)
-    first = np.sqrt(max(ratio - 1, 1))
-    count, few = problem.n_varying, problem.n_groups <= _FEW_GROUPS
-    starts = [size * np.eye(count) for size in (first, *_STARTS * few)]
-    if 1 < count <= 8 and problem.n_groups <= 5 * count:  # peaks then differ in their directions
-        random = np.random.default_rng(0)
-        starts += [random.normal(size=(count, count)) * np.logspace(1, -1, count) for _ in range(8)]
-    if (
-        not few
-        and len(problem.triangles) > 3
-        and (rough := _descend(Point(problem.sample(), starts[0])))
-    ):
-        starts = [rough.root]  # which halves the steps on all the groups
-    best = _highest(problem, starts, None)
-    if few and best and count > 1:  # another peak may lie where one of the variances is zero
+    first = np.sqrt(max(ratio - 1, 1)) * np.eye(count := problem.n_varying)
+    if problem.n_groups > _FEW_GROUPS:
+        if len(problem.triangles) > 3 and (rough := _descend(Point(problem.sample(), first))):
+            first = rough.root  # which halves the steps on all the groups
+        return _descend(Point(problem, first))
+    best = _highest(problem, [first, *_further_starts(problem)], None)
+    if best and count > 1:  # another peak may lie where one of the variances is zero
         kept = 1 - np.eye(count)[best.spreads > 0][-_MOST_FACES:]
         best = _highest(problem, [best.root * each for each in kept], best)
     return best
+
+
+def _further_starts(problem: MixedProblem) -> list[Array]:
+    count, random = problem.n_varying, np.random.default_rng(0)
+    starts = [size * np.eye(count) for size in _STARTS]
+    if not 1 < count <= 8:
+        return starts
+    scales = []
+    if problem.n_groups <= 5 * count:  # peaks then differ in their directions
+        scales += [np.logspace(1, -1, count)] * 8
+    if problem.n_within <= 2:  # so few rows show the noise that narrow peaks lie at any scale
+        scales += list(10 ** np.random.default_rng(1).uniform(-1, 3, (48, count)))
+    return starts + [random.normal(size=(count, count)) * scale for scale in scales]
 
 
 def _highest(problem: MixedProblem, starts: list[Array], best: Point | None) -> Point | None:

@@ -194,3 +194,25 @@ def test_a_lag_of_unsorted_rows_is_refused():
     expected = frame.sort("t").regr.expanding_ols("y", lag, order_by="t").predict()
     found = frame.regr.expanding_ols("y", lag.over(order_by="t"), order_by="t").predict()
     assert found.sort("t").equals(expected)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [("rolling_ols", {"window_size": 20}), ("ewm_ols", {"half_life": 9}), ("expanding_ols", {})],
+)
+def test_a_penalised_window_of_close_datetimes_is_imprecise(model, options, intercept):
+    row = pl.int_range(900)
+    step = pl.lit(pl.Series([1, 100_000, 0])).gather(row // 300)  # in microseconds
+    steps = pl.select(g=row // 300, t=row % 300 * step, y=(row % 300).sqrt())
+    times = steps.with_columns((pl.col("t") + 1_715_000_000_000_000).cast(pl.Datetime))
+    options = {**options, "by": "g", "alpha": 1e-25, "intercept": intercept, "min_samples": 20}
+    fit = getattr(times.regr, model)("y ~ t", **options)
+    with pytest.warns(regr.FitWarning, match="281 of 900 windows are imprecise"):
+        slopes = fit.coefficients()["coefficients"].struct["t"]
+    assert slopes[:300].null_count() == 300
+    assert slopes[319:600].null_count() == slopes[619:].null_count() == 0
+    if intercept:
+        days = steps.with_columns(pl.col("t") / 86_400e6)
+        wanted = getattr(days.regr, model)("y ~ t", **options).coefficients()["coefficients"]
+        assert_allclose(slopes[319:], wanted.struct["t"][319:], rtol=1e-4)

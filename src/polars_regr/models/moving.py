@@ -15,6 +15,7 @@ from polars_regr.arguments import (
     positive_number,
     whole,
 )
+from polars_regr.design.instant import BLUR
 from polars_regr.design.layout import Layout, Role
 from polars_regr.design.terms import Learned
 from polars_regr.frame.inputs import Column, Schema, exact
@@ -22,8 +23,10 @@ from polars_regr.frame.timeline import Timeline
 from polars_regr.frame.times import Duration
 from polars_regr.inference.estimate import Whitening
 from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.rank import MARGIN
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution
+from polars_regr.linalg.status import Status
 from polars_regr.linalg.summary import Centres, Summary
 from polars_regr.linalg.system import System
 from polars_regr.models.elastic_net import Ridge
@@ -187,13 +190,19 @@ class OrdinaryFit:
     def intercept(self) -> bool:
         return self.layout.design.intercept
 
+    @property
+    def least_variation(self) -> float:
+        has_datetimes = any(source.dtype == pl.Datetime for source in self.layout.design.inputs)
+        return 2 * MARGIN * BLUR * has_datetimes
+
     def summary(self, rows: Rows) -> Summary:
         return summary_of(self.layout, rows, Learned())
 
     def solve(self, summary: Summary) -> LinearSolution:
-        system = System(summary, self.layout.design.rounding(summary, Learned()), self.intercept)
-        model = Ridge(alpha=self.alpha)
-        return model.solve(system, np.zeros(summary.n_groups, np.int8))
+        design = self.layout.design
+        system = System(summary, design.rounding(summary, Learned()), self.intercept)
+        status = design.blurred(summary, Learned()) * np.int8(Status.IMPRECISE)
+        return Ridge(alpha=self.alpha).solve(system, status)
 
     def predict(self, solution: LinearSolution, rows: Rows) -> Array:
         return solution.predict(self._about(solution, rows), np.arange(len(rows.target)))

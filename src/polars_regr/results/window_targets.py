@@ -28,6 +28,8 @@ _LEAST_FADE = 1e-100
 _PROBLEMS = {
     Status.RANK_DEFICIENT: "collinear or constant terms; what they do not identify is null",
     Status.NON_FINITE: "infinite values; null results",
+    Status.IMPRECISE: "datetimes too close together to be counted in days since 1970; subtract "
+    "their start first",
 }
 
 

@@ -67,6 +67,8 @@ def solve_products(problem: Problem, products: WindowSums, lost: Array) -> tuple
     safe = (sizes.floors[-1] ** 2 <= spread) & (spread < np.inf)
     if wanted.goodness and not fresh.intercept:
         safe &= _lacks_constant(sums, sizes.flat)
+    if fresh.alpha and fresh.least_variation:  # a penalty would hide this from the pivots
+        safe &= _vary_enough(sums, shift, fresh.least_variation)
     system, clear = _factored(problem, products, sizes, safe & ~lost)
     safe &= clear
 
@@ -106,6 +108,13 @@ def solve_products(problem: Problem, products: WindowSums, lost: Array) -> tuple
     if sizes.flat is not None and not fresh.alpha:
         _blank_flat(estimates, sizes.flat, _SLACK * sizes.noise, shift[:-1], points)
     return estimates, safe
+
+
+def _vary_enough(sums: Array, shift: Array, least: float) -> Array:
+    """Where each term is constant, or surely varies by the share `least` of its level."""
+    means, squares = sums[0, 1:-1] / sums[0, 0], diagonal_of(sums)[1:-1] / sums[0, 0]
+    variances = squares * (1 - 1e-12) - means**2  # less what rounding may have added
+    return np.asarray(((squares == 0) | (variances > (least * (shift[:-1] + means)) ** 2)).all(0))
 
 
 def _lacks_constant(sums: Array, flat: Array | None) -> Array:

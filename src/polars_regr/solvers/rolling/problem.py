@@ -23,6 +23,10 @@ class FreshFit(Protocol):
     @property
     def alpha(self) -> float: ...
 
+    @property
+    def least_variation(self) -> float:
+        """The share of its level by which a term must vary, or else `solve` might refuse it."""
+
     def summary(self, rows: Rows) -> Summary: ...
 
     def solve(self, summary: Summary) -> LinearSolution: ...

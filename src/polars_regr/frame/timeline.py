@@ -30,7 +30,6 @@ class Timeline:
     ticks: Array | None = None
     dtype: pl.DataType = pl.Null()  # noqa: RUF009
     ranked: bool = False
-    resorted: bool = False  # whether the rows came out of order
 
     @classmethod
     def of(cls, groups: Partition, times: pl.Series | None) -> "Timeline":
@@ -50,7 +49,7 @@ class Timeline:
         if falls.any():
             order = groups.arranged(_stable_sort(ticks))
             groups, placed = Partition(groups.sizes, order), ticks.take(order)
-        return cls(groups, n_groups, placed, times.dtype, _is_ranked(times), bool(falls.any()))
+        return cls(groups, n_groups, placed, times.dtype, _is_ranked(times))
 
     @property
     def n_timed(self) -> int:

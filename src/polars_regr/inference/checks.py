@@ -52,7 +52,7 @@ def collinearity(system: System) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class Series(Stack):
+class Moments(Stack):
     """Of a series `u`: its ends, `Σ (Δu)²`, and `Σ u⁰` to `Σ u⁴`. Merging appends another."""
 
     first: Array
@@ -61,7 +61,7 @@ class Series(Stack):
     powers: Array
 
     @classmethod
-    def of(cls, groups: Partition, values: Array, squares: Array) -> "Series":
+    def of(cls, groups: Partition, values: Array, squares: Array) -> "Moments":
         """The values lie group by group."""
         filled = groups.sizes > 0
         starts, ends = groups.starts[filled], np.zeros((2, groups.n_groups))
@@ -79,9 +79,9 @@ class Series(Stack):
         steps, *sums = threads.run(total, range(5))
         return cls(ends[0], ends[1], steps, np.column_stack([groups.sizes, *sums]))
 
-    def merge(self, other: "Series") -> "Series":
+    def merge(self, other: "Moments") -> "Moments":
         before, after = self.powers[:, 0] > 0, other.powers[:, 0] > 0
-        return Series(
+        return Moments(
             np.where(before, self.first, other.first),
             np.where(after, other.last, self.last),
             self.steps + other.steps + before * after * (other.first - self.last) ** 2,
@@ -103,7 +103,7 @@ class Series(Stack):
 
 
 @dataclass(frozen=True)
-class Standard(Stack):
+class Scaling(Stack):
     """Takes terms to fitted values in units of their own spread, and residuals to unit variance.
 
     All is zero in a group that has no residuals but rounding.
@@ -117,7 +117,7 @@ class Standard(Stack):
     per_sigma: Array
 
     @classmethod
-    def of(cls, solution: LinearSolution, precision: float) -> "Standard":
+    def of(cls, solution: LinearSolution, precision: float) -> "Scaling":
         """`precision` is the target's relative rounding error."""
         summary, constant = solution.summary, solution.has_constant()
         size = np.hypot(summary.mean[:, -1], summary.spread[:, -1])
@@ -147,25 +147,25 @@ class ResidualSums(Stack):
     `unweighted` has `[terms, u²]`. `scores` has the terms and powers under weights `(w·r)²`.
     """
 
-    series: Series
+    moments: Moments
     curved: Summary
     unweighted: Summary | None
     scores: Summary | None
 
     @classmethod
-    def of(cls, rows: Rows, standard: Standard, robust: bool) -> "ResidualSums":
+    def of(cls, rows: Rows, scaling: Scaling, robust: bool) -> "ResidualSums":
         """Of usable rows that lie group by group."""
         groups, terms, weights = rows.partition, rows.terms(), rows.weights
-        slopes, origin = (np.ascontiguousarray(a.T) for a in (standard.slopes, standard.origin))
+        slopes, origin = (np.ascontiguousarray(a.T) for a in (scaling.slopes, scaling.origin))
         square, cube, residuals, squares = np.empty((4, groups.n_rows))
         codes = None if groups.n_groups == 1 else groups.codes
 
         def fill(span: slice) -> None:
             owner = np.zeros(1, np.intp) if codes is None else codes[span].astype(np.intp)
-            fitted = combine([term[span] for term in terms], standard.level, slopes, origin, owner)
-            np.multiply(rows.target[span] - fitted, standard.per_sigma[owner], out=residuals[span])
+            fitted = combine([term[span] for term in terms], scaling.level, slopes, origin, owner)
+            np.multiply(rows.target[span] - fitted, scaling.per_sigma[owner], out=residuals[span])
             np.square(residuals[span], out=squares[span])
-            fitted = (fitted - standard.centre[owner]) * standard.per_spread[owner]
+            fitted = (fitted - scaling.centre[owner]) * scaling.per_spread[owner]
             np.multiply(np.square(fitted, out=square[span]), fitted, out=cube[span])
 
         threads.run(fill, threads.spans(groups.n_rows, rows_per_block(1)))
@@ -183,7 +183,7 @@ class ResidualSums(Stack):
         if robust:
             scores = summary([*terms, square, cube], squares * (1 if weights is None else weights))
         return cls(
-            Series.of(groups, scaled, squares), summary(columns, weights), unweighted, scores
+            Moments.of(groups, scaled, squares), summary(columns, weights), unweighted, scores
         )
 
     def breusch_pagan(self, rounding: Rounding) -> Check:
@@ -200,7 +200,7 @@ class ResidualSums(Stack):
         )
         return wald_test(statistic, system.rank, np.full(len(total), np.inf))
 
-    def reset(self, solution: LinearSolution, standard: Standard) -> Check:
+    def reset(self, solution: LinearSolution, scaling: Scaling) -> Check:
         """The F test of the powers; with `scores`, Wooldridge's robust score test as an F."""
         n_terms = solution.slopes.shape[1]
         width = n_terms + _POWERS + 1
@@ -212,7 +212,7 @@ class ResidualSums(Stack):
             r=whole.r[:, :width, :width],
         )
         sizes = np.hypot(summary.spread, summary.mean)[:, n_terms:-1]
-        precision = 1e-10 + 4 * EPS * np.abs(standard.centre) * standard.per_spread
+        precision = 1e-10 + 4 * EPS * np.abs(scaling.centre) * scaling.per_spread
         noise = np.hstack([solution.rounding.noise, sizes * precision[:, None]])
         system = System(summary, Rounding(noise), solution.intercept)
         count = system.rank + solution.intercept - solution.rank

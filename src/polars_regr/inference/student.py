@@ -79,7 +79,7 @@ def _tails(t: Array, dof: Array) -> Array:
     The first `n` terms of its power series, all positive, leave `I_x(a + n, ½)`. With `w = −log x`
     and `rate = a + n − ¼`, that is in proportion to `∫ exp(−rate·s) / √(2·sinh(s/2)) ds` from `w`
     up. By `_TAYLOR` and integration by parts, it is a normal tail plus a polynomial in `w`. Where
-    `w` is too large for that series, the summary `xⁿ` has made this part negligible.
+    `w` is too large for that series, the factor `xⁿ` has made this part negligible.
     """
     from scipy.special import erfcx
 

@@ -29,20 +29,20 @@ from polars_regr.passes.training import Summarise, Training, accumulate_all, lea
 
 
 @dataclass(frozen=True, eq=False)
-class _Knowledge:
+class _LearnedBases:
     """What some rows taught the bases about one target. Groups without rows learned nothing."""
 
     encoding: Encoding
     has_rows: Array
 
     @classmethod
-    def of(cls, training: Training) -> "_Knowledge":
+    def of(cls, training: Training) -> "_LearnedBases":
         return cls(training.encoding, training.summary.counts.used > 0)
 
 
 def merged(parts: Sequence[Sequence[Training]]) -> list[Training]:
     """One training for each target, from those of several fits whose bases must agree."""
-    known = [[_Knowledge.of(training) for training in part] for part in parts]
+    known = [[_LearnedBases.of(training) for training in part] for part in parts]
     return _pooled(parts, _common_encodings(known, must_agree=True))
 
 
@@ -56,10 +56,10 @@ def extended(
     if keys is None:
         return merged([old, accumulate_all(layout, source, None, learned, min_samples, summarise)])
     new = [
-        _Knowledge(Encoding(fresh, target, keys, own), np.ones(keys.height, bool))
+        _LearnedBases(Encoding(fresh, target, keys, own), np.ones(keys.height, bool))
         for target, own in zip(layout.targets, learned, strict=True)
     ]
-    encodings = _common_encodings([list(map(_Knowledge.of, old)), new], must_agree=False)
+    encodings = _common_encodings([list(map(_LearnedBases.of, old)), new], must_agree=False)
     layout, keys, learned = (
         encodings[0].layout,
         encodings[0].keys,
@@ -90,7 +90,9 @@ def with_grown_enums(old: Sequence[Training], rows: pl.DataFrame) -> Sequence[Tr
     return _pooled([old], encodings)
 
 
-def _common_encodings(parts: Sequence[Sequence[_Knowledge]], *, must_agree: bool) -> list[Encoding]:
+def _common_encodings(
+    parts: Sequence[Sequence[_LearnedBases]], *, must_agree: bool
+) -> list[Encoding]:
     """For each target: all the groups and levels, and each group's bases as first learned."""
     firsts = [part[0].encoding for part in parts]
     layout = firsts[0].layout.with_levels(_all_levels([encoding.layout for encoding in firsts]))
@@ -117,7 +119,7 @@ def _common_encodings(parts: Sequence[Sequence[_Knowledge]], *, must_agree: bool
 def _common_state(
     basis: OfColumn,
     sides: Sequence[tuple[OfColumn, Any]],
-    known: Sequence[_Knowledge],
+    known: Sequence[_LearnedBases],
     places: Sequence[Array],
     n_groups: int,
     *,

@@ -8,7 +8,7 @@ import polars as pl
 from polars_regr.errors import warn
 from polars_regr.frame.numbers import precision
 from polars_regr.frame.timeline import Timeline
-from polars_regr.inference.checks import Check, ResidualSums, Standard, collinearity
+from polars_regr.inference.checks import Check, ResidualSums, Scaling, collinearity
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution
@@ -62,37 +62,37 @@ def _of_residuals(fit: TargetFit, model: Ols) -> list[Check]:
     if fit.source is None:
         warn("the checks of the residuals are null, since this fit does not hold its rows")
         return [(none, none)] * len(_OF_RESIDUALS)
-    standard = Standard.of(solution, precision(fit.target.dtype))
+    scaling = Scaling.of(solution, precision(fit.target.dtype))
     robust = isinstance(model.cov, Heteroskedastic)
     tied = np.zeros(n_groups, bool)
     if fit.layout.order is None:
-        residuals = fit.reduce(partial(_summarised, standard, robust))
+        residuals = fit.reduce(partial(_summarised, scaling, robust))
     else:
-        residuals, tied = _in_order(fit, standard)
-    bp, dw, jb, reset = stacks.in_chunks(_checks, (residuals, solution, standard), n_groups)
+        residuals, tied = _in_order(fit, scaling)
+    bp, dw, jb, reset = stacks.in_chunks(_checks, (residuals, solution, scaling), n_groups)
     checks = [bp, (np.where(tied, np.nan, dw[0]), none), jb, reset]
-    sound, independent = standard.per_sigma > 0, model.cov is None or robust
+    sound, independent = scaling.per_sigma > 0, model.cov is None or robust
     return [
         (np.where(sound, statistic, np.nan), np.where(sound & independent, p_value, np.nan))
         for statistic, p_value in checks
     ]
 
 
-def _checks(part: tuple[ResidualSums, LinearSolution, Standard]) -> tuple[Check, ...]:
-    residuals, solution, standard = part
+def _checks(part: tuple[ResidualSums, LinearSolution, Scaling]) -> tuple[Check, ...]:
+    residuals, solution, scaling = part
     return (
         residuals.breusch_pagan(solution.rounding),
-        residuals.series.durbin_watson(),
-        residuals.series.jarque_bera(),
-        residuals.reset(solution, standard),
+        residuals.moments.durbin_watson(),
+        residuals.moments.jarque_bera(),
+        residuals.reset(solution, scaling),
     )
 
 
-def _summarised(standard: Standard, robust: bool, view: View) -> ResidualSums:
-    return ResidualSums.of(view.rows.compact(), stacks.take(standard, view.groups), robust)
+def _summarised(scaling: Scaling, robust: bool, view: View) -> ResidualSums:
+    return ResidualSums.of(view.rows.compact(), stacks.take(scaling, view.groups), robust)
 
 
-def _in_order(fit: TargetFit, standard: Standard) -> tuple[ResidualSums, Array]:
+def _in_order(fit: TargetFit, scaling: Scaling) -> tuple[ResidualSums, Array]:
     """By the covariance's `order_by`, and the groups in which rows share a time."""
     assert fit.layout.order is not None
     view = fit.whole().compact()
@@ -101,4 +101,4 @@ def _in_order(fit: TargetFit, standard: Standard) -> tuple[ResidualSums, Array]:
     tied = np.zeros(groups.n_groups, bool)
     if timeline.ties is not None:
         tied = groups.count(timeline.ties[1] - timeline.ties[0] > 1) > 0
-    return ResidualSums.of(rows.taken(groups, timeline.partition.order), standard, False), tied
+    return ResidualSums.of(rows.taken(groups, timeline.partition.order), scaling, False), tied

@@ -47,10 +47,10 @@ def margin_sums(
 
     def sums(chosen: Array) -> Array:
         block = rows.open(slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen])
-        cells = _Cells(solution, leaves, curve, rows, block, groups[block.groups])
+        adder = _BlockSums(solution, leaves, curve, rows, block, groups[block.groups])
         out = np.zeros((len(chosen), *total.shape[1:]))
         for move, own in zip(moves, out.swapaxes(0, 1), strict=True):
-            (cells.add_slope if move.is_slope else cells.add_setting)(move, own)
+            (adder.add_slope if move.is_slope else adder.add_setting)(move, own)
         return out
 
     blocks = slabs.blocks(size, partition.order)
@@ -60,7 +60,7 @@ def margin_sums(
     return total
 
 
-class _Cells:
+class _BlockSums:
     """The rows `(S, L)` of a block, whose slabs belong to the groups `owners`."""
 
     def __init__(

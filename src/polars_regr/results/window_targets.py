@@ -145,8 +145,8 @@ class TargetWindows:
                     values[infinite] = np.nan
                 column[index] = values
 
-        fresh = OrdinaryFit(self.run.layout, self.run.model.alpha)
-        solve_windows(self.track, self.windows, fresh, wanted, emit)
+        ordinary = OrdinaryFit(self.run.layout, self.run.model.alpha)
+        solve_windows(self.track, self.windows, ordinary, wanted, emit)
         return columns
 
     def predictions(self) -> Array:

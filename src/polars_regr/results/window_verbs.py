@@ -76,7 +76,7 @@ class WindowMetrics(WindowVerb):
 
     def of_windows(self, windows: TargetWindows) -> pl.Series:
         run, bounds = windows.run, windows.bounds
-        names, evidence = (
+        names, effective = (
             run.model.metrics_schema(run.layout),
             EffectiveRows.of(windows.track, windows.windows),
         )
@@ -84,7 +84,7 @@ class WindowMetrics(WindowVerb):
         def read(span: Index, estimates: Estimates) -> list[Array]:
             fit = estimates.goodness
             assert fit is not None
-            own = evidence.at(span)
+            own = effective.at(span)
             figures = own.measures(fit)
             figures |= {"rank": fit.rank + 0.0, "n_effective": own.count + 0.0}
             return [figures[name] for name in names]
@@ -110,11 +110,11 @@ class WindowInference(WindowVerb):
         return pl.Struct(dict.fromkeys(TEST_COLUMNS, _by_term(plan)))
 
     def of_windows(self, windows: TargetWindows) -> pl.Series:
-        plan, evidence = windows.run.plan, EffectiveRows.of(windows.track, windows.windows)
+        plan, effective = windows.run.plan, EffectiveRows.of(windows.track, windows.windows)
 
         def read(span: Index, estimates: Estimates) -> list[Array]:
             assert estimates.goodness is not None and estimates.variances is not None
-            dof = evidence.at(span).residual_dof(estimates.goodness)
+            dof = effective.at(span).residual_dof(estimates.goodness)
             errors = np.sqrt(estimates.variances * (estimates.goodness.rss / dof)[:, None])
             tests = coefficient_tests(estimates.coefficients, errors, dof, self.level)
             return [term for table in (estimates.coefficients, errors, *tests) for term in table.T]
@@ -146,10 +146,10 @@ class ForecastInterval(PredictInterval):
             yield from (values, values - margin, values + margin)
 
     def _of_windows(self, windows: TargetWindows) -> Array:
-        evidence = EffectiveRows.of(windows.track, windows.windows)
+        effective = EffectiveRows.of(windows.track, windows.windows)
 
         def read(span: Index, estimates: Estimates) -> list[Array]:
-            fit, own = estimates.goodness, evidence.at(span)
+            fit, own = estimates.goodness, effective.at(span)
             assert fit and estimates.predictions is not None and estimates.leverages is not None
             noise = fit.rss / (dof := own.residual_dof(fit))
             spreads = [noise * estimates.leverages, noise * own.scale]

@@ -15,7 +15,7 @@ from polars_regr.linalg.ragged import bundles, ranges, sort_within, starts_of
 from polars_regr.solvers.gains import UNIT, SplitSearch
 
 _ROWS_PER_BUNDLE = 1 << 15
-_CELLS_PER_SWEEP = 1 << 16
+_CELLS_PER_BLOCK = 1 << 16
 _LEFT, _RIGHT, _DONE = range(3)
 
 
@@ -107,7 +107,7 @@ class _Grower:
     ) -> None:
         self.x, self.is_label, self.y = x, is_label, y
         self.weights, self.min_leaf = weights, min_leaf
-        self.blocks = threads.spans(len(x), _CELLS_PER_SWEEP // max(len(y), 1))
+        self.blocks = threads.spans(len(x), _CELLS_PER_BLOCK // max(len(y), 1))
         self.orders: list[Array] = []  # for each block of features, the open nodes' rows, sorted
         self.tied: list[bool] = []
         self.pull = np.empty(len(y), np.int64)  # w·(y − node's mean), in the node's own units
@@ -206,26 +206,26 @@ class _Grower:
     def _split(self, level: Nodes, nodes: Array, sizes: Array) -> Array:
         """Record each node's best split and its rows' sides. Returns the sizes on the left."""
         mass = None if self.weights is None else self.mass
-        sweep = SplitSearch(sizes, self.pull, mass, self.orders[0][0], self.min_leaf)
-        starts = sweep.starts
+        search = SplitSearch(sizes, self.pull, mass, self.orders[0][0], self.min_leaf)
+        starts = search.starts
 
         def best_of(k: int) -> Array:
             block, order = self.blocks[k], self.orders[k]
             needs_values = self.tied[k] or self.is_label[block].any()
             values = self._values(block, order) if needs_values else None
-            gains, _ = sweep.gains(order, values, self.is_label[block, None])
+            gains, _ = search.gains(order, values, self.is_label[block, None])
             return np.maximum.reduceat(gains, starts, axis=1)
 
         bests = np.concatenate(threads.run(best_of, range(len(self.blocks))))
         best = bests.max(axis=0)
-        enough = sweep.tied_with(best)
+        enough = search.tied_with(best)
         feature = (bests >= enough).argmax(axis=0)
 
         order, is_label = self._sorted_by(feature, starts, sizes), self.is_label[feature]
         values = None
         if any(self.tied) or is_label.any():
             values = self.x.take((feature * len(self.y)).repeat(sizes) + order)[None]
-        gains, firsts = sweep.gains(order[None], values, is_label.repeat(sizes)[None])
+        gains, firsts = search.gains(order[None], values, is_label.repeat(sizes)[None])
         good, found = np.flatnonzero(gains[0] >= enough.repeat(sizes)), np.flatnonzero(best > 0)
         last = good[np.searchsorted(good, starts[found])]
 

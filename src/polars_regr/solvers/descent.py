@@ -69,10 +69,10 @@ class MiniBatches(Stack):
             groups = large[span]
             index = (self.sizes[groups, None] * draws).astype(np.intp)
             index += self.starts[groups, None]
-            batch, summaries = table.take(index, axis=0), np.zeros((len(groups), table.shape[1], 1))
-            summaries[:, terms, 0], summaries[:, -1] = point[groups], -float(target)
+            batch, factors = table.take(index, axis=0), np.zeros((len(groups), table.shape[1], 1))
+            factors[:, terms, 0], factors[:, -1] = point[groups], -float(target)
             weight = np.vecdot(batch[:, :, 0], batch[:, :, 0])
-            estimate[groups] = ((batch @ summaries).mT @ batch)[:, 0, terms] / weight[:, None]
+            estimate[groups] = ((batch @ factors).mT @ batch)[:, 0, terms] / weight[:, None]
         return estimate
 
 

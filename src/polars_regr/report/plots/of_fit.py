@@ -31,29 +31,29 @@ _MOST_COLOURS, _CURVE_POINTS = 10, 2000
 
 def fit_chart(subject: Subject, name: str | None) -> Chart:
     """The target and the predictions along `x`; without one, against each other."""
-    sweep = Curve.of(subject)
-    x = named_axis(subject, name) or subject.order or (sweep.axis(subject) if sweep else None)
+    curve = Curve.of(subject)
+    x = named_axis(subject, name) or subject.order or (curve.axis(subject) if curve else None)
     if x is None:
         return _against_predictions(subject)
-    sweep = sweep if sweep and sweep.covers(subject, x) else None
-    samples = _sample_rows(subject, [x.column, *(sweep.columns if sweep else [])])
-    split = sweep.split if sweep else None
+    curve = curve if curve and curve.covers(subject, x) else None
+    samples = _sample_rows(subject, [x.column, *(curve.columns if curve else [])])
+    split = curve.split if curve else None
     if split and pl.concat(s.rows[split.column] for s in samples).n_unique() > _MOST_COLOURS:
         if not name:
             return _against_predictions(subject)
-        sweep = split = None
+        curve = split = None
 
     facets = subject.facets
-    table, x_axis = with_axis(subject, _table(subject, samples, x, sweep), "x", x)
+    table, x_axis = with_axis(subject, _table(subject, samples, x, curve), "x", x)
     table, colour = with_axis(subject, table, "colour", split) if split else (table, None)
     table, y_axis = require_rows(table.drop_nulls("x")), target_axis(subject)
     # Along a curve, rows without a target are not drawn: they only extend it.
-    sampled = sampling_note(*samples[: 1 if sweep else 2])
+    sampled = sampling_note(*samples[: 1 if curve else 2])
     scatter = dots(max(np.bincount(s.places, minlength=1).max() for s in samples))
     labelled = x_axis.kind == "label"
     canvas = Canvas(_spread(table, facets.seed) if labelled else table, x_axis, y_axis, colour)
     key = "data, and predictions"
-    if not labelled and (sweep or (not sampled and _is_series(table, x_axis))):
+    if not labelled and (curve or (not sampled and _is_series(table, x_axis))):
         if subject.band:
             band = {"opacity": 0.2, "color": ORANGE}
             canvas.add("area", band, part="fit", x="x", y="low", y2="high")
@@ -64,14 +64,14 @@ def fit_chart(subject: Subject, name: str | None) -> Chart:
     else:
         place = {"x": "x", "xOffset": "offset"} if labelled else {"x": "x"}
         bold = {"size": 90, "opacity": 1, "stroke": "white"}
-        marker = {**scatter, **(bold if sweep else {}), "color": ORANGE}
-        faint = {**scatter, "opacity": 0.3} if sweep else scatter
+        marker = {**scatter, **(bold if curve else {}), "color": ORANGE}
+        faint = {**scatter, "opacity": 0.3} if curve else scatter
         canvas.add("circle", faint, part="data", y="y", **place)
         if subject.band:
-            bar = {"color": ORANGE, "opacity": marker["opacity"], "strokeWidth": 3 if sweep else 1}
+            bar = {"color": ORANGE, "opacity": marker["opacity"], "strokeWidth": 3 if curve else 1}
             canvas.add("rule", bar, part="fit", y="low", y2="high", **place)
         canvas.add("circle", marker, part="fit", y="y", **place)
-        key += " as large dots" if sweep else " in orange"
+        key += " as large dots" if curve else " in orange"
     key += f" with their {subject.band}" if subject.band else ""
     return canvas.finish(subject.title, [key, *facets.notes, *sampled])
 
@@ -107,40 +107,40 @@ def _sample_rows(subject: Subject, more: Sequence[str]) -> tuple[Drawn, Drawn]:
 
 
 def _table(
-    subject: Subject, samples: Sequence[Drawn], x: Input | None, sweep: Curve | None
+    subject: Subject, samples: Sequence[Drawn], x: Input | None, curve: Curve | None
 ) -> pl.DataFrame:
     """The parts "data" and "fit"."""
     rows, n_targets = pl.concat(sample.rows for sample in samples), len(subject.facets.targets)
     slots, targets = np.divmod(np.concatenate([sample.places for sample in samples]), n_targets)
     return pl.concat(
-        _of_target(subject, i, rows.filter(targets == i), slots[targets == i], x, sweep)
+        _of_target(subject, i, rows.filter(targets == i), slots[targets == i], x, curve)
         for i in range(n_targets)
     )
 
 
 def _of_target(
-    subject: Subject, i: int, rows: pl.DataFrame, slots: Array, x: Input | None, sweep: Curve | None
+    subject: Subject, i: int, rows: pl.DataFrame, slots: Array, x: Input | None, curve: Curve | None
 ) -> pl.DataFrame:
     layout, facets = subject.plan.layout, subject.facets
     target = facets.targets[i]
     seen = drawn = Batch(rows, layout.by), slots
-    if sweep and len(slots):
-        drawn = sweep.rows(subject, rows, slots)
+    if curve and len(slots):
+        drawn = curve.rows(subject, rows, slots)
     predicted = subject.predictions(target, drawn[0])
 
     def part(name: str, batch: Batch, slots: Array, values: Sequence[Array]) -> pl.DataFrame:
         places = {"x": batch.read(x) if x else pl.Series(predicted[0])}
         if x and x.dtype.is_numeric() and not is_label(subject, x):
             places["x"] = places["x"].cast(pl.Float64)
-        if sweep and sweep.split:
-            places["colour"] = batch.read(sweep.split)
+        if curve and curve.split:
+            places["colour"] = batch.read(curve.split)
         heights = dict(zip(("y", "low", "high"), values, strict=False))
         table = pl.DataFrame({"panel": facets.labels(facets.places(i, slots)), **places, **heights})
         return table.with_columns(part=pl.lit(name))
 
     data = part("data", *seen, [finite(seen[0].floats(layout.targets[target]))])
     fit = part("fit", *drawn, predicted)
-    if sweep and fit.height and not is_label(subject, sweep.along):
+    if curve and fit.height and not is_label(subject, curve.along):
         fit = outline(fit, _CURVE_POINTS // len(facets.targets))
     return pl.concat([data.drop_nans("y"), fit], how="diagonal")
 

@@ -53,7 +53,7 @@ class Drawn:
 
 
 class Sampler:
-    """Shares `max_points` random rows among the facets, and adds each one's `extremes` a side."""
+    """Shares `max_points` random rows among the panels, and adds each one's `extremes` a side."""
 
     def __init__(self, facets: Facets, extremes: int = 0) -> None:
         self._facets, self._extremes = facets, extremes

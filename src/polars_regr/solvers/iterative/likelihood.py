@@ -26,7 +26,7 @@ from polars_regr.solvers.iterative.newton import (
     predictor,
     weighted_products,
 )
-from polars_regr.solvers.iterative.proximal import Proximal, Terms
+from polars_regr.solvers.iterative.proximal import PenalisedTerms, Proximal
 from polars_regr.solvers.iterative.reweighting import reweight
 from polars_regr.solvers.iterative.sweeps import Sweep
 from polars_regr.solvers.iterative.theta import estimate_theta
@@ -133,7 +133,7 @@ class Likelihood:
     def method(self, penalty: Penalty, alpha: Array | None) -> Newton:
         if alpha is None:
             return Newton(self.problem, self.sweep)
-        terms = Terms.of(self.system, self.axes.idle.shape[1], penalty)
+        terms = PenalisedTerms.of(self.system, self.axes.idle.shape[1], penalty)
         return Proximal(self.problem, self.sweep, terms, penalty, alpha)
 
     def maximise(self, method: Newton, *, with_theta: bool) -> tuple[Array, Array, Array]:

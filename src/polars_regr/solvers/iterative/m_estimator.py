@@ -155,7 +155,7 @@ class _Tangent:
     """The equations at some point and `trial` scale, taken as linear.
 
     `step` solves them at that scale, and `drift` is its change with the scale's logarithm.
-    `excess` is the residuals' scale less the trial, which Newton would multiply by `summary`.
+    `excess` is the residuals' scale less the trial, which Newton would multiply by `factor`.
     """
 
     trial: Array
@@ -163,7 +163,7 @@ class _Tangent:
     step: Array
     drift: Array
     excess: Array
-    summary: Array
+    factor: Array
     size: Array  # of the values that the residuals are differences of
 
     @property
@@ -195,12 +195,12 @@ class _Equations:
         trial = spread.scale if trials is None else trials[groups]
         excess, room = spread.scale - trial, np.maximum(trial - dot(slope, drift), 1e-6 * trial)
         merit = lengths(sums[:, -2]) / self.weight[groups]
-        summary = 1 + ratio(excess + dot(slope, step), room)
+        factor = 1 + ratio(excess + dot(slope, step), room)
         # A tangent that points to a scale of zero is followed far, but not one that points beyond.
-        usual = np.where(summary < 0, 0.5, np.clip(summary, 0.25, 2))
-        summary = np.where(abs(summary) < 1e-3, 1e-3, usual)
+        usual = np.where(factor < 0, 0.5, np.clip(factor, 0.25, 2))
+        factor = np.where(abs(factor) < 1e-3, 1e-3, usual)
         size = self.size[groups] + lengths(points[groups])
-        return _Tangent(trial, merit, step, drift, excess, summary, size)
+        return _Tangent(trial, merit, step, drift, excess, factor, size)
 
     def verdict(self, tangent: _Tangent, step: Array, groups: Array) -> Array:
         root = self.typical_root[groups]
@@ -208,7 +208,7 @@ class _Equations:
         distance = lengths(step) * ~tangent.balanced + abs(tangent.excess) / root
         done = distance <= _TOLERANCE * scale + 4 * EPS * tangent.size
         # A scale that creeps towards zero can lose its score in rounding a little earlier.
-        flat = scale <= _NO_SCALE * tangent.size * np.where(done & (tangent.summary < 0.9), 1e3, 1)
+        flat = scale <= _NO_SCALE * tangent.size * np.where(done & (tangent.factor < 0.9), 1e3, 1)
         self.spread.scale[groups[flat]] = 0
         return np.where(done | flat, Status.OK, Status.NOT_CONVERGED)
 
@@ -226,7 +226,7 @@ class _Jointly:
         self._passes += 1
         plain = self._passes <= _PLAIN_STEPS
         tangent = self._equations.tangent(points, None, groups, plain)
-        step = tangent.step + (0 if plain else (tangent.summary - 1)[:, None] * tangent.drift)
+        step = tangent.step + (0 if plain else (tangent.factor - 1)[:, None] * tangent.drift)
         verdict = self._equations.verdict(tangent, step, groups)
         bar = np.full(len(groups), np.inf) if plain else 0.9 * tangent.merit
         wild = lengths(step) * self._equations.typical_root[groups] > _LONGEST_STEP * tangent.trial
@@ -270,6 +270,6 @@ class _ScaleSearch:
         mistaken = high - low < abs(excess) / 100
         low[mistaken], high[mistaken] = 0, np.inf
         self._low[groups], self._high[groups] = low, high
-        wanted, middle = trial * tangent.summary, np.minimum((low + high) / 2, 2 * trial)
+        wanted, middle = trial * tangent.factor, np.minimum((low + high) / 2, 2 * trial)
         wanted = np.where((low < wanted) & (wanted < high), wanted, middle)
         return np.where(settled, wanted, trial)

@@ -24,7 +24,7 @@ _FEW_AXES = 12
 
 
 @dataclass(frozen=True)
-class Terms(Stack):
+class PenalisedTerms(Stack):
     """`lift` `(G, k, q)` takes any level and then the slopes to coefficients on the axes.
 
     `l1` and `l2` `(G, p)` are the penalties of the slopes at an `alpha` of one.
@@ -35,7 +35,7 @@ class Terms(Stack):
     l2: Array
 
     @classmethod
-    def of(cls, system: System, n_axes: int, penalty: Penalty) -> "Terms":
+    def of(cls, system: System, n_axes: int, penalty: Penalty) -> "PenalisedTerms":
         first, weight = int(system.intercept), system.summary.weight[:, None]
         lift = np.zeros((system.n_groups, n_axes, first + system.n_terms))
         lift[:, :first, :first] = 1
@@ -53,7 +53,12 @@ class Proximal(Newton):
     reuses_curvature = False
 
     def __init__(
-        self, problem: Objective, sweep: Sweep, terms: Terms, penalty: Penalty, alpha: Array
+        self,
+        problem: Objective,
+        sweep: Sweep,
+        terms: PenalisedTerms,
+        penalty: Penalty,
+        alpha: Array,
     ) -> None:
         super().__init__(problem, sweep)
         self.terms, self.penalty, self.alpha = terms, penalty, alpha

@@ -114,7 +114,7 @@ class Method:
     ) -> Array:
         """`(3, m)`: each local fit's value, the leverage of a unit weight there, and its error.
 
-        Rounding that the nearby rows do not determine are left out, highest powers first. `noise`
+        Terms that the nearby rows do not determine are left out, highest powers first. `noise`
         `(2, m)` is how far the moments of w and w·y may be off, which makes the error.
         `discrete` `(d, m)` comes with it, and marks the features whose values lie far apart.
         `strictness` scales how well a term must be determined.

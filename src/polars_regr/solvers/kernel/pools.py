@@ -110,7 +110,7 @@ def _fits_near(method: Method, pools: _Pools, origin: Array, x: Array) -> Array:
     fits = method.solve(moments)
 
     # The weights' errors add up at random, more so where the fit leans on a few rows, and
-    # systematically where it extrapolates. The summaries cover the worst of many hostile fits.
+    # systematically where it extrapolates. The constants cover the worst of many hostile fits.
     (weight, scatter, weighted_scatter), leverage = sums[0].T[[0, -2, -1]], fits[1]
     steepness = 5 if method.is_gaussian else 25
     fits[2] = steepness * np.sqrt(weighted_scatter / weight) * (np.sqrt(leverage) + 10 * leverage)

@@ -19,7 +19,7 @@ def diagonal_of(matrices: Array) -> Array:
 
 
 def eliminate(products: Array) -> Array:
-    """Summary the products in place, reading them on and above the diagonal."""
+    """Factor the products in place, reading them on and above the diagonal."""
     for j in range(len(products)):
         row = products[j, j:]
         if j:
@@ -68,11 +68,11 @@ def refine(
     rank_floors: Array,
     unclear: Array,
 ) -> Array:
-    """Summary a block's `unclear` windows again, in place, and say which of them are now clear.
+    """Factor a block's `unclear` windows again, in place, and say which of them are now clear.
 
     `squares` were on the diagonal before factoring, and `rank_floors` leave out the target.
     """
-    lead, clear = int(problem.fresh.intercept), np.zeros(len(unclear), bool)
+    lead, clear = int(problem.model.intercept), np.zeros(len(unclear), bool)
     hopeful = (diagonal_of(factored)[:-1] > _LEAST_PIVOT * squares[:-1]).all(axis=0)
     if not len(local := np.flatnonzero(unclear & hopeful)):
         return clear

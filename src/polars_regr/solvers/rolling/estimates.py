@@ -15,10 +15,10 @@ from polars_regr.solvers.rolling.elimination import (
     is_clear,
     refine,
 )
-from polars_regr.solvers.rolling.problem import Estimates, FreshFit, Goodness, Problem
+from polars_regr.solvers.rolling.problem import Estimates, Goodness, OrdinaryModel, Problem
 from polars_regr.solvers.rolling.running import WindowSums
 
-# WindowSums this small have lost digits to underflow.
+# Sums this small have lost digits to underflow.
 _SMALLEST_NORM = 1e-140
 # A difference of this many times a term's noise is beyond doubt.
 _SLACK = 10 * MARGIN
@@ -39,14 +39,14 @@ class _Sizes:
     floors: Array
 
     @classmethod
-    def of(cls, products: WindowSums, fresh: FreshFit) -> "_Sizes":
+    def of(cls, products: WindowSums, model: OrdinaryModel) -> "_Sizes":
         norms = np.sqrt(diagonal_of(products.sums))
         flat = norms[1:-1] == 0
         if products.centres is not None:  # a flat variable leaves further powers unknown
             flat[[term for term, _, _ in products.centres.steps]] = False
         level = norms[1:-1] * (1 / norms[0])
         level += np.abs(products.shift[:-1])
-        noise = fresh.noise(level.T, products.centres).T
+        noise = model.noise(level.T, products.centres).T
         sizes = cls(norms, noise, flat if flat.any() else None, norms * (1 / MAX_CONDITION))
         sizes.floors[1:-1] += sizes.rank_floors()
         return sizes
@@ -60,52 +60,52 @@ class _Sizes:
 
 def solve_products(problem: Problem, products: WindowSums, lost: Array) -> tuple[Estimates, Array]:
     """The estimates, and where they are safe. `lost` windows need none. Overwrites the products."""
-    fresh, wanted, sums, shift = problem.fresh, problem.wanted, products.sums, products.shift
-    sizes, weight = _Sizes.of(products, fresh), sums[0, 0]
-    offset = sums[0, -1] / weight * fresh.intercept
+    model, wanted, sums, shift = problem.model, problem.wanted, products.sums, products.shift
+    sizes, weight = _Sizes.of(products, model), sums[0, 0]
+    offset = sums[0, -1] / weight * model.intercept
     spread = sums[-1, -1] - offset * sums[0, -1]
     safe = (sizes.floors[-1] ** 2 <= spread) & (spread < np.inf)
-    if wanted.goodness and not fresh.intercept:
+    if wanted.goodness and not model.intercept:
         safe &= _lacks_constant(sums, sizes.flat)
-    if fresh.alpha and fresh.least_variation:  # a penalty would hide this from the pivots
-        safe &= _vary_enough(sums, shift, fresh.least_variation)
+    if model.alpha and model.least_variation:  # a penalty would hide this from the pivots
+        safe &= _vary_enough(sums, shift, model.least_variation)
     system, clear = _factored(problem, products, sizes, safe & ~lost)
     safe &= clear
 
     solution = system[-1, :-1]
     for j in reversed(range(len(solution) - 1)):
         solution[j] -= np.einsum("im,im->m", system[j + 1 : -1, j], solution[j + 1 :])
-    slopes = solution[fresh.intercept :]
+    slopes = solution[model.intercept :]
 
     points = predictions = goodness = variances = leverages = None
     if wanted.points is not None:
-        points = products.shifted(fresh, wanted.points.inputs(products.pieces.span))
+        points = products.shifted(model, wanted.points.inputs(products.pieces.span))
         predictions = np.einsum("im,im->m", slopes, points)
-        if fresh.intercept:
+        if model.intercept:
             predictions += solution[0]
             predictions += shift[-1]
-        leverages = _leverages(system, points, fresh.intercept) if wanted.leverages else None
+        leverages = _leverages(system, points, model.intercept) if wanted.leverages else None
     if wanted.variances:
-        variances = _variances(system, products, fresh.intercept).T
+        variances = _variances(system, products, model.intercept).T
     if wanted.goodness:
         rank = np.full(len(weight), len(solution))
         rank -= 0 if sizes.flat is None else sizes.flat.sum(axis=0)
         rss, dof = system[-1, -1], rank.astype(np.float64)
-        if fresh.alpha:
-            shrunk = _variances(system, products, fresh.intercept)[fresh.intercept :]
-            dof = len(solution) - fresh.alpha * shrunk.sum(axis=0)
-            rss = rss - fresh.alpha * np.einsum("im,im->m", slopes, slopes)
+        if model.alpha:
+            shrunk = _variances(system, products, model.intercept)[model.intercept :]
+            dof = len(solution) - model.alpha * shrunk.sum(axis=0)
+            rss = rss - model.alpha * np.einsum("im,im->m", slopes, slopes)
             safe &= sizes.floors[-1] ** 2 <= rss
-        constant = np.full(len(weight), fresh.intercept)
+        constant = np.full(len(weight), model.intercept)
         goodness = Goodness(rss, rank, dof, weight, shift[-1] + offset, spread, constant)
-    if fresh.intercept:
+    if model.intercept:
         products.report(solution)
         solution[0] += shift[-1]
 
     estimates = Estimates(
         np.zeros(len(safe), np.int8), solution.T, goodness, variances, predictions, leverages
     )
-    if sizes.flat is not None and not fresh.alpha:
+    if sizes.flat is not None and not model.alpha:
         _blank_flat(estimates, sizes.flat, _SLACK * sizes.noise, shift[:-1], points)
     return estimates, safe
 
@@ -130,8 +130,8 @@ def _factored(
     problem: Problem, products: WindowSums, sizes: _Sizes, needed: Array
 ) -> tuple[Array, Array]:
     """The factored products, with any penalty, and in which windows they are accurate."""
-    fresh, sums, floors, flat = problem.fresh, products.sums, sizes.floors, sizes.flat
-    first, goodness = 1 - fresh.intercept, problem.wanted.goodness
+    model, sums, floors, flat = problem.model, products.sums, sizes.floors, sizes.flat
+    first, goodness = 1 - model.intercept, problem.wanted.goodness
 
     def unpenalised(sums: Array) -> Array:
         if flat is not None:  # a made-up pivot leaves such a slope at zero, and the rest alone
@@ -140,10 +140,10 @@ def _factored(
 
     # The last pivot is the residual sum of squares, which the coefficients do not depend on.
     checked = floors[first:] if goodness else floors[first:-1]
-    if fresh.alpha:
+    if model.alpha:
         # The rank is that of the terms without their penalty.
         ranked = not goodness or is_clear(unpenalised(sums[:-1, :-1].copy()), floors[first:-1])
-        diagonal_of(sums)[1:-1] += fresh.alpha
+        diagonal_of(sums)[1:-1] += model.alpha
         system = eliminate(sums[first:, first:])
         return system, is_clear(system, checked) & ranked
     system = unpenalised(sums)
@@ -151,7 +151,7 @@ def _factored(
     unclear = needed & ~(clear if flat is None else clear | flat.any(axis=0))
     if unclear.any():
         squares = sizes.norms[first:] ** 2
-        rank_floors = np.pad(sizes.rank_floors(), [(int(fresh.intercept), 0), (0, 0)])
+        rank_floors = np.pad(sizes.rank_floors(), [(int(model.intercept), 0), (0, 0)])
         clear |= refine(problem, products.pieces, system, squares, rank_floors, unclear)
     return system, clear
 

@@ -14,7 +14,7 @@ from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Centres, Summary
 
 
-class FreshFit(Protocol):
+class OrdinaryModel(Protocol):
     """How an ordinary fit treats the same terms. A window gets the answer that it would give."""
 
     @property
@@ -137,7 +137,7 @@ class Problem:
 
     track: Track
     windows: Windows
-    fresh: FreshFit
+    model: OrdinaryModel
     wanted: Wanted
     tiles: Summary | None
 

@@ -12,7 +12,7 @@ from polars_regr.linalg.ragged import spread, starts_of
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Centres, Summary
 from polars_regr.solvers.rolling.pieces import Pieces
-from polars_regr.solvers.rolling.problem import Clock, FreshFit, Problem, Track
+from polars_regr.solvers.rolling.problem import Clock, OrdinaryModel, Problem, Track
 
 
 def carry(values: Array, gains: Array) -> None:
@@ -93,9 +93,9 @@ class WindowSums:
     shift: Array
     centres: Centres | None
 
-    def shifted(self, fresh: FreshFit, inputs: Sequence[Array]) -> Array:
+    def shifted(self, model: OrdinaryModel, inputs: Sequence[Array]) -> Array:
         """The terms `(p, m)` of a row for each window, less the window's shift."""
-        terms = fresh.terms(inputs, self.centres)
+        terms = model.terms(inputs, self.centres)
         return np.reshape(terms, self.shift[:-1].shape) - self.shift[:-1]  # type: ignore[no-any-return]
 
     def report(self, coefficients: Array) -> None:
@@ -118,12 +118,12 @@ class _Origins(Stack):
     @classmethod
     def of(cls, problem: Problem, pieces: Pieces) -> "_Origins":
         """The first row of the forward run."""
-        track, fresh = problem.track, problem.fresh
+        track, model = problem.track, problem.model
         places = pieces.forward.first.clip(0, len(track) - 1)
         rows = track.pick(places, Partition(np.ones_like(places)))
-        centres = fresh.centres(replace(rows, weights=None))
-        shift = np.array([*fresh.terms(rows.inputs, centres), rows.target]).T
-        return cls(shift if fresh.intercept else np.zeros_like(shift), centres)
+        centres = model.centres(replace(rows, weights=None))
+        shift = np.array([*model.terms(rows.inputs, centres), rows.target]).T
+        return cls(shift if model.intercept else np.zeros_like(shift), centres)
 
     def unmix(self, columns: Array) -> None:
         """Take from each of the shifted `columns` `(k, ·, G)` its shares of those before it."""
@@ -219,7 +219,7 @@ def _multiply(problem: Problem, places: Array, origins: _Origins, out: Array) ->
     first, *rest = _triangle_rows(out, len(shift) + 1)
     weighted = first[1:]
     shifted = weighted if rows.weights is None else np.empty(weighted.shape)
-    for j, column in enumerate([*problem.fresh.terms(rows.inputs, origins.centres), rows.target]):
+    for j, column in enumerate([*problem.model.terms(rows.inputs, origins.centres), rows.target]):
         np.subtract(column, shift[j], out=shifted[j])
     origins.unmix(shifted)
     if rows.weights is None:

@@ -16,8 +16,8 @@ from polars_regr.solvers.rolling.pieces import Pieces, Stretches, Tiles, blocks,
 from polars_regr.solvers.rolling.problem import (
     Clock,
     Estimates,
-    FreshFit,
     Goodness,
+    OrdinaryModel,
     Problem,
     Track,
     Wanted,
@@ -26,7 +26,7 @@ from polars_regr.solvers.rolling.problem import (
 from polars_regr.solvers.rolling.running import faded, running_summaries, window_products
 
 
-def tile_summaries(track: Track, tiles: Tiles, fresh: FreshFit, budget: int) -> Summary:
+def tile_summaries(track: Track, tiles: Tiles, model: OrdinaryModel, budget: int) -> Summary:
     """An empty summary, then for each tile the summary of all from its anchor to its far end."""
     ends = tiles.start + tiles.size - 1
 
@@ -37,7 +37,7 @@ def tile_summaries(track: Track, tiles: Tiles, fresh: FreshFit, budget: int) -> 
         if (clock := track.clock) is not None:
             decay = clock.decay(clock.ticks[places], clock.ticks[ends[span]].repeat(sizes))
             rows = replace(rows, weights=decay if rows.weights is None else decay * rows.weights)
-        return fresh.summary(rows)
+        return model.summary(rows)
 
     spans = threads.spans(len(ends), 8 * budget // int(tiles.size.max()))
     summary = stacks.concat(threads.run(summarise, spans))
@@ -46,7 +46,7 @@ def tile_summaries(track: Track, tiles: Tiles, fresh: FreshFit, budget: int) -> 
 
 
 def _window_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Summary:
-    track, windows, fresh, tiles = problem.track, problem.windows, problem.fresh, problem.tiles
+    track, windows, model, tiles = problem.track, problem.windows, problem.model, problem.tiles
     forward, backward = pieces.forward, pieces.backward
     owner = np.arange(len(pieces.count)).repeat(pieces.count)
 
@@ -55,7 +55,7 @@ def _window_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Summar
         run, depth = spread(sizes)
         heads = starts_of(sizes)
         places = (runs.first[run] + (depth - 1) * runs.step[run]).clip(0, len(track) - 1)
-        leaves = fresh.summary(track.pick(places, Partition(np.ones_like(places))))
+        leaves = model.summary(track.pick(places, Partition(np.ones_like(places))))
         if tiles is None:
             bases = stacks.transform(np.zeros_like, stacks.take(leaves, heads))
         else:
@@ -75,12 +75,12 @@ def _window_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Summar
 
 def solve_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Estimates:
     """The estimates of the `chosen` windows, given the pieces that are `holding` them."""
-    fresh, wanted, summary = (
-        problem.fresh,
+    model, wanted, summary = (
+        problem.model,
         problem.wanted,
         _window_summaries(problem, pieces, chosen),
     )
-    solution = fresh.solve(summary)
+    solution = model.solve(summary)
     goodness = variances = predictions = leverages = None
     if wanted.goodness:
         squares = dot(summary.r[:, :, -1], summary.r[:, :, -1])
@@ -92,12 +92,12 @@ def solve_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Estimate
         system = solution.system
         scaled = system.functionals() @ system.inverse_root()
         variances = np.vecdot(scaled, scaled)
-        variances[:, : fresh.intercept] += system.base_leverage()[:, None]
+        variances[:, : model.intercept] += system.base_leverage()[:, None]
         variances[np.isnan(solution.coefficients)] = np.nan
     if wanted.points is not None:
         points = wanted.points.pick(chosen, Partition(np.ones_like(chosen)))
-        predictions = fresh.predict(solution, points)
-        leverages = fresh.leverages(solution, points) if wanted.leverages else None
+        predictions = model.predict(solution, points)
+        leverages = model.leverages(solution, points) if wanted.leverages else None
     return Estimates(
         solution.status, solution.coefficients, goodness, variances, predictions, leverages
     )
@@ -118,7 +118,7 @@ _CELLS_PER_TILE = 1 << 18
 def solve_windows(
     track: Track,
     windows: Windows,
-    fresh: FreshFit,
+    model: OrdinaryModel,
     wanted: Wanted,
     emit: Callable[[Index, Estimates], None],
 ) -> None:
@@ -131,8 +131,8 @@ def solve_windows(
         return
     tile, budget = _sizes(track)
     pieces, whole_tiles = cut(windows, tile)
-    tiles = tile_summaries(track, whole_tiles, fresh, budget) if len(whole_tiles.size) else None
-    problem = Problem(track, windows, fresh, wanted, tiles)
+    tiles = tile_summaries(track, whole_tiles, model, budget) if len(whole_tiles.size) else None
+    problem = Problem(track, windows, model, wanted, tiles)
 
     def by_products(block: slice) -> Array:
         """Returns the windows that are left to do."""

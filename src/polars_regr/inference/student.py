@@ -7,6 +7,7 @@ take a third off the `inference()` of moving windows.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +22,31 @@ _TAYLOR = (1, -1 / 48, 1 / 2560, -61 / 7741440, 1261 / 7431782400, -79 / 2076180
 _TABLE_STEPS = 4096
 
 
-def coefficient_tests(
-    estimate: Array, std_error: Array, dof: Array, level: float
-) -> tuple[Array, Array, Array, Array]:
-    """The statistic, two-sided p-value and confidence limits `(G, q)`, given `dof` `(G,)`."""
-    statistic = estimate / std_error
-    margin = critical_value(dof, level)[:, None] * std_error
-    return statistic, p_values(statistic, dof), estimate - margin, estimate + margin
+class Tests(NamedTuple):
+    """The columns of `inference()`, each `(G, q)`."""
+
+    estimate: Array
+    std_error: Array
+    statistic: Array
+    p_value: Array
+    conf_low: Array
+    conf_high: Array
+
+    @classmethod
+    def of(cls, estimate: Array, std_error: Array, dof: Array, level: float) -> "Tests":
+        """Two-sided, given `dof` `(G,)`."""
+        statistic = estimate / std_error
+        margin = critical_value(dof, level)[:, None] * std_error
+        limits = estimate - margin, estimate + margin
+        return cls(estimate, std_error, statistic, p_values(statistic, dof), *limits)
+
+    def exponentiated(self) -> "Tests":
+        """Of ratios, with the delta method's error. The test is then that the ratio is one."""
+        ratio, low, high = np.exp([self.estimate, self.conf_low, self.conf_high])
+        return Tests(ratio, self.std_error * ratio, self.statistic, self.p_value, low, high)
+
+    def finite(self) -> "Tests":
+        return Tests(*(np.where(np.isfinite(column), column, np.nan) for column in self))
 
 
 def p_values(statistic: Array, dof: Array) -> Array:

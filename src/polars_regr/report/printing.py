@@ -1,6 +1,6 @@
 """A fit as text and as HTML, in a size that does not grow with the groups or the terms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -18,11 +18,11 @@ from polars_regr.linalg.status import Status
 from polars_regr.models.absorbing import Absorbing
 from polars_regr.models.inferential import with_inference
 from polars_regr.models.mixed import common_of
-from polars_regr.models.model import TargetFit
+from polars_regr.models.model import Model, TargetFit
 from polars_regr.report.names import term_titles, title
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import Metrics
-from polars_regr.results.inference_verbs import TEST_COLUMNS, Inference
+from polars_regr.results.inference_verbs import coefficient_tests
 
 _MOST_TARGETS, _MOST_GROUPS, _MOST_TERMS, _MOST_COLUMNS = 8, 8, 30, 6
 _OF_EACH_GROUP = ("n_obs", "r2", "pseudo_r2", "status")
@@ -36,12 +36,20 @@ class Section:
     table: list[list[str]]
 
 
+def shown_options(model: Model) -> dict[str, str]:
+    """The options that tell a model from others of its name."""
+    options = {name: vars(model)[name] for name in model.shown}
+    return {name: _cell(v) for name, v in options.items() if v and isinstance(v, str | float)}
+
+
+def with_options(name: str, options: Mapping[str, str]) -> str:
+    return f"{name} ({', '.join(f'{k}={v}' for k, v in options.items())})" if options else name
+
+
 def headline(plan: Plan) -> str:
     layout = plan.layout
-    options = ((name, vars(plan.model)[name]) for name in plan.model.shown)
-    shown = [f"{name}={_cell(v)}" for name, v in options if v and isinstance(v, str | float)]
-    text = plan.model.name + (f" ({', '.join(shown)})" if shown else "")
-    text += f" of {_names(layout, layout.targets)}"
+    model = with_options(plan.model.name, shown_options(plan.model))
+    text = f"{model} of {_names(layout, layout.targets)}"
     text += f" on {_names(layout, layout.design.inputs)}" if layout.design.inputs else ""
     if isinstance(plan.model, Absorbing) and (effects := plan.model.effects(layout)):
         names = ["^".join(title(layout, source) for source in effect) for effect in effects]
@@ -81,14 +89,12 @@ def _of_one_group(fit: TargetFit) -> Section:
     lines = [_counts(fit), *("   ".join(shown[i : i + 4]) for i in range(0, len(shown), 4))]
     if not fit.model.linear:
         return Section(lines, [])
-    names, lines = (
-        term_titles(fit.layout, range(_MOST_TERMS)),
-        lines + _baselines(fit.layout.design),
-    )
+    names = term_titles(fit.layout, range(_MOST_TERMS))
+    lines += _baselines(fit.design)
     columns = [("term", names), ("estimate", fit.linear.coefficients[0])]
     if _shows_errors(fit):
-        tests = Inference(0.95).compute(fit).columns[2:]
-        columns += zip(TEST_COLUMNS[1:], tests, strict=True)
+        tests = coefficient_tests(fit).finite()
+        columns[1:] = [(name, values[0]) for name, values in tests._asdict().items()]
         lines.append(f"{_kind_of_errors(fit)}, 95% intervals")
     return Section(lines, _table(columns, len(names), _MOST_TERMS, "term"))
 
@@ -99,16 +105,14 @@ def _of_groups(fit: TargetFit) -> Section:
     columns = list(zip([key.name for key in fit.layout.by], keys, strict=True))
     lines = [_counts(fit)]
     if fit.model.linear:
-        names, lines = (
-            term_titles(fit.layout, range(_MOST_TERMS)),
-            lines + _baselines(fit.layout.design),
-        )
+        names = term_titles(fit.layout, range(_MOST_TERMS))
+        lines += _baselines(fit.design)
         cells = first.linear.coefficients[:, :_MOST_COLUMNS].T.tolist()
         if common := common_of(fit):
             means = map(_with_error, common.unseen.coefficients[0], common.std_errors[0])
             lines.append(f"common mean: {_listed(list(map('{} {}'.format, names, means)))}")
         if _shows_errors(fit):
-            errors = np.reshape(Inference(0.95).compute(first).columns[2], (-1, len(names)))
+            errors = coefficient_tests(first).finite().std_error
             cells = [list(map(_with_error, *pair)) for pair in zip(cells, errors.T, strict=False)]
             lines.append(f"{_kind_of_errors(fit)}, in parentheses")
         columns += zip(names, cells, strict=False)

@@ -11,16 +11,17 @@ import polars as pl
 from polars_regr.design.categorical import Categorical
 from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.numbers import to_frame
-from polars_regr.linalg.arrays import Array
+from polars_regr.inference.student import Tests
 from polars_regr.linalg.status import Status, failed
 from polars_regr.models.inferential import Inferential
 from polars_regr.models.mixed import common_of
 from polars_regr.models.model import Model, TargetFit
 from polars_regr.report.names import title
+from polars_regr.report.printing import shown_options, with_options
 from polars_regr.report.table_terms import TermRows
 from polars_regr.results.fitted import Fitted
-from polars_regr.results.inference_verbs import Inference
-from polars_regr.results.population import Population
+from polars_regr.results.inference_verbs import coefficient_tests
+from polars_regr.results.population import population_tests
 
 _MOST_COLUMNS = 200
 _MISSING = "n/a"
@@ -114,7 +115,8 @@ def _lines(columns: Sequence[Column], rows: TermRows, style: Style) -> Iterator[
 def _columns(
     name: str, fit: TargetFit, rows: Sequence[str], style: Style, *, alone: bool
 ) -> Iterator[Column]:
-    estimates, errors, p_values = _figures(fit, style)
+    tests = _tests(fit).exponentiated() if style.exponentiate else _tests(fit)
+    errors = tests.std_error if fit.model.has_inference else None
     if fit.model.separate_groups:
         keys, notes = fit.layout.by, _group_notes(fit, style)
     else:
@@ -126,7 +128,7 @@ def _columns(
         parts += [", ".join(map(_label, keys, fit.keys.row(g)))] if keys else []
         cells = {
             row: style.cells(
-                estimates[g, j], None if errors is None else errors[g, j], p_values[g, j]
+                tests.estimate[g, j], None if errors is None else errors[g, j], tests.p_value[g, j]
             )
             for j, row in enumerate(rows)
             if active is None or not keys or j < lead or active[g, j - lead]
@@ -137,19 +139,13 @@ def _columns(
         yield Column(heading, fit, cells, own | shared)
 
 
-def _figures(fit: TargetFit, style: Style) -> tuple[Array, Array | None, Array]:
-    """Estimates, errors and p-values, with a row for each column of the table."""
-    estimates, errors = fit.linear.coefficients, None
-    p_values: Array = np.full(estimates.shape, np.nan)
-    if fit.model.has_inference:
-        separate = fit.model.separate_groups
-        found = (Inference if separate else Population)(0.95).compute(fit).columns
-        shape = len(estimates) if separate else 1, estimates.shape[1]
-        estimates, errors, p_values = (np.reshape(found[i], shape) for i in (1, 2, 4))
-    if style.exponentiate:
-        estimates = np.exp(estimates)
-        errors = None if errors is None else errors * estimates
-    return estimates, errors, p_values
+def _tests(fit: TargetFit) -> Tests:
+    """With a row for each column of the table."""
+    if not fit.model.has_inference:
+        estimates = fit.linear.coefficients
+        return Tests(estimates, *np.full((5, *estimates.shape), np.nan))
+    tests = coefficient_tests(fit) if fit.model.separate_groups else population_tests(fit)[0]
+    return tests.finite()
 
 
 def _group_notes(fit: TargetFit, style: Style) -> Iterator[dict[str, str]]:
@@ -193,10 +189,8 @@ def _effects(fit: TargetFit) -> Collection[str]:
 
 
 def _model(model: Model) -> str:
-    own = {name: vars(model)[name] for name in model.shown}
-    kind = own.pop("family", model.name)
-    shown = [f"{name}={v}" for name, v in own.items() if v and isinstance(v, str | float)]
-    return f"{kind} ({', '.join(shown)})" if shown else str(kind)
+    options = shown_options(model)
+    return with_options(options.pop("family", model.name), options)
 
 
 def _errors(fit: TargetFit) -> str:

@@ -20,12 +20,12 @@ from polars_regr.inference.hypothesis import (
     some_coefficients,
     values_of,
 )
-from polars_regr.inference.student import coefficient_tests
+from polars_regr.inference.student import Tests
 from polars_regr.linalg.arrays import Array
 from polars_regr.models.model import TargetFit, floats
 from polars_regr.results.fitted import Plan
 from polars_regr.results.group_verbs import Table, finite, labelled
-from polars_regr.results.inference_verbs import TEST_COLUMNS, EstimateVerb, from_estimate
+from polars_regr.results.inference_verbs import TEST_SCHEMA, EstimateVerb, from_estimate
 from polars_regr.results.term_functions import Linearised, TermFunction
 
 _JOINT = {**floats("statistic"), "df": pl.Int64(), **floats("df_resid", "p_value")}
@@ -104,14 +104,12 @@ class Contrast(OfTerms):
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
         self._resolved(plan.layout.design)
-        return [("term", pl.String()), *floats(*TEST_COLUMNS).items()]
+        return list(TEST_SCHEMA)
 
     def compute(self, fit: TargetFit) -> Table:
         names, functions = self._resolved(fit.design)
         values, errors, dof = from_estimate(fit, _contrast, *_linearised(fit, functions))
-        return labelled(
-            names, [values, errors, *coefficient_tests(values, errors, dof, self.level)]
-        )
+        return labelled(names, Tests.of(values, errors, dof, self.level))
 
     def _resolved(self, design: Design) -> tuple[list[str], list[TermFunction]]:
         functions = [self.function(given, design) for given in self.unnamed]

@@ -10,7 +10,7 @@ import polars as pl
 from polars_regr.arguments import choice, flag, share, text
 from polars_regr.frame.inputs import Input, Schema
 from polars_regr.inference.estimate import Estimate
-from polars_regr.inference.student import coefficient_tests, critical_value
+from polars_regr.inference.student import Tests, critical_value
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import Solution
@@ -23,7 +23,7 @@ from polars_regr.results.row_verbs import Augment, Predict, RowVerb
 
 T = TypeVar("T")
 Interval: TypeAlias = Literal["confidence", "prediction"]
-TEST_COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+TEST_SCHEMA = ("term", pl.String()), *floats(*Tests._fields).items()
 
 
 class EstimateVerb(GroupVerb):
@@ -44,6 +44,11 @@ def from_estimate(fit: TargetFit, read: Callable[..., T], *more: object) -> T:
     )
 
 
+def coefficient_tests(fit: TargetFit, level: float = 0.95) -> Tests:
+    errors, dof = from_estimate(fit, lambda estimate: (estimate.std_errors(), estimate.dof))
+    return Tests.of(fit.linear.coefficients, errors, dof, level)
+
+
 @dataclass(frozen=True)
 class Inference(EstimateVerb):
     name = "inference"
@@ -51,17 +56,12 @@ class Inference(EstimateVerb):
     exponentiate: bool = False
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
-        return [("term", pl.String()), *floats(*TEST_COLUMNS).items()]
+        return list(TEST_SCHEMA)
 
     def compute(self, fit: TargetFit) -> Table:
-        errors, dof = from_estimate(fit, lambda estimate: (estimate.std_errors(), estimate.dof))
-        values = fit.linear.coefficients
-        statistic, p_value, low, high = coefficient_tests(values, errors, dof, self.level)
-        if self.exponentiate:
-            values, low, high = np.exp([values, low, high])
-            errors = errors * values
-        columns = [values, errors, statistic, p_value, low, high]
-        return labelled(fit.design.coefficient_names, columns)
+        tests = coefficient_tests(fit, self.level)
+        names = fit.design.coefficient_names
+        return labelled(names, tests.exponentiated() if self.exponentiate else tests)
 
 
 class CovarianceMatrix(EstimateVerb):

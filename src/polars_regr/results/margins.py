@@ -18,18 +18,18 @@ from polars_regr.design.variables import Variable, moving_inputs, variables_of
 from polars_regr.frame.inputs import Catalog, Reader
 from polars_regr.frame.keys import look_up
 from polars_regr.frame.numbers import as_numbers
-from polars_regr.inference.student import coefficient_tests
+from polars_regr.inference.student import Tests
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array, times
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.solution import LinearSolution
 from polars_regr.models.inferential import Inferential, with_inference
-from polars_regr.models.model import Model, TargetFit, as_linear, floats
+from polars_regr.models.model import Model, TargetFit, as_linear
 from polars_regr.passes.batch import Batch
 from polars_regr.passes.source import Source
 from polars_regr.results.fitted import Fitted, Misses, Plan, serving
 from polars_regr.results.group_verbs import Table, labelled
-from polars_regr.results.inference_verbs import TEST_COLUMNS
+from polars_regr.results.inference_verbs import TEST_SCHEMA
 from polars_regr.results.margin_sums import Move, margin_sums
 from polars_regr.results.reading_verb import Reading, ReadingVerb, columns_behind
 from polars_regr.solvers.iterative.links import LINKS
@@ -74,7 +74,7 @@ class Margins(ReadingVerb):
             )
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
-        return [("term", pl.String()), *floats(*TEST_COLUMNS).items()]
+        return list(TEST_SCHEMA)
 
     def reading(self, plan: Plan, layout: Layout, catalog: Catalog) -> Reading:
         variables, moving = variables_of(layout, self.names), moving_inputs(layout)
@@ -170,7 +170,7 @@ class _Average:
             problems = stacks.take(as_linear(solution), groups[known]), np.hstack(effects)[known]
             tested = stacks.in_chunks(partial(_delta_method, model), problems, len(known))
             values[known], errors[known], dof[known] = tested
-        return labelled(names, [values, errors, *coefficient_tests(values, errors, dof, level)])
+        return labelled(names, Tests.of(values, errors, dof, level))
 
     def _labels(self, variable: Variable) -> Categorical | None:
         basis = None if variable.labels is None else self._leaves.bases[variable.labels][0]

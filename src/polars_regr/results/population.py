@@ -8,13 +8,13 @@ import polars as pl
 
 from polars_regr.frame.inputs import Input, Schema
 from polars_regr.frame.keys import NO_KEYS
-from polars_regr.inference.student import coefficient_tests
+from polars_regr.inference.student import Tests
 from polars_regr.linalg.arrays import Array
 from polars_regr.models.mixed import common_of
-from polars_regr.models.model import Model, TargetFit, floats
+from polars_regr.models.model import Model, TargetFit
 from polars_regr.results.fitted import Fitted, Plan
 from polars_regr.results.group_verbs import GroupVerb, Table, assemble, labelled
-from polars_regr.results.inference_verbs import TEST_COLUMNS
+from polars_regr.results.inference_verbs import TEST_SCHEMA
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Population(GroupVerb):
         return not model.separate_groups
 
     def own_schema(self, plan: Plan) -> list[tuple[str, pl.DataType]]:
-        return [("term", pl.String()), *floats(*TEST_COLUMNS, "group_sd").items()]
+        return [*TEST_SCHEMA, ("group_sd", pl.Float64())]
 
     def schema(self, plan: Plan, keys: Sequence[Input]) -> Schema:
         return super().schema(plan, ())
@@ -40,11 +40,17 @@ class Population(GroupVerb):
         return assemble(fitted.plan, NO_KEYS, schema, list(map(self.compute, fitted.targets)))
 
     def compute(self, fit: TargetFit) -> Table:
-        names = fit.design.coefficient_names
-        if (common := common_of(fit)) is None:
-            return labelled(names, [np.full((1, len(names)), np.nan)] * (len(TEST_COLUMNS) + 1))
-        values = common.unseen.coefficients
-        errors, spreads = np.where(np.isnan(values), np.nan, [common.std_errors, common.group_sd])
-        # Each term has its own degrees of freedom, as a group does elsewhere.
-        tests = coefficient_tests(values.T, errors.T, common.dof[0], self.level)
-        return labelled(names, [values, errors, *(column.T for column in tests), spreads])
+        tests, spreads = population_tests(fit, self.level)
+        return labelled(fit.design.coefficient_names, [*tests, spreads])
+
+
+def population_tests(fit: TargetFit, level: float = 0.95) -> tuple[Tests, Array]:
+    """The tests of the common mean, and the groups' spread around it, shaped like one group."""
+    if (common := common_of(fit)) is None:
+        none = np.full((1, len(fit.design.coefficient_names)), np.nan)
+        return Tests(*[none] * len(Tests._fields)), none
+    values = common.unseen.coefficients
+    errors, spreads = np.where(np.isnan(values), np.nan, [common.std_errors, common.group_sd])
+    # Each term has its own degrees of freedom, as a group does elsewhere.
+    tests = Tests.of(values.T, errors.T, common.dof[0], level)
+    return Tests(*(column.T for column in tests)), spreads

@@ -8,18 +8,13 @@ import polars as pl
 
 from polars_regr.frame.inputs import Schema
 from polars_regr.frame.numbers import to_frame, to_series
-from polars_regr.inference.student import coefficient_tests, critical_value
+from polars_regr.inference.student import Tests, critical_value
 from polars_regr.linalg.arrays import Array, Index
 from polars_regr.models.model import Model, floats
 from polars_regr.passes.batch import Batch
 from polars_regr.results.fitted import Misses, Plan
 from polars_regr.results.group_verbs import STATUS_LABELS, Metrics, finite
-from polars_regr.results.inference_verbs import (
-    TEST_COLUMNS,
-    Interval,
-    PredictInterval,
-    predict_verb,
-)
+from polars_regr.results.inference_verbs import Interval, PredictInterval, predict_verb
 from polars_regr.results.row_verbs import RowVerb
 from polars_regr.results.window_fit import Bounds, WindowRun
 from polars_regr.results.window_targets import MovingFit, TargetWindows
@@ -76,10 +71,8 @@ class WindowMetrics(WindowVerb):
 
     def of_windows(self, windows: TargetWindows) -> pl.Series:
         run, bounds = windows.run, windows.bounds
-        names, effective = (
-            run.model.metrics_schema(run.layout),
-            EffectiveRows.of(windows.track, windows.windows),
-        )
+        names = run.model.metrics_schema(run.layout)
+        effective = EffectiveRows.of(windows.track, windows.windows)
 
         def read(span: Index, estimates: Estimates) -> list[Array]:
             fit = estimates.goodness
@@ -107,7 +100,7 @@ class WindowInference(WindowVerb):
         return model.moving and model.has_inference
 
     def dtype(self, plan: Plan) -> pl.Struct:
-        return pl.Struct(dict.fromkeys(TEST_COLUMNS, _by_term(plan)))
+        return pl.Struct(dict.fromkeys(Tests._fields, _by_term(plan)))
 
     def of_windows(self, windows: TargetWindows) -> pl.Series:
         plan, effective = windows.run.plan, EffectiveRows.of(windows.track, windows.windows)
@@ -116,13 +109,13 @@ class WindowInference(WindowVerb):
             assert estimates.goodness is not None and estimates.variances is not None
             dof = effective.at(span).residual_dof(estimates.goodness)
             errors = np.sqrt(estimates.variances * (estimates.goodness.rss / dof)[:, None])
-            tests = coefficient_tests(estimates.coefficients, errors, dof, self.level)
-            return [term for table in (estimates.coefficients, errors, *tests) for term in table.T]
+            tests = Tests.of(estimates.coefficients, errors, dof, self.level)
+            return [term for table in tests for term in table.T]
 
         terms = _by_term(plan)
         wanted = Wanted(goodness=True, variances=True)
-        columns = windows.solve(wanted, len(TEST_COLUMNS) * len(terms.fields), read)
-        parts = [_struct(terms, list(part)) for part in np.split(columns, len(TEST_COLUMNS))]
+        columns = windows.solve(wanted, len(Tests._fields) * len(terms.fields), read)
+        parts = [_struct(terms, list(part)) for part in np.split(columns, len(Tests._fields))]
         return _struct(self.dtype(plan), parts)
 
 

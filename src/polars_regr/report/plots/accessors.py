@@ -104,7 +104,7 @@ class Plots(_Menu):
         """
         sort = sort if isinstance(sort, str) else flag("sort", sort)
         facets = self._facets(Coefficients(), pick, MOST_CHOSEN)
-        return coefficient_chart(self._fitted, facets, terms, _level(level), sort)
+        return coefficient_chart(self._fitted, facets, terms, share("level", level), sort)
 
     def path(
         self,
@@ -152,7 +152,7 @@ class WindowPlots(_Menu):
         self, *, terms: Names = None, level: float = 0.95, **pick: Unpack[RowPick]
     ) -> Chart:
         """The coefficients over time, with confidence intervals where the model has them."""
-        return of_windows.window_chart(self._run, self._title, pick, terms, _level(level))
+        return of_windows.window_chart(self._run, self._title, pick, terms, share("level", level))
 
     def fit(self, *, x: str | None = None, horizon: Length = 1, **pick: Unpack[RowPick]) -> Chart:
         """The target and its forecasts, along `order_by` or `x`, or else against each other."""
@@ -167,7 +167,3 @@ class WindowPlots(_Menu):
     def qq(self, *, horizon: Length = 1, **pick: Unpack[RowPick]) -> Chart:
         """The forecasts' errors against normal quantiles."""
         return quantile_chart(WindowSubject(self._run, self._title, horizon, pick))
-
-
-def _level(level: float) -> float:
-    return share("level", level)

@@ -18,11 +18,10 @@ from polars_regr.report.plots.drawing import (
 )
 from polars_regr.report.plots.facets import MOST_FACETS, Facets, Names, named
 from polars_regr.report.plots.labels import Axis, as_enum
-from polars_regr.report.plots.of_groups import choose_terms, computed
+from polars_regr.report.plots.of_groups import choose_terms
 from polars_regr.report.printing import headline
 from polars_regr.results.fitted import Fitted
-from polars_regr.results.group_verbs import Coefficients
-from polars_regr.results.inference_verbs import Inference
+from polars_regr.results.inference_verbs import coefficient_tests
 
 _MOST_TERMS = 40
 
@@ -93,18 +92,15 @@ def coefficient_chart(
 
 def _figures(fit: TargetFit, facets: Facets, level: float) -> dict[str, Array]:
     """The chart's fields for one target, by group and term."""
-    if not fit.model.has_inference:
-        return {"x": np.stack(computed(Coefficients(), fit, facets)[0], axis=1)}
-    columns, _ = computed(Inference(level), fit, facets)
-    places = {"x": 1, "low": 5, "high": 6}
-    found = {name: columns[i].reshape(len(facets.groups), -1) for name, i in places.items()}
-    if not fit.model.separate_groups:
-        common = common_of(fit)
-        found["mean"] = np.zeros_like(found["x"]) + (
-            common.unseen.coefficients if common else np.nan
-        )
-        with np.errstate(all="ignore"):
-            found["alone"] = fit.of_groups(facets.groups).solve(Ols().solve).coefficients
+    with np.errstate(all="ignore"):
+        if not fit.model.has_inference:
+            return {"x": fit.linear.coefficients[facets.groups]}
+        tests = coefficient_tests(chosen := fit.of_groups(facets.groups), level).finite()
+        found = {"x": tests.estimate, "low": tests.conf_low, "high": tests.conf_high}
+        if not fit.model.separate_groups:
+            mean = common.unseen.coefficients if (common := common_of(fit)) else np.nan
+            found["mean"] = np.full(tests.estimate.shape, mean)
+            found["alone"] = chosen.solve(Ols().solve).coefficients
     return found
 
 

@@ -84,23 +84,23 @@ def choose_terms(
     return chosen, distinct(shown(titles[i]) for i in chosen), notes
 
 
-def computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Array], Array]:
+def _computed(verb: GroupVerb, fit: TargetFit, facets: Facets) -> tuple[list[Array], Array]:
     """The verb's own columns for the groups shown, and each row's slot."""
     n_groups = len(fit.solution.status)
     slots = facets.slots(n_groups)[:-1]
-    needs_rows = isinstance(verb, History | Path) and not fit.model.needs_only_summary
-    if len(facets.groups) < n_groups and not needs_rows:
+    if len(facets.groups) < n_groups and fit.model.needs_only_summary:
         fit, slots = fit.of_groups(facets.groups), np.arange(len(facets.groups))
     with np.errstate(all="ignore"):
         table = verb.compute(fit)
-    slots = slots.repeat(1 if table.sizes is None else table.sizes)
+    assert table.sizes is not None
+    slots = slots.repeat(table.sizes)
     order = np.argsort(slots, kind="stable")[np.count_nonzero(slots < 0) :]
     return [np.asarray(column)[order] for column in table.columns], slots[order]
 
 
 def _of_all_targets(verb: GroupVerb, fitted: Fitted, facets: Facets) -> tuple[Array, pl.Series]:
     """The columns `(columns, rows)` of a verb of numbers, and each row's panel."""
-    found = [computed(verb, fitted.targets[target], facets) for target in facets.targets]
+    found = [_computed(verb, fitted.targets[target], facets) for target in facets.targets]
     places = np.concatenate([facets.places(i, slots) for i, (_, slots) in enumerate(found)])
     return np.hstack([np.array(columns) for columns, _ in found]), facets.labels(places)
 

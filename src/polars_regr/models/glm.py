@@ -239,7 +239,7 @@ class Glm(Reweighted):
         family = self.fitted_family(solution, owner)
         mean = family.inside(predictions)
         information = family.information(mean)
-        residuals = (target - mean) / family.slope(mean)
+        residuals = (target - mean) / family.link.slope(mean)
         return information if weights is None else information * weights, residuals
 
     def widened(self, predictions: Array, margin: Array) -> tuple[Array, Array]:

@@ -7,13 +7,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    each,
-    number,
-    option,
-    positive_number,
-    whole,
-)
+from polars_regr.arguments import each, number, option, positive_number, whole
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
 from polars_regr.linalg.arrays import Array

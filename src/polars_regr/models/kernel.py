@@ -7,13 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from polars_regr.arguments import (
-    choice,
-    duration,
-    option,
-    positive_number,
-    whole,
-)
+from polars_regr.arguments import choice, duration, option, positive_number, whole
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
 from polars_regr.frame.numbers import UNITS_PER_DAY
@@ -116,12 +110,10 @@ class Kernel(LocalModel):
                 f"{len(design.terms)} terms; give one value, or one for each"
             )
         parts = [part for part in design.parts for _ in part.terms]
-        for term, part, width in zip(
-            design.terms, parts, self.bandwidth * len(parts), strict=False
-        ):
-            if isinstance(width, str) and not (
-                part.is_input and part.inputs[0].dtype.is_temporal()
-            ):
+        widths = self.bandwidth * len(parts)
+        for term, part, width in zip(design.terms, parts, widths, strict=False):
+            is_time = part.is_input and part.inputs[0].dtype.is_temporal()
+            if isinstance(width, str) and not is_time:
                 raise TypeError(
                     f"`bandwidth` is a duration, but {term!r} is not temporal; give a number"
                 )

@@ -55,10 +55,8 @@ def refuse_early_targets(
     for source in layout.predictors:
         if outcomes.isdisjoint((reach := layout.reach(source)).columns):
             continue
-        late = (
-            _latest(source, reach, outcomes, batch, timeline)
-            > _ticks(timeline)[np.maximum(stops - 1, 0)]
-        )
+        known_until = _ticks(timeline)[np.maximum(stops - 1, 0)]
+        late = _latest(source, reach, outcomes, batch, timeline) > known_until
         if (late & (stops > timeline.group_starts))[: timeline.n_timed].any():
             name = min(outcomes.intersection(reach.columns))
             raise ValueError(

@@ -107,10 +107,8 @@ class Mixed(Inferential):
     def unseen(self, fit: TargetFit) -> TargetFit | None:
         if (common := common_of(fit)) is None:
             return None
-        first, solution = (
-            fit.of_groups(slice(1)),
-            common.unseen.extended(MixedSolution, common=common),
-        )
+        first = fit.of_groups(slice(1))
+        solution = common.unseen.extended(MixedSolution, common=common)
         learned = replace(first.learned, centres=solution.summary.centres)
         return replace(first, learned=learned, solution=solution)
 

@@ -8,13 +8,7 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    as_columns,
-    number,
-    option,
-    positive_number,
-    whole,
-)
+from polars_regr.arguments import as_columns, number, option, positive_number, whole
 from polars_regr.design.instant import BLUR
 from polars_regr.design.layout import Layout, Role
 from polars_regr.design.terms import Learned

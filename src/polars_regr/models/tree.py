@@ -7,10 +7,7 @@ from typing import Annotated
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    option,
-    whole,
-)
+from polars_regr.arguments import option, whole
 from polars_regr.design.layout import Layout
 from polars_regr.design.terms import Design
 from polars_regr.frame.inputs import Schema

@@ -29,20 +29,20 @@ from polars_regr.passes.training import Summarise, Training, accumulate_all, lea
 
 
 @dataclass(frozen=True, eq=False)
-class _LearnedBases:
+class _Bases:
     """What some rows taught the bases about one target. Groups without rows learned nothing."""
 
     encoding: Encoding
     has_rows: Array
 
     @classmethod
-    def of(cls, training: Training) -> "_LearnedBases":
+    def of(cls, training: Training) -> "_Bases":
         return cls(training.encoding, training.summary.counts.used > 0)
 
 
 def merged(parts: Sequence[Sequence[Training]]) -> list[Training]:
     """One training for each target, from those of several fits whose bases must agree."""
-    known = [[_LearnedBases.of(training) for training in part] for part in parts]
+    known = [[_Bases.of(training) for training in part] for part in parts]
     return _pooled(parts, _common_encodings(known, must_agree=True))
 
 
@@ -56,15 +56,12 @@ def extended(
     if keys is None:
         return merged([old, accumulate_all(layout, source, None, learned, min_samples, summarise)])
     new = [
-        _LearnedBases(Encoding(fresh, target, keys, own), np.ones(keys.height, bool))
+        _Bases(Encoding(fresh, target, keys, own), np.ones(keys.height, bool))
         for target, own in zip(layout.targets, learned, strict=True)
     ]
-    encodings = _common_encodings([list(map(_LearnedBases.of, old)), new], must_agree=False)
-    layout, keys, learned = (
-        encodings[0].layout,
-        encodings[0].keys,
-        [encoding.learned for encoding in encodings],
-    )
+    encodings = _common_encodings([list(map(_Bases.of, old)), new], must_agree=False)
+    layout, keys = encodings[0].layout, encodings[0].keys
+    learned = [encoding.learned for encoding in encodings]
     more = accumulate_all(layout, source, keys, learned, min_samples, summarise)
     return _pooled([old, more], encodings)
 
@@ -90,9 +87,7 @@ def with_grown_enums(old: Sequence[Training], rows: pl.DataFrame) -> Sequence[Tr
     return _pooled([old], encodings)
 
 
-def _common_encodings(
-    parts: Sequence[Sequence[_LearnedBases]], *, must_agree: bool
-) -> list[Encoding]:
+def _common_encodings(parts: Sequence[Sequence[_Bases]], *, must_agree: bool) -> list[Encoding]:
     """For each target: all the groups and levels, and each group's bases as first learned."""
     firsts = [part[0].encoding for part in parts]
     layout = firsts[0].layout.with_levels(_all_levels([encoding.layout for encoding in firsts]))
@@ -119,7 +114,7 @@ def _common_encodings(
 def _common_state(
     basis: OfColumn,
     sides: Sequence[tuple[OfColumn, Any]],
-    known: Sequence[_LearnedBases],
+    known: Sequence[_Bases],
     places: Sequence[Array],
     n_groups: int,
     *,
@@ -208,23 +203,11 @@ def _pooled(parts: Sequence[Sequence[Training]], encodings: Sequence[Encoding]) 
         order = np.argsort(groups, kind="stable")
         accumulated = stacks.take(stacks.concat(restated_parts), order)
         accumulated = stacks.merge_runs(accumulated, groups[order], keys.height)
-        last = trainings[-1]
+        last, learned = trainings[-1], encoding.learned
         if isinstance(accumulated, Summary):
-            encoding = replace(
-                encoding, learned=replace(encoding.learned, centres=accumulated.centres)
-            )
-        pooled.append(
-            Training(
-                encoding.layout,
-                encoding.target,
-                keys,
-                encoding.learned,
-                accumulated,
-                last.min_samples,
-                None,
-                last.made_nan,
-            )
-        )
+            learned = replace(learned, centres=accumulated.centres)
+        known = encoding.layout, encoding.target, keys, learned
+        pooled.append(Training(*known, accumulated, last.min_samples, None, last.made_nan))
     return pooled
 
 

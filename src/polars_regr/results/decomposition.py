@@ -25,10 +25,8 @@ class ErrorDecomposition(GroupVerb):
         rows, design = (view := _residuals(fit)).rows, fit.design
         groups, residuals, fitted = rows.partition, rows.target, rows.partition.sizes > 0
         weights = np.ones(len(residuals)) if rows.weights is None else rows.weights
-        inputs, categorical = (
-            dict(zip(design.inputs, rows.inputs, strict=True)),
-            design.label_inputs(),
-        )
+        inputs = dict(zip(design.inputs, rows.inputs, strict=True))
+        categorical = design.label_inputs()
         labels = [column for source, column in inputs.items() if source in categorical]
         numbers = [column for source, column in inputs.items() if source not in categorical]
         for role in (role for role in fit.layout.roles if role.predicts):

@@ -28,6 +28,7 @@ from polars_regr.models.model import Model, TargetFit
 from polars_regr.models.tree import TreeSolution
 from polars_regr.passes.effect_levels import owners_of
 from polars_regr.results.fitted import Fitted
+from polars_regr.results.tree_verbs import HasNodes
 from polars_regr.results.verb import Verb
 
 
@@ -50,7 +51,7 @@ class ToExpr(Verb):
 
     @classmethod
     def applies(cls, model: Model) -> bool:
-        return not model.moving and (model.linear or hasattr(model, "nodes"))
+        return not model.moving and (model.linear or isinstance(model, HasNodes))
 
     def of(self, fitted: Fitted) -> pl.Expr:
         layout = fitted.plan.layout

@@ -31,6 +31,7 @@ from polars_regr.results.fitted import Fitted, Misses, Plan, serving
 from polars_regr.results.group_verbs import Table, labelled
 from polars_regr.results.inference_verbs import TEST_SCHEMA
 from polars_regr.results.margin_sums import Move, margin_sums
+from polars_regr.results.missed import Missed
 from polars_regr.results.reading_verb import Reading, ReadingVerb, columns_behind
 from polars_regr.solvers.iterative.links import LINKS
 
@@ -98,7 +99,7 @@ class _Averaging(Reading):
             ]
         task = partial(self._sums, fitted, averages)
         keys, (totals, missed) = source.reduce(task, len(fitted.plan.layout.design.terms) + 2)
-        misses, groups = Misses(True, *missed.sum(axis=0).tolist()), look_up(fitted.keys, keys)
+        misses, groups = missed.total(new=True), look_up(fitted.keys, keys)
         if misses.unseen:
             misses.quote_unseen(fitted.keys, keys)
         misses.warn("margins leave out")
@@ -120,16 +121,15 @@ class _Averaging(Reading):
 
     def _sums(
         self, fitted: Fitted, averages: Sequence["_Average"], batch: Batch
-    ) -> tuple[tuple[tuple[Array, Array], ...], Array]:
-        """Each target's sums, and the batch's misses, which are booked to its first group."""
+    ) -> tuple[tuple[tuple[Array, Array], ...], Missed]:
+        """Each target's sums, and the batch's misses."""
         groups, misses = look_up(fitted.keys, batch.grouping[0]), Misses(new=True)
         if self.verb.own:
             each = [fit.training_view(batch).rows.screen() for fit in fitted.targets]
         else:
             rows, found = batch.rows(fitted.plan.layout, None), fitted.predictions(batch, misses)
             each = [replace(rows, dropped=np.isnan(own.values)) for own in found]
-        missed = np.zeros((len(groups), 4), np.int64)
-        missed[:1] = misses.unseen, misses.uncovered, misses.hopeless, misses.undefined
+        missed = Missed.of(misses, len(groups))
         pairs = zip(averages, each, strict=True)
         return tuple(average.sums(batch, rows, groups) for average, rows in pairs), missed
 

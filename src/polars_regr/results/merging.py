@@ -17,7 +17,7 @@ from polars_regr.frame.numbers import scale_of
 from polars_regr.models.model import Model
 from polars_regr.passes import pooling
 from polars_regr.passes.partitioned import across_rows, refuse_parts
-from polars_regr.passes.source import MemorySource, ScanSource
+from polars_regr.passes.source import MemorySource, ScanSource, Source
 from polars_regr.results.fitted import Fitted
 
 
@@ -32,11 +32,10 @@ def require_summary_only(model: Model, what: str) -> None:
 def updated(fitted: Fitted, rows: pl.DataFrame | pl.LazyFrame) -> Fitted:
     model, layout = fitted.plan.model, fitted.plan.layout
     refuse_parts(across_rows(layout, rows.collect_schema()), "`update`")
-    source = (
-        MemorySource.of(rows, layout)
-        if isinstance(rows, pl.DataFrame)
-        else ScanSource.of(rows, layout)
-    )
+    if isinstance(rows, pl.DataFrame):
+        source: Source = MemorySource.of(rows, layout)
+    else:
+        source = ScanSource.of(rows, layout)
     with np.errstate(all="ignore"):
         empty = layout.attach(pl.DataFrame(schema=rows.collect_schema()), layout.inputs)
         old = pooling.with_grown_enums(fitted.targets, empty)

@@ -25,6 +25,7 @@ from polars_regr.passes.source import Source
 from polars_regr.passes.totals import reduced
 from polars_regr.results.fitted import Misses, Plan, Predicted, Predictor
 from polars_regr.results.group_verbs import GroupVerb, Table, assemble, finite
+from polars_regr.results.missed import Missed
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Errors(Stack):
         return Table([counts.used, counts.rows - counts.used, *figures])
 
 
-Totals: TypeAlias = tuple[tuple[Errors, ...], Array, str]
+Totals: TypeAlias = tuple[tuple[Errors, ...], Missed]
 Ranked: TypeAlias = tuple[pl.DataFrame, Totals, list[Ranking]]
 
 
@@ -85,14 +86,11 @@ class Score(GroupVerb):
         """Score a source that is grouped by `by`."""
         task, width = (fitted.without_rows(), self.own), len(fitted.plan.layout.inputs)
         if fitted.plan.model.predicts_shares:
-            keys, (errors, missed, culprit), areas = _with_areas(
-                source.map(partial(_ranked, *task), width)
-            )
+            keys, (errors, missed), areas = _with_areas(source.map(partial(_ranked, *task), width))
         else:
-            keys, (errors, missed, culprit) = source.reduce(partial(_errors, *task), width)
+            keys, (errors, missed) = source.reduce(partial(_errors, *task), width)
             areas = [()] * len(errors)
-        misses = Misses(not self.own, *missed.sum(axis=0).tolist())
-        misses.culprit = culprit
+        misses = missed.total(new=not self.own)
         scored_by, fitted_by = ([key.column for key in own] for own in (by, fitted.plan.layout.by))
         if misses.unseen and scored_by == fitted_by:
             misses.quote_unseen(fitted.keys, keys)
@@ -122,7 +120,6 @@ def losses_of(predicted: Predicted, target: Array) -> Array:
 def _errors(
     fitted: Predictor, own: bool, batch: Batch, rankings: list[Ranking] | None = None
 ) -> Totals:
-    """The errors for each target, and the batch's misses, which are booked to its first group."""
     plan, misses, errors = fitted.plan, Misses(new=not own), []
     partition = batch.grouping[1]
     for each in fitted.predictions(batch, misses):
@@ -134,9 +131,7 @@ def _errors(
             losses.append(log_losses(target, each.values))
             rankings.append(Ranking.of(partition, target, each.values))
         errors.append(Errors.of(partition, target, each.values, losses))
-    missed = np.zeros((partition.n_groups, 4), np.int64)
-    missed[:1] = misses.unseen, misses.uncovered, misses.hopeless, misses.undefined
-    return tuple(errors), missed, misses.culprit
+    return tuple(errors), Missed.of(misses, partition.n_groups)
 
 
 def _ranked(fitted: Predictor, own: bool, batch: Batch) -> Ranked:

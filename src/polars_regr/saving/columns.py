@@ -10,11 +10,8 @@ import polars as pl
 from polars_regr.arguments import choice
 from polars_regr.linalg.arrays import Array
 
-_DTYPES = [
-    "bool",
-    "float64",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-]
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = ["bool", "float64", *_INTEGERS]
 
 
 class ArrayColumns:

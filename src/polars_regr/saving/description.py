@@ -54,6 +54,7 @@ def restore(description: Any, offered: fingerprints.Offered) -> Plan:
     roles = [
         role.filled(inputs(role.name, description["roles"][role.name])) for role in model.roles()
     ]
+    instruments = _decode(description.get("instruments"))
     layout = Layout(
         Design(_decode(description["features"]), intercept, model.shift_invariant),
         tuple(map(require_numeric, inputs("targets", description["targets"]))),
@@ -62,9 +63,7 @@ def restore(description: Any, offered: fingerprints.Offered) -> Plan:
         None if weights is None else require_numeric(*inputs("weights", [weights])),
         tuple(roles),
         {slot: offered.restore(node) for slot, node in description["expressions"].items()},
-        instruments=Design(parts, False)
-        if (parts := _decode(description.get("instruments")))
-        else None,
+        instruments=Design(instruments, False) if instruments else None,
     )
     counts = [len(role.columns) for role in roles] == [len(r.columns) for r in model.roles()]
     if model.moving or not (counts and layout.targets) or layout.open_labels():
@@ -83,11 +82,8 @@ def _encode(value: Any) -> Any:
     if isinstance(value, Options):
         return {"kind": value.name, **{k: _encode(v) for k, v in value.options().items()}}
     if isinstance(value, Input):
-        dtype = (
-            name
-            if (name := type(value.dtype).__name__) in _DTYPES
-            else _encode(pl.Series(dtype=value.dtype))
-        )
+        name = type(value.dtype).__name__
+        dtype = name if name in _DTYPES else _encode(pl.Series(dtype=value.dtype))
         return {"kind": "column", **vars(value), "dtype": dtype}
     if isinstance(value, pl.Series):
         value.alias("values").to_frame().write_ipc_stream(buffer := io.BytesIO())

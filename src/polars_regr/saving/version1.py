@@ -36,10 +36,8 @@ _HASHED = (
 
 
 def migrated(metadata: Mapping[str, str], table: pl.DataFrame) -> dict[str, Any]:
-    if (
-        str(zlib.crc32((text := metadata["polars_regr.fit"]).encode()))
-        != metadata["polars_regr.crc32"]
-    ):
+    text = metadata["polars_regr.fit"]
+    if str(zlib.crc32(text.encode())) != metadata["polars_regr.crc32"]:
         raise ValueError("its description has changed")
     old = json.loads(text)
     model, layout = _plain(old["plan"][0]), _fields(old["plan"][1])

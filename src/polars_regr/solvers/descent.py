@@ -38,10 +38,8 @@ class MiniBatches(Stack):
         """`mean` `(G, p + 1)` is that of the terms and the target."""
         rows = rows.compact()
         sizes, ones = rows.partition.sizes, np.ones(rows.partition.n_rows)
-        columns, weights = (
-            [*rows.terms(), rows.target],
-            ones if rows.weights is None else rows.weights,
-        )
+        columns = [*rows.terms(), rows.target]
+        weights = ones if rows.weights is None else rows.weights
         every = enumerate([*[ones] * intercept, *columns, weights])
         order = sort_within(sum((c * np.sqrt(j + np.pi) for j, c in every), 0 * ones), sizes)
         table = np.empty((len(ones), 1 + len(columns)))

@@ -74,18 +74,17 @@ def _bins(subject: Subject, x: Input | None) -> tuple[pl.DataFrame, Axis]:
                 }
             ).filter((p + w + pl.col("observed")).is_finite())
             placed, axis = with_axis(subject, rows, "x", x)
-            rows = (rows if axis.kind == "label" else placed.cast({"x": pl.Float64})).drop_nulls(
-                "x"
-            )
-            rows = rows.with_columns(variance=p * (1 - p), rows=pl.lit(1, pl.Int64))
-            if axis.kind != "label":  # quicker than to group by each distinct value
-                rows = _merged(
-                    rows, (pl.col("x").rank("min") * (_MOST_CELLS / pl.len())).floor().over("panel")
-                )
-            cells = _merged(cells.vstack(rows), pl.col("x"))
-            if axis.kind != "label":
-                cells = _merged(cells, _equal_shares(pl.lit(_MOST_CELLS)))
-    if axis.kind == "label":
+            labelled = axis.kind == "label"
+            rows = rows if labelled else placed.cast({"x": pl.Float64})
+            rows = rows.drop_nulls("x").with_columns(variance=p * (1 - p), rows=pl.lit(1, pl.Int64))
+            if labelled:
+                cells = _merged(cells.vstack(rows), pl.col("x"))
+                continue
+            # Ranks are quicker than to group by each distinct value.
+            cell = (pl.col("x").rank("min") * (_MOST_CELLS / pl.len())).floor().over("panel")
+            cells = _merged(cells.vstack(_merged(rows, cell)), pl.col("x"))
+            cells = _merged(cells, _equal_shares(pl.lit(_MOST_CELLS)))
+    if labelled:
         cells, axis = with_axis(subject, cells, "x", x)
     else:
         n_bins = (pl.sum("rows").sqrt() / 2).ceil().clip(upper_bound=_MOST_BINS)

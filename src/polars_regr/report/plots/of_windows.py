@@ -46,11 +46,8 @@ def window_chart(run: WindowRun, heading: str, pick: RowPick, terms: Names, leve
     chosen, labels, notes = choose_terms(run.plan, terms, _MOST_TERMS, values[:, 0], intercept=True)
 
     order = layout.order
-    x_axis, x = (
-        on_axis(title(layout, order), batch.read(order))
-        if order
-        else on_axis("row", pl.Series(steps))
-    )
+    times = batch.read(order) if order else pl.Series(steps)
+    x_axis, x = on_axis(title(layout, order) if order else "row", times)
     slots = facets.groups.argsort()[owner]
     tables = [
         pl.DataFrame(
@@ -70,12 +67,10 @@ def window_chart(run: WindowRun, heading: str, pick: RowPick, terms: Names, leve
         raise ValueError("there is nothing to plot: no window has a result; see `metrics()`")
     if tested and not (cut := _within_reach(table)).equals(table):
         table, notes = cut, [*notes, "the widest intervals are cut off"]
-    names = [shown(title(layout, key)) for key in layout.by] + ["target"] * (
-        len(facets.targets) > 1
-    )
-    canvas = Canvas(
-        table, x_axis, Axis("coefficient"), Axis(", ".join(names), "label") if names else None
-    )
+    names = [shown(title(layout, key)) for key in layout.by]
+    names += ["target"] * (len(facets.targets) > 1)
+    legend = Axis(", ".join(names), "label") if names else None
+    canvas = Canvas(table, x_axis, Axis("coefficient"), legend)
     if tested:
         canvas.add("area", {"color": BLUE, "opacity": 0.15}, x="x", y="low", y2="high")
     canvas.add("line", {"color": BLUE, "strokeWidth": 1.6}, x="x", y="y")

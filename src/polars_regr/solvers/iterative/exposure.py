@@ -35,7 +35,7 @@ class OffsetSums(Stack):
         if not (negative := np.sum(offset < 0, axis=1)).all():
             change = offset * np.exp(1 - offset)  # of the mean; at most 1, so no one row decides
             for row, values in enumerate((score, information * change)):
-                along = moments(tile.z, values if tile.weights is None else values * tile.weights)
+                along = moments(tile.z, tile.weighed(values))
                 sums[:, row, :-1] = along if turn is None else times(turn, along)
                 sums[:, row, -1] = tile.total(values * change)
         return cls(sums, negative, np.sum(offset > 1, axis=1))

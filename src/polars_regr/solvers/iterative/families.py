@@ -66,15 +66,12 @@ class Family(Stack):
     def mean(self, eta: Array) -> Array:
         return self.link.mean(eta)
 
-    def slope(self, mean: Array) -> Array:
-        return self.link.slope(mean)
-
     def inside(self, mean: Array) -> Array:
         return clip_inside(mean, max(self.lowest, self.link.lowest), self.highest)
 
     def information(self, mean: Array) -> Array:
         """The expected curvature of the loss, at a mean that is `inside`."""
-        slope = self.slope(mean)
+        slope = self.link.slope(mean)
         return slope if self.canonical else slope / self.variance(mean) * slope
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array, Array]:
@@ -84,7 +81,7 @@ class Family(Stack):
         method cannot get stuck there, on its way to an optimum inside.
         """
         mean = self.mean(eta)
-        slope = self.slope(mean)
+        slope = self.link.slope(mean)
         gain = slope / self.variance(mean)
         score = (y - mean) * gain
         curvature = gain * slope + score * (gain * self.variance_slope(mean) - self.logarithmic)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from polars_regr.solvers.iterative.newton import (
     predictor,
     weighted_products,
 )
-from polars_regr.solvers.iterative.proximal import PenalisedTerms, Proximal
+from polars_regr.solvers.iterative.proximal import Proximal, TermPenalties
 from polars_regr.solvers.iterative.reweighting import reweight
 from polars_regr.solvers.iterative.sweeps import Sweep
 from polars_regr.solvers.iterative.theta import estimate_theta
@@ -39,6 +39,8 @@ from polars_regr.solvers.iterative.tiles import (
     solution_with,
 )
 from polars_regr.solvers.penalised.path import Penalty
+
+T = TypeVar("T")
 
 # A term takes part in a separation if it moves the predictor by this share of the most.
 _LEADING = 0.2
@@ -130,11 +132,19 @@ class Likelihood:
         point[:, 0] = np.where(lost := failed(status), level, found[:, 0])
         return point, np.where(lost, np.nan, method.loss)
 
+    def summed(self, task: Callable[[Tile, Any], T], state: Any) -> T:
+        """A sweep over the groups that have a result, with zeros for the others."""
+        groups = self.groups
+        return stacks.scatter(self.sweep(task, state, groups), groups, self.system.n_groups)
+
+    def terms(self, penalty: Penalty) -> TermPenalties:
+        return TermPenalties.of(self.system, self.axes.idle.shape[1], penalty)
+
+    def penalised(self, penalty: Penalty, alpha: Array) -> Proximal:
+        return Proximal(self.problem, self.sweep, self.terms(penalty), penalty, alpha)
+
     def method(self, penalty: Penalty, alpha: Array | None) -> Newton:
-        if alpha is None:
-            return Newton(self.problem, self.sweep)
-        terms = PenalisedTerms.of(self.system, self.axes.idle.shape[1], penalty)
-        return Proximal(self.problem, self.sweep, terms, penalty, alpha)
+        return Newton(self.problem, self.sweep) if alpha is None else self.penalised(penalty, alpha)
 
     def maximise(self, method: Newton, *, with_theta: bool) -> tuple[Array, Array, Array]:
         """The method's best point, the steps to it and the null model's loss. Sets `status`."""
@@ -159,7 +169,7 @@ class Likelihood:
         point, steps, null_loss = self.maximise(method, with_theta=with_theta)
         family, groups = self.problem.family, self.groups
         state = family, method.on_axes(point), method.turn, self.problem.unit[:, None]
-        totals = stacks.scatter(self.sweep(_totals, state, groups), groups, system.n_groups)
+        totals = self.summed(_totals, state)
         unsound = (totals.at_edge > 0) | ~np.isfinite(totals.deviance)
         self.status = marked(self.status, unsound, Status.NOT_CONVERGED)
         if not system.intercept and (constant := system.spans_constant())[groups].any():
@@ -180,6 +190,7 @@ class Likelihood:
             "log_likelihood": self._log_likelihood(totals, dispersion),
             "n_iter": steps,
         }
+        theta = np.ravel(family.theta) if isinstance(family, NegativeBinomial) else None
         moves = np.abs(self.axes.slopes(method.runaway)) * norms(system.x)
         return solution.extended(
             GlmSolution,
@@ -187,9 +198,7 @@ class Likelihood:
             metrics=metrics,
             link=family.link.name,
             pearson=totals.pearson,
-            theta=np.ravel(family.theta)
-            if with_theta and isinstance(family, NegativeBinomial)
-            else None,
+            theta=theta if with_theta else None,
             separating=moves > _LEADING * moves.max(axis=1, initial=0, keepdims=True),
             bad_offset=self._lacks_log(totals, solution, null_loss),
         )
@@ -249,13 +258,13 @@ class Likelihood:
         return replace(solution, summary=_reweighted(system, root, solution.slopes))
 
     def _log_likelihood(self, totals: _Totals, dispersion: Array) -> Array:
-        family, best, groups = self.problem.family, totals.best_likelihood, self.groups
+        family, best = self.problem.family, totals.best_likelihood
         if not family.has_likelihood:
             return np.full(len(best), np.nan)
         if isinstance(family, Gaussian) and family.canonical:  # as for least squares
             dispersion = totals.deviance / self.system.summary.counts.used
         if family.has_dispersion:
-            best[groups] = self.sweep(_best_likelihood, (family, dispersion[:, None]), groups)
+            best = self.summed(_best_likelihood, (family, dispersion[:, None]))
         return best - totals.deviance / (2 * dispersion)  # type: ignore[no-any-return]
 
 

@@ -50,8 +50,8 @@ def survey(intercept: bool, tile: Tile, weight: Array) -> tuple[Array, Array, Ar
     """The target's median, the size of the rest, and the least-squares fit of that rest."""
     centre = medians(tile.target, tile) * intercept
     target = tile.target - centre[:, None]
-    weighted = target if tile.weights is None else target * tile.weights
-    return centre, typical_size(target, tile), moments(tile.z, weighted) / weight[:, None]
+    fit = moments(tile.z, tile.weighed(target)) / weight[:, None]
+    return centre, typical_size(target, tile), fit
 
 
 def weigh(

@@ -204,10 +204,8 @@ def _first_products(tile: Tile, state: tuple[Family, Array]) -> Array:
     family, mean = state
     between = (np.maximum(tile.target, family.link.lowest) + mean) / 2
     eta = family.link(between)
-    score, curvature = (
-        family.derivatives(tile.target, eta)[1],
-        family.information(family.inside(between)),
-    )
+    score = family.derivatives(tile.target, eta)[1]
+    curvature = family.information(family.inside(between))
     score += curvature * (eta if tile.offset is None else eta - tile.offset)
     return weighted_products(tile, None, curvature, score)
 

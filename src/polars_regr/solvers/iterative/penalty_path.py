@@ -17,7 +17,7 @@ from polars_regr.linalg.status import failed
 from polars_regr.solvers.iterative.families import Family
 from polars_regr.solvers.iterative.likelihood import GlmSolution, Likelihood
 from polars_regr.solvers.iterative.newton import predictor, weighted_products
-from polars_regr.solvers.iterative.proximal import PenalisedTerms, Proximal
+from polars_regr.solvers.iterative.proximal import Proximal, TermPenalties
 from polars_regr.solvers.iterative.reweighting import reweight
 from polars_regr.solvers.iterative.sweeps import Sweep
 from polars_regr.solvers.iterative.tiles import Tile, products
@@ -44,11 +44,10 @@ class ValidatedGlm(GlmSolution):
 
 def grid(likelihood: Likelihood, penalty: Penalty) -> Array:
     """Alphas `(G, A)`, from one that leaves nothing of the fit to one that barely moves it."""
-    system, groups, first = likelihood.system, likelihood.groups, int(likelihood.system.intercept)
+    system, l1_ratio = likelihood.system, penalty.l1_ratio
     state = likelihood.problem.family, likelihood.null_fit(free=system.intercept)[0]
-    sums = stacks.scatter(likelihood.sweep(_at_null, state, groups), groups, system.n_groups)
-    (weighted, deviance), l1_ratio = sums, penalty.l1_ratio
-    terms = PenalisedTerms.of(system, likelihood.axes.idle.shape[1], penalty).lift[:, :, first:]
+    weighted, deviance = likelihood.summed(_at_null, state)
+    terms = likelihood.terms(penalty).lift[:, :, int(system.intercept) :]
     terms = terms / penalty.scales(system)[:, None]
     squares = np.einsum("gkp,gkp->gp", weighted[:, :-1] @ terms, terms)
     pull = np.abs(times(terms.mT, weighted[:, -1])).max(axis=1, initial=0)
@@ -70,8 +69,7 @@ def grid(likelihood: Likelihood, penalty: Penalty) -> Array:
 
 def path(likelihood: Likelihood, penalty: Penalty, alphas: Array) -> Array:
     """The coefficients `(G, q, A)` at descending `alphas`; NaN where there is no fit."""
-    terms = PenalisedTerms.of(likelihood.system, likelihood.axes.idle.shape[1], penalty)
-    method = Proximal(likelihood.problem, likelihood.sweep, terms, penalty, alphas[:, 0])
+    method = likelihood.penalised(penalty, alphas[:, 0])
     return _reported(likelihood, _follow(method, _null(likelihood), alphas, likelihood.groups))
 
 
@@ -88,11 +86,9 @@ def validated_path(
     weight, target, squares = stacks.scatter(sums, fits, len(owner))
 
     share, own = ratio(weight, system.summary.weight[owner]), stacks.take(problem, owner)
-    whole = stacks.take(PenalisedTerms.of(system, problem.idle.shape[1], penalty), owner)
-    spread = (
-        np.ones_like(whole.l1) if squares is None else _spread(likelihood, whole, squares, weight)
-    )
-    terms = PenalisedTerms(
+    whole = stacks.take(likelihood.terms(penalty), owner)
+    spread = 1.0 if squares is None else _spread(likelihood, whole, squares, weight)
+    terms = TermPenalties(
         whole.lift, whole.l1 * spread * share[:, None], whole.l2 * spread**2 * share[:, None]
     )
     # Rows that all have one outcome, at the end of the range, give no fit.
@@ -103,8 +99,7 @@ def validated_path(
     points = _follow(method, _null(likelihood)[owner], alphas[owner], np.flatnonzero(usable))
 
     on_axes = _by_fold(whole.lift @ points, count)[:, :-1]
-    held = likelihood.sweep(_held_out, (problem.family, np.nan_to_num(on_axes)), groups)
-    deviance, tested = stacks.scatter(held, groups, n_groups)
+    deviance, tested = likelihood.summed(_held_out, (problem.family, np.nan_to_num(on_axes)))
     deviance[np.isnan(on_axes).any(axis=2)] = np.nan
     used = _by_fold(usable, count)[:, :-1] & (tested > 0)
     shares = used * (tested if by_weight else 1.0)
@@ -144,7 +139,7 @@ def _reported(likelihood: Likelihood, points: Array) -> Array:
     return points
 
 
-def _spread(likelihood: Likelihood, terms: PenalisedTerms, squares: Array, weight: Array) -> Array:
+def _spread(likelihood: Likelihood, terms: TermPenalties, squares: Array, weight: Array) -> Array:
     """Each term's standard deviation outside a fold, over that in all the rows."""
     lift = terms.lift[:, :, int(likelihood.system.intercept) :]
     variance = np.einsum("gkp,gkp->gp", squares[:, :-1] @ lift, lift) / weight[:, None]

@@ -24,7 +24,7 @@ _FEW_AXES = 12
 
 
 @dataclass(frozen=True)
-class PenalisedTerms(Stack):
+class TermPenalties(Stack):
     """`lift` `(G, k, q)` takes any level and then the slopes to coefficients on the axes.
 
     `l1` and `l2` `(G, p)` are the penalties of the slopes at an `alpha` of one.
@@ -35,7 +35,7 @@ class PenalisedTerms(Stack):
     l2: Array
 
     @classmethod
-    def of(cls, system: System, n_axes: int, penalty: Penalty) -> "PenalisedTerms":
+    def of(cls, system: System, n_axes: int, penalty: Penalty) -> "TermPenalties":
         first, weight = int(system.intercept), system.summary.weight[:, None]
         lift = np.zeros((system.n_groups, n_axes, first + system.n_terms))
         lift[:, :first, :first] = 1
@@ -53,12 +53,7 @@ class Proximal(Newton):
     reuses_curvature = False
 
     def __init__(
-        self,
-        problem: Objective,
-        sweep: Sweep,
-        terms: PenalisedTerms,
-        penalty: Penalty,
-        alpha: Array,
+        self, problem: Objective, sweep: Sweep, terms: TermPenalties, penalty: Penalty, alpha: Array
     ) -> None:
         super().__init__(problem, sweep)
         self.terms, self.penalty, self.alpha = terms, penalty, alpha
@@ -126,17 +121,13 @@ class Proximal(Newton):
             return slopes
         sound = np.isfinite(np.einsum("gij,gij->g", x, x) + dot(y, y))
         x, y, groups = x[sound], y[sound], groups[sound]
-        l1, l2 = (
-            self.alpha[groups, None] * each[groups] for each in (self.terms.l1, self.terms.l2)
-        )
+        alpha = self.alpha[groups, None]
+        l1, l2 = alpha * self.terms.l1[groups], alpha * self.terms.l2[groups]
         if penalty.is_ridge:
             slopes[sound] = ridge(x, y, np.sqrt(l2))[0]
         else:
-            start, tol, most = (
-                None if start is None else start[sound],
-                penalty.tol,
-                penalty.max_iter,
-            )
+            start = None if start is None else start[sound]
+            tol, most = penalty.tol, penalty.max_iter
             found, _, converged = active_set(
                 x, y, l1, l2, positive=False, tol=tol, max_iter=most, start=start
             )
@@ -146,6 +137,4 @@ class Proximal(Newton):
 
 def _scores(tile: Tile, state: tuple[Family, Array]) -> tuple[Array, Array]:
     loss, score, _ = state[0].derivatives(tile.target, predictor(tile, state[1]))
-    return tile.total(loss), moments(
-        tile.z, score if tile.weights is None else score * tile.weights
-    )
+    return tile.total(loss), moments(tile.z, tile.weighed(score))

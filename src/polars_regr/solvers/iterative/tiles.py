@@ -97,12 +97,12 @@ class Tile:
         """Values `(S, L)` with each slab's last one repeated as its padding."""
         return np.where(self.real, values, values[np.arange(len(values)), self.sizes - 1, None])
 
+    def weighed(self, values: Array) -> Array:
+        return values if self.weights is None else values * self.weights
+
     def total(self, values: Array) -> Array:
         """Each slab's weighted sum."""
-        total: Array = (
-            values.sum(axis=1) if self.weights is None else np.vecdot(values, self.weights)
-        )
-        return total
+        return values.sum(axis=1) if self.weights is None else np.vecdot(values, self.weights)  # type: ignore[no-any-return]
 
 
 def usable(rows: Rows) -> Rows:

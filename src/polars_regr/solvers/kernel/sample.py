@@ -28,10 +28,8 @@ class Sample:
         cls, x: Array, y: Array, weights: Array | None, sizes: Array
     ) -> tuple["Sample", Array, Array]:
         """The sample, and each group's mean and scale of the target. No group is empty."""
-        order, starts = (
-            sort_rows([*x, y, *([] if weights is None else [weights])], sizes),
-            starts_of(sizes),
-        )
+        order = sort_rows([*x, y, *([] if weights is None else [weights])], sizes)
+        starts = starts_of(sizes)
         x, y = x.take(order, axis=1), y.take(order)
         weights = np.ones(len(y)) if weights is None else weights.take(order)
         weights /= (np.add.reduceat(weights, starts) / sizes).repeat(sizes)

@@ -75,11 +75,8 @@ def _window_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Summar
 
 def solve_summaries(problem: Problem, pieces: Pieces, chosen: Array) -> Estimates:
     """The estimates of the `chosen` windows, given the pieces that are `holding` them."""
-    model, wanted, summary = (
-        problem.model,
-        problem.wanted,
-        _window_summaries(problem, pieces, chosen),
-    )
+    model, wanted = problem.model, problem.wanted
+    summary = _window_summaries(problem, pieces, chosen)
     solution = model.solve(summary)
     goodness = variances = predictions = leverages = None
     if wanted.goodness:

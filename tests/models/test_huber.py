@@ -100,3 +100,10 @@ def test_one_of_many_solutions_is_chosen_whatever_the_order():
     frame = contaminated(3000).with_columns(g=pl.col("t") // 12, rare=pl.col("t") % 12 < 2)
     fits = [d.regr.huber("y", "rare", by="g", epsilon=0.1) for d in (frame, frame.sort("c"))]
     assert_same(*(fit.coefficients() for fit in fits), 1e-7)
+
+
+def test_the_loss_does_not_depend_on_the_unit_of_the_weights():
+    frame = contaminated(200)
+    small, large = (frame.regr.huber("y", FEATURES, weights=pl.col("w") * s) for s in (1, 1e4))
+    assert_allclose(large.score()["loss"], small.score()["loss"])
+    assert_allclose(large.cross_validate()["cv_error"], small.cross_validate()["cv_error"])

@@ -56,8 +56,14 @@ class Huber(Reweighted):
         return "loss"
 
     def losses(self, fit: TargetFit, view: View, target: Array, predictions: Array) -> Array:
-        """Half the squared error up to `epsilon` fitted scales, and linear beyond."""
-        limit = self.epsilon * fit.solution.metrics["scale"][view.groups][view.rows.partition.codes]
+        """Half the squared error up to `epsilon` fitted scales, and linear beyond.
+
+        The scale is that of a row of average weight, so that the weights' unit does not matter.
+        """
+        scale = fit.solution.metrics["scale"] * np.sqrt(
+            fit.summary.counts.used / fit.summary.weight
+        )
+        limit = self.epsilon * scale[view.groups][view.rows.partition.codes]
         near = np.minimum(errors := np.abs(target - predictions), limit)
         return near * (errors - near / 2)  # type: ignore[no-any-return]
 

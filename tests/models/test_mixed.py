@@ -418,3 +418,13 @@ def test_bad_options_are_refused_before_any_row_is_read(options, message):
 def test_population_is_only_for_mixed():
     with pytest.raises(TypeError, match="does not apply to this ols fit"):
         sample().regr.ols("y", "a", by="g").population()
+
+
+def test_r2_is_centred_where_the_terms_span_a_constant():
+    rows = simulated(4, size=20)[0].filter(pl.len().over("g") > 5)
+    rows = rows.with_columns(k=pl.int_range(pl.len()) % 2, y=pl.col("y") + 100)
+    plain, full = (
+        rows.regr.mixed(f"y ~ {lead} + C(k) + x", by="g", varying="x").metrics()["r2"]
+        for lead in "10"
+    )
+    assert_allclose(full, plain, atol=1e-6)

@@ -18,7 +18,7 @@ from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.solution import LinearSolution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.summary import Summary
-from polars_regr.linalg.system import Rounding
+from polars_regr.linalg.system import Rounding, System
 from polars_regr.models.inferential import Inferential
 from polars_regr.models.model import State, TargetFit, floats
 from polars_regr.passes.training import Training
@@ -146,8 +146,9 @@ class Mixed(Inferential):
             return dict.fromkeys(self.metrics_schema(fit.layout), solution.rss)
         varying, whole = np.count_nonzero(~np.isnan(common.group_sd)), common.unseen
         n_parameters = whole.rank + varying * (varying + 1) // 2 + 1
+        centred = fit.intercept or System(fit.summary, fit.rounding, False).spans_constant()
         return {
-            "r2": 1 - solution.rss / total_squares(fit.summary, centred=fit.intercept),
+            "r2": 1 - solution.rss / total_squares(fit.summary, centred=centred),
             "rmse": np.sqrt(solution.rss / fit.summary.weight),
             "effective_df": solution.dof,
             "sigma": common.sigma,

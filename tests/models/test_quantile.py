@@ -144,3 +144,9 @@ def test_a_mostly_zero_target_is_solved_from_few_rows(slope, monkeypatch):
     assert max(heights) < frame.height / 4
     monkeypatch.setattr(solver, "_MANY_ROWS", 10**9)
     assert found == pytest.approx(frame.regr.quantile("y", ["a", "b"]).metrics()["loss"][0], 1e-11)
+
+
+def test_a_print_tells_of_relative_errors():
+    frame = sample(50).with_columns(pl.col("y").exp())
+    assert "(q=0.5, relative=True)" in str(frame.regr.quantile("y", "a", relative=True))
+    assert "(q=0.5)" in str(frame.regr.quantile("y", "a"))

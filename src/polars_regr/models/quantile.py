@@ -50,7 +50,7 @@ class Quantile(Inferential):
 
     intervals = ("confidence",)
     has_influence = False
-    shown = ("q",)
+    shown = ("q", "relative")
     q: float = option(share, default=0.5)
     relative: bool = option(flag, default=False)
     cov: Covariance | None = option(instance, Powell, default=None)  # None in files of format 1

@@ -39,7 +39,9 @@ class Section:
 def shown_options(model: Model) -> dict[str, str]:
     """The options that tell a model from others of its name."""
     options = {name: vars(model)[name] for name in model.shown}
-    return {name: _cell(v) for name, v in options.items() if v and isinstance(v, str | float)}
+    return {
+        name: _cell(v) for name, v in options.items() if v and isinstance(v, str | float | bool)
+    }
 
 
 def with_options(name: str, options: Mapping[str, str]) -> str:

@@ -28,6 +28,8 @@ _LEAST_FADE = 1e-100
 _PROBLEMS = {
     Status.RANK_DEFICIENT: "collinear or constant terms; what they do not identify is null",
     Status.NON_FINITE: "infinite values; null results",
+    Status.IMPRECISE: "datetimes too close together to be counted in days since 1970; subtract "
+    "their start first",
 }
 
 
@@ -143,8 +145,8 @@ class TargetWindows:
                     values[infinite] = np.nan
                 column[index] = values
 
-        fresh = OrdinaryFit(self.run.layout, self.run.model.alpha)
-        solve_windows(self.track, self.windows, fresh, wanted, emit)
+        ordinary = OrdinaryFit(self.run.layout, self.run.model.alpha)
+        solve_windows(self.track, self.windows, ordinary, wanted, emit)
         return columns
 
     def predictions(self) -> Array:

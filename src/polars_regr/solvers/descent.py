@@ -38,10 +38,8 @@ class MiniBatches(Stack):
         """`mean` `(G, p + 1)` is that of the terms and the target."""
         rows = rows.compact()
         sizes, ones = rows.partition.sizes, np.ones(rows.partition.n_rows)
-        columns, weights = (
-            [*rows.terms(), rows.target],
-            ones if rows.weights is None else rows.weights,
-        )
+        columns = [*rows.terms(), rows.target]
+        weights = ones if rows.weights is None else rows.weights
         every = enumerate([*[ones] * intercept, *columns, weights])
         order = sort_within(sum((c * np.sqrt(j + np.pi) for j, c in every), 0 * ones), sizes)
         table = np.empty((len(ones), 1 + len(columns)))
@@ -69,10 +67,10 @@ class MiniBatches(Stack):
             groups = large[span]
             index = (self.sizes[groups, None] * draws).astype(np.intp)
             index += self.starts[groups, None]
-            batch, summaries = table.take(index, axis=0), np.zeros((len(groups), table.shape[1], 1))
-            summaries[:, terms, 0], summaries[:, -1] = point[groups], -float(target)
+            batch, factors = table.take(index, axis=0), np.zeros((len(groups), table.shape[1], 1))
+            factors[:, terms, 0], factors[:, -1] = point[groups], -float(target)
             weight = np.vecdot(batch[:, :, 0], batch[:, :, 0])
-            estimate[groups] = ((batch @ summaries).mT @ batch)[:, 0, terms] / weight[:, None]
+            estimate[groups] = ((batch @ factors).mT @ batch)[:, 0, terms] / weight[:, None]
         return estimate
 
 

@@ -282,3 +282,15 @@ def test_error_decomposition_tells_levels_apart():
     data = pl.DataFrame({"i": i, "x": x, "y": i * x + noise})
     found = data.regr.ols("y ~ x | i").error_decomposition()
     assert_allclose(found["irreducible"], 1, 0.1)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_a_large_third_effect_that_follows_from_the_others_is_counted_exactly(by):
+    rng, n = np.random.default_rng(0), 40_000
+    i, j = rng.integers(3000, size=n), rng.integers(1500, size=n)
+    data = pl.DataFrame({"i": i, "j": j, "t": i % 4 + j % 5, "y": rng.normal(size=n)})
+    data = data.with_columns(x=pl.col("y").shuffle(0))
+    data = pl.concat([data.with_columns(g=g) for g in range(1 + bool(by))])
+    metrics = data.regr.ols("y", "x", absorb=["i", "j", "t"], by=by).metrics()
+    # Two constants repeat, and so does the trend in `t`.
+    assert (metrics["df_absorbed"] == 3000 + 1500 + 8 - 3).all()

@@ -19,9 +19,9 @@ from polars_regr.linalg.bands import Band, bands_of
 from polars_regr.linalg.connections import Pairs, components, pair
 from polars_regr.linalg.multigrid import (
     Blocks,
+    Cycle,
     Matrix,
     Operator,
-    VCycle,
     conjugate_gradients,
     times,
     without_diagonal,
@@ -36,6 +36,8 @@ SAME_MARK = 1e-5
 # The most levels of the rest, in a group, for which its complement is decomposed.
 MOST_DENSE = 2_000
 _MOST_FOR_RANK = 1_000
+# How many random columns look for repeats among larger effects, and how many they can count.
+_PROBES, _MOST_PROBED = 16, 14
 _MOST_DENSE_CELLS = 1 << 27
 # What forming the complement may cost, in products with it: at once, and if the steps stall.
 _CHEAP, _AFFORDABLE = 4, 300
@@ -94,13 +96,20 @@ class Dummies:
             threads.run(subtract, self._bands)
         return [means, *values], done
 
-    def sums_of(self, values: Sequence[Array]) -> list[Array]:
-        """The weighted sums by level of the column that the effects' `values` make."""
+    def probes(self, count: int) -> tuple[list[Array], list[Array]]:
+        """The sums `(count, L)` of columns that random values of the later effects make, and those.
+
+        Such values, less their own fit, are what no row shows.
+        """
+        rng, effects = np.random.default_rng(0), range(len(self.weights))
+        values = [np.zeros((count, len(own))) for own in self.weights]
+        values[2:] = (rng.normal(size=own.shape) for own in values[2:])
         sums = [own * weights for own, weights in zip(values, self.weights, strict=True)]
-        for a, b in permutations(range(len(sums)), 2):
-            if values[b].any():
-                sums[a] += pair(self.pairs, a, b) @ values[b]
-        return sums
+        with threads.single_threaded_blas():
+            for a, b in permutations(effects, 2):
+                if b > 1:
+                    sums[a] += times(pair(self.pairs, a, b), values[b])
+        return sums, values
 
     def _by_cycles(self, x: Array, wanted: Array, goals: Array) -> Array:
         """Threads take some of the columns each, which pays only if each call is long."""
@@ -178,7 +187,7 @@ class Dummies:
     def _formed(self) -> tuple[Operator, Operator]:
         """The product with the complement, and a cycle on each effect's own block."""
         links, between = self._complement
-        cycles = list(zip(map(VCycle, links), self._spans, strict=True))
+        cycles = list(zip(map(Cycle, links), self._spans, strict=True))
         degrees = np.concatenate([cycle.degrees for cycle, _ in cycles])
         blocks = between | {(c, b): block.T for (b, c), block in between.items()}
 
@@ -210,27 +219,50 @@ class Dummies:
     def rank(self, marks: Sequence[Array]) -> Array:
         """Each group's rank. `marks` are random values of the levels that add up to 0 in each row.
 
-        It is an upper bound where the marks show that a third effect repeats more of the others
-        than a constant, and the rest has too many levels to decompose.
+        It is an upper bound where the rest has too many levels to decompose, and later effects
+        repeat the others in more ways than the probes can count.
         """
-        live = [own > 0 for own in self.weights]
-        levels = [self.count(effect, own) for effect, own in enumerate(live)]
-        rank: Array = np.sum(levels, axis=0)
-        irregular = np.zeros(self.n_groups, bool)
+        levels = [self.count(effect, own > 0) for effect, own in enumerate(self.weights)]
+        repeats, unsure = (
+            np.zeros((len(levels), self.n_groups), np.int64),
+            np.zeros(self.n_groups, bool),
+        )
         for c in self._rest:
-            owners, own, some = self.owners[c][live[c]], marks[c][live[c]], np.zeros(self.n_groups)
+            live, some = self.weights[c] > 0, np.zeros(self.n_groups)
+            owners, own = self.owners[c][live], marks[c][live]
             some[owners] = own
-            if c > 1 and (np.abs(own - some[owners]) <= SAME_MARK).all():
-                rank -= levels[c] > 0
-                continue
-            irregular[owners[np.abs(own - some[owners]) > SAME_MARK]] |= c > 1
-            found = [self.components if c == 1 else components(self.pairs[b, c]) for b in range(c)]
-            firsts = [np.unique(of_c[live[c]], return_index=True)[1] for _, of_c in found]
-            rank -= np.max([np.bincount(owners[i], minlength=self.n_groups) for i in firsts], 0)
-        small = np.flatnonzero(irregular & (np.sum(levels[1:], axis=0) <= _MOST_FOR_RANK))
-        for groups, _, roots in self._inverse_roots(small) if len(small) else ():
+            varied = np.abs(own - some[owners]) > SAME_MARK
+            repeats[c] = levels[c] > 0
+            if varied.any():
+                unsure[owners[varied]] |= c > 1
+                found = [
+                    self.components if c == 1 else components(self.pairs[b, c]) for b in range(c)
+                ]
+                firsts = [np.unique(of_c[live], return_index=True)[1] for _, of_c in found]
+                repeats[c] = np.max(
+                    [np.bincount(owners[i], None, self.n_groups) for i in firsts], 0
+                )
+        later, small = repeats[2:].sum(axis=0), np.sum(levels[1:], axis=0) <= _MOST_FOR_RANK
+        if (unsure & ~small & (later < _MOST_PROBED)).any():
+            count = self._repeats_of_later()
+            later = np.where(count < _MOST_PROBED, np.maximum(count, later), later)
+        rank: Array = np.sum(levels, axis=0) - repeats[:2].sum(axis=0) - later
+        exact = np.flatnonzero(unsure & small)
+        for groups, _, roots in self._inverse_roots(exact) if len(exact) else ():
             rank[groups] = levels[0][groups] + roots.any(axis=1).sum(axis=1)
         return rank
+
+    def _repeats_of_later(self) -> Array:
+        """In how many ways the effects after the second repeat others, up to the `_PROBES`."""
+        sums, given = self.probes(_PROBES)
+        sizes = np.sqrt(np.bincount(self.owners[-1], self.weights[-1], self.n_groups))
+        found, done = self.solve(sums, np.tile(sizes, (_PROBES, 1)))
+        left = np.hstack(given[2:]) - np.hstack(found[2:])
+        left *= np.concatenate(self.weights[2:]) > 0
+        blocks = Blocks(np.concatenate(self.owners[2:]), self.n_groups)
+        squares = np.linalg.eigvalsh(np.array([blocks.dots(left, own[None]) for own in left]).T)
+        least = SAME_MARK**2 * np.maximum(squares[:, -1:], 1)
+        return np.where(done, (squares > least).sum(axis=1), _PROBES)
 
     def _inverse_roots(self, groups: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Some of `groups` with `m` levels in the rest, those `(g, m)`, and roots `(g, m, m)`.

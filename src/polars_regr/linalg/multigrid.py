@@ -15,7 +15,7 @@ Operator: TypeAlias = Callable[[Array], Array]
 MOST_STEPS = 10_000
 _DAMPING = 0.9
 # Values that are constant in an aggregate fall short of a smooth error.
-_OVERSHOOT = 1.4
+_OVERSHOOT = 1.6
 _MOST_EXACT = 256
 
 
@@ -88,11 +88,12 @@ def without_diagonal(matrix: Matrix) -> Matrix:
     return matrix
 
 
-class VCycle:
+class Cycle:
     """About the inverse of the Laplacian of a graph, given the weights of its `links`.
 
     A step of Jacobi comes before and after the same cycle on a smaller graph, in which each node
-    has joined its heaviest neighbour. The smallest graph is solved exactly.
+    has joined its heaviest neighbour. A much smaller graph gets two cycles, and the smallest is
+    solved exactly.
     """
 
     def __init__(self, links: Matrix) -> None:
@@ -102,7 +103,8 @@ class VCycle:
         # Listed by column, short ragged rows cost neither branches nor chains of additions.
         self.links, self.degrees = cells.T, links @ np.ones(count)
         self._step = ratio(np.array(_DAMPING), self.degrees)
-        self._coarse: VCycle | None = None
+        self._coarse: Cycle | None = None
+        self._gain = 1.0  # the most by which it can overshoot
         self._inverse = _inverse(links, self.degrees) if count <= _MOST_EXACT else None
         if links.nnz and self._inverse is None:
             self._joined = joined = _aggregates(links)
@@ -111,7 +113,9 @@ class VCycle:
             self._members = csc_array((np.ones(count), joined.astype(kind), nodes), (size, count))
             pattern = self._members.indices.take(links.indices), links.indptr
             coarse = self._members.tocsr() @ csr_array((links.data, *pattern), (count, size))
-            self._coarse = VCycle(without_diagonal(coarse))
+            self._coarse = coarse = Cycle(without_diagonal(coarse))
+            self._repeats = coarse._coarse is not None and 3 * coarse.links.nnz < links.nnz
+            self._gain = _OVERSHOOT * (1 if self._repeats else coarse._gain)
 
     def __call__(self, residuals: Array) -> Array:
         if self._inverse is not None:
@@ -119,8 +123,15 @@ class VCycle:
         x: Array = self._step * residuals
         if self._coarse is not None:
             left = times(self._members, (1 - _DAMPING) * residuals + times(self.links, x))
-            x += (_OVERSHOOT * self._coarse(left)).take(self._joined, axis=1, mode="wrap")
+            coarse = self._coarse._twice(left) if self._repeats else self._coarse(left)
+            x += (_OVERSHOOT * coarse).take(self._joined, axis=1, mode="wrap")
         return (1 - _DAMPING) * x + self._step * (residuals + times(self.links, x))  # type: ignore[no-any-return]
+
+    def _twice(self, residuals: Array) -> Array:
+        """Again on what is left. Steps of twice the error would make it indefinite."""
+        length = min(1, 1.9 / self._gain)
+        x = length * self(residuals)
+        return x + length * self(residuals - self.degrees * x + times(self.links, x))
 
 
 def _inverse(links: Matrix, degrees: Array) -> Array:

@@ -92,7 +92,7 @@ class Absorbed(Stack):
 class LinearSolution(Solution):
     """Predicts `level + slopes · (terms − origin)`, in the basis in which the rows were read.
 
-    `coefficients` `(G, q)` are in the user's rounding, intercept first, NaN where unidentified.
+    `coefficients` `(G, q)` are in the user's terms, intercept first, NaN where unidentified.
     `dof` counts the fitted parameters, or their effective number under a penalty.
     Where effects were `absorbed`, all of this is about rows from which they have been taken.
     """

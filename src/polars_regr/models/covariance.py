@@ -127,9 +127,17 @@ class Covariance(Options):
         return np.where(np.isnan(own), np.nan, models)
 
     def estimate(
-        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+        self,
+        training: Training,
+        solution: LinearSolution,
+        scorer: Scorer,
+        noise: Array,
+        leverage: bool = False,
     ) -> Sandwich:
-        """`noise` is the classical variance. Blind directions take a pass, if there may be any."""
+        """`noise` is the classical variance. Blind directions take a pass, if there may be any.
+
+        Clusters can also tell the most `leverage` that one has.
+        """
         raise NotImplementedError
 
 
@@ -144,7 +152,12 @@ class Heteroskedastic(Covariance):
         return f"hc{self.variant}"
 
     def estimate(
-        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+        self,
+        training: Training,
+        solution: LinearSolution,
+        scorer: Scorer,
+        noise: Array,
+        leverage: bool = False,
     ) -> Sandwich:
         meat, blind = training.reduce(partial(self._products, scorer)), None
         count, left = solution.counts.used, solution.residual_dof
@@ -199,12 +212,16 @@ class Cluster(Covariance):
         return own
 
     def estimate(
-        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+        self,
+        training: Training,
+        solution: LinearSolution,
+        scorer: Scorer,
+        noise: Array,
+        leverage: bool = False,
     ) -> Sandwich:
         labels, n_groups = training.layout.inputs_of("cov"), len(solution.status)
         ways = [way for i in range(len(labels)) for way in combinations(labels, i + 1)]
-        absorbs = solution.absorbed is not None
-        batches = training.map(partial(_cluster_sums, ways, n_groups > 1, absorbs, scorer))
+        batches = training.map(partial(_cluster_sums, ways, n_groups > 1, leverage, scorer))
         totals = reduce(lambda total, more: list(map(_added, total, more)), batches)
         nested = 0 if solution.absorbed is None else solution.absorbed.nested
         correction = (solution.counts.used - 1) / (solution.residual_dof + nested)
@@ -217,11 +234,11 @@ class Cluster(Covariance):
             count = clusters.count(sizes > 0) * ~np.isnan(solution.rss)
             scale = correction * ratio(count, count - 1.0)
             meats.append(
-                products(clusters, np.ascontiguousarray(sums.T[int(absorbs) :]))
+                products(clusters, np.ascontiguousarray(sums.T[int(leverage) :]))
                 * scale[:, None, None]
             )
             counts.append(count)
-            leverages += [clusters.reduce(np.maximum, sums[:, 0], 0)] if absorbs else []
+            leverages += [clusters.reduce(np.maximum, sums[:, 0], 0)] if leverage else []
         signed = [own if len(way) % 2 else -own for way, own in zip(ways, meats, strict=True)]
         meat = np.sum(signed, axis=0)
         blind = np.zeros_like(meat) if may_be_singular(meat, solution.rank, noise).any() else None
@@ -231,7 +248,7 @@ class Cluster(Covariance):
                 blind = blind_directions(moments, own, noise) + (0 if blind is None else blind)
         fewest = np.min(counts, axis=0)
         dof = np.where((fewest > 1) & (correction > 0), fewest - 1, np.nan)
-        return Sandwich(meat, dof, fewest, blind, np.max(leverages, axis=0) if absorbs else None)
+        return Sandwich(meat, dof, fewest, blind, np.max(leverages, axis=0) if leverage else None)
 
 
 def _cluster_sums(
@@ -294,7 +311,12 @@ class Hac(Covariance):
         return np.minimum(models, own)  # only periods of several rows limit it
 
     def estimate(
-        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
+        self,
+        training: Training,
+        solution: LinearSolution,
+        scorer: Scorer,
+        noise: Array,
+        leverage: bool = False,
     ) -> Sandwich:
         view = training.whole().compact()
         rows, groups = view.rows, view.rows.partition

@@ -46,7 +46,7 @@ class Levels:
     def of(cls, rows: Prepared, effects: Effects) -> "Levels":
         grouped = rows.keys.height > 1
         if rows.kept is None:
-            keys = folded(rows.map(partial(_distinct, effects, grouped)), _united, _n_keys)
+            keys = folded(rows.map(partial(_distinct, effects, grouped)), _united, _n_keys, 1)
         else:
             keys = [rows.kept.levels(effect, grouped)[0] for effect in effects]
         order = sorted(range(len(keys)), key=lambda i: -keys[i].height)
@@ -146,13 +146,15 @@ def demeaned(centres: Array, values: Sequence[Array], view: View) -> View:
     return view.with_rows(inputs=list(out[:-1]), target=out[-1], expand=None)
 
 
-def folded(parts: Iterator[T], join: Callable[[list[T]], T], size: Callable[[T], int]) -> T:
-    """Join the parts, whenever those that wait are as large as the total so far."""
+def folded(
+    parts: Iterator[T], join: Callable[[list[T]], T], size: Callable[[T], int], share: float = 0.25
+) -> T:
+    """Join the parts, whenever those that wait are a `share` of the total so far."""
     waiting = [next(parts)]
     for part in parts:
         waiting.append(part)
         del part
-        if sum(map(size, waiting[1:])) >= size(waiting[0]) // 4:
+        if sum(map(size, waiting[1:])) >= share * size(waiting[0]):
             waiting = [join(waiting)]
     return join(waiting) if len(waiting) > 1 else waiting[0]
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from polars_regr.frame.inputs import Input
 from polars_regr.inference.goodness import total_squares
-from polars_regr.linalg import threads
 from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, norms
 from polars_regr.linalg.connections import without_singletons
@@ -212,14 +211,12 @@ def _solved(
     marks: list[Array] = [np.zeros(len(own)) for own in dummies.weights]
     if len(sums) < 3:
         values, done = dummies.solve(sums, sizes)
-    else:  # random values of the later effects, less their own fit, are what no row shows
-        rng = np.random.default_rng(0)
-        marks[2:] = (rng.normal(size=len(own)) for own in marks[2:])
-        with threads.single_threaded_blas():
-            sums = [np.vstack(both) for both in zip(sums, dummies.sums_of(marks), strict=True)]
+    else:
+        more, given = dummies.probes(1)
+        sums = [np.vstack(both) for both in zip(sums, more, strict=True)]
         found, done = dummies.solve(sums, np.vstack([sizes, np.sqrt(np.nan_to_num(weight))]))
         values = [own[:-1] for own in found]
-        marks = [given - own[-1] for given, own in zip(marks, found, strict=True)]
+        marks = [start[0] - own[-1] for start, own in zip(given, found, strict=True)]
     if len(sums) > 1:
         first, second = dummies.components
         marks[:2] = marks[0] + first, marks[1] - second

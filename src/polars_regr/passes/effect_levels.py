@@ -107,7 +107,8 @@ def positions(keys: pl.DataFrame, labels: pl.DataFrame) -> Array:
     if keys.width == 1 and len(known) and known.dtype == own.dtype and own.dtype in _NUMBERS:
         low, high = known[0], known[-1]
         if high - low + 1 == len(known) and own.is_between(low, high).all(ignore_nulls=False):
-            return np.subtract(own.to_numpy(), low, dtype=np.intp)  # type: ignore[no-any-return]
+            out = np.empty(len(own), np.int32)
+            return np.subtract(own.to_numpy(), low, out=out, casting="unsafe")  # type: ignore[no-any-return]
     return look_up(keys, labels)
 
 
@@ -252,10 +253,16 @@ def _total(parts: Iterator[list[Array]]) -> list[Array]:
 def _summed(parts: list[list[Any]]) -> list[Any]:
     """Into the first part. Where that is dense, the others may be sparse."""
     total = parts[0]
-    while len(parts) > 1:
-        for i, table in enumerate(parts.pop()):
-            if isinstance(total[i], np.ndarray) and not isinstance(table, np.ndarray):
+
+    def add(i: int) -> None:
+        for table in (part[i] for part in parts[1:]):
+            if isinstance(table, np.ndarray):
+                total[i] += table
+            elif isinstance(total[i], np.ndarray):
                 np.add.at(total[i].reshape(-1), table.indices, table.data)
             else:
-                total[i] += table
+                (table := table.copy()).sum_duplicates()  # then SciPy adds by merging
+                total[i] = total[i] + table
+
+    threads.run(add, range(len(total)))
     return total

@@ -42,7 +42,7 @@ def report(fitted: Fitted) -> None:
 
 
 def problems_of(fitted: Fitted) -> str | None:
-    """How many groups are in problem, why, and which terms; None if all is well."""
+    """How many groups have a problem, why, and which terms; None if all is well."""
     sentences = []
     for fit in fitted.targets:
         if found := _findings(fit):

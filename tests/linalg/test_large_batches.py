@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose
 
 import polars_regr as regr
 from polars_regr.frame import keys
-from polars_regr.linalg import accumulate, regrouping, threads
-from polars_regr.linalg.partition import number_hashes
+from polars_regr.linalg import accumulate, threads
+from polars_regr.linalg import rows as rows_module
+from polars_regr.linalg.partition import Partition, number_hashes
+from polars_regr.linalg.rows import Rows
 from tests.support import assert_same, run, sample
 
 
@@ -31,27 +33,54 @@ def test_weighted_slopes_with_gaps(groups, key, interface):
     assert_allclose(found["x"], wanted["slope"], atol=1e-9)
 
 
-@pytest.mark.parametrize("weights", [None, "w"])
-@pytest.mark.parametrize(
-    "features", [["a", "b", "c", "t"], [regr.poly("a", 2), regr.categorical("label"), "near"]]
-)
-@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
-def test_dealing_changes_nothing(features, weights, monkeypatch):
-    t, g = pl.col("t"), pl.col("g")
-    frame = sample(20_000, groups=8).with_columns(
-        g=pl.when(t < 2).then(20).when(t < 9).then(21).otherwise(g),
-        a=pl.when(t % 50 > 0).then("a"),
-        b=pl.when(t == 77).then(np.inf).when(t % 70 == 1).then(np.nan).otherwise("b"),
-        c=pl.when(g == 3).then(0.3).otherwise("c").cast(pl.Float32),
-        near=pl.col("a") + pl.when(g == 2).then(1e-4).otherwise(1) * pl.col("c"),
-        w=pl.when(t % 9 > 0).then("w").otherwise(0),
-    )
-    expected = frame.regr.ols("y", features, by="g", weights=weights)
-    monkeypatch.setattr(regrouping, "_LEAST_ROWS", 1)
-    monkeypatch.setattr(regrouping, "_LEAST_GROUPS", 1)
-    fit = frame.regr.ols("y", features, by="g", weights=weights)
-    assert_same(fit.coefficients(), expected.coefficients())
-    assert_same(fit.metrics(), expected.metrics())
+SIZES = {
+    "one": [150_001],
+    "long": [1, 40_000, 2, 17_021, 0, 200_000, 3, 50_000, 9],
+    "medium": np.arange(300) ** 2 % 4099,
+    "short": np.append(np.arange(9000) ** 2 % 23, 5000),
+}
+
+
+@pytest.mark.parametrize("form", ["plain", "gaps", "weights", "expanded"])
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize(("layout", "width"), [*zip(SIZES, [4] * 4, strict=True), ("long", 30)])
+def test_summaries_in_every_layout(layout, width, shuffled, form, monkeypatch):
+    monkeypatch.setattr(rows_module, "_ROWS_PER_BLOCK", 8192)
+    rng, sizes = np.random.default_rng(0), np.array(SIZES[layout]) // (1 + width // 8)
+    codes = np.arange(len(sizes)).repeat(sizes)
+    codes = rng.permutation(codes) if shuffled else codes
+    exact = rng.integers(-(2**20), 2**20, (width, len(codes))) / 2**20
+    exact[1, codes % 5 == 1] = 0.25
+    exact[2] = np.where(codes % 7 == 5, exact[0] + exact[2] / 2**10, exact[2])  # needs QR
+    levels = np.zeros((width, len(sizes)))
+    levels[0] = 2**30 + 1000 * np.arange(len(sizes))
+    columns = list(exact + levels[:, codes])
+    columns[1] = columns[1].astype(np.float32)
+    w, options = np.ones(len(codes)), {}
+    if form != "plain":
+        options["dropped"] = dropped = (rng.random(len(codes)) < 0.2) | (codes % 11 == 3)
+        columns[0][dropped], w[dropped] = np.nan, 0
+    if form == "weights":
+        options["weights"] = rng.integers(0, 4, len(codes))
+        w *= options["weights"]
+    if form == "expanded":
+        options |= {"expand": lambda x, _, out: np.stack(x, out=out), "n_expanded": width - 1}
+    partition = Partition.from_codes(codes, len(sizes))
+    found = accumulate.accumulate(Rows(partition, columns[:-1], columns[-1], **options))
+
+    def sums(values):
+        return np.bincount(codes, values, len(sizes))
+
+    means = np.array([sums(w * column) for column in exact]) / np.maximum(sums(w), 1)
+    centred = exact - means[:, codes]
+    wanted = np.array([[sums(w * a * b) for a in centred[:4]] for b in centred]).T
+    assert_allclose((found.r.mT @ found.r)[:, :4], wanted, 1e-11, 1e-10)
+    filled = sums(w) > 0
+    assert_allclose((found.shift - levels.T + found.offset)[filled], means.T[filled], atol=1e-12)
+    assert not found.r[1::5, :, 1].any()
+    assert_allclose(found.log_weight, sums(np.log(np.maximum(w, 1))), 1e-11)
+    assert (found.weight == sums(w)).all()
+    assert (found.counts.used == sums(w > 0)).all()
 
 
 @pytest.mark.parametrize("features", [["a", "b"], [regr.poly("a", 2), regr.spline("b", 4)]])
@@ -63,32 +92,6 @@ def test_runs_of_groups_in_any_order(features, monkeypatch):
     assert_same(fit.coefficients(), expected.coefficients())
     assert_same(fit.metrics(), expected.metrics())
     assert_same(fit.residuals().sort("t"), expected.residuals().sort("t"))
-
-
-@pytest.mark.parametrize("layout", ["random", "sorted", "regrouped"])
-@pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
-def test_short_groups_get_the_same_fits(layout, gaps, monkeypatch):
-    t = pl.col("t")
-    frame = sample(6000).with_columns(g=((t * 0.618 % 1) ** 3 * 400).cast(pl.Int64))
-    g = pl.col("g")
-    frame = frame.with_columns(
-        a=pl.when(g == 300).then(0.3).otherwise("a") + 1e6,
-        b=pl.when(g == 200).then(pl.col("c") + 1e-5 * pl.col("b")).otherwise("b"),
-        c=pl.col("c").cast(pl.Float32),
-    )
-    if gaps:
-        frame = frame.with_columns(
-            a=pl.when(t % 7 > 0, g != 100).then("a"), y=pl.when(t == 77).then(np.inf).otherwise("y")
-        )
-    frame = frame.sort("g") if layout == "sorted" else frame
-    expected = frame.regr.ols("y", ["a", "b", "c", "t"], by="g")
-    monkeypatch.setattr(accumulate, "_MANY", 1)
-    if layout == "regrouped":
-        monkeypatch.setattr(regrouping, "_LEAST_ROWS", 1)
-    fit = frame.regr.ols("y", ["a", "b", "c", "t"], by="g")
-    assert_same(fit.coefficients(), expected.coefficients())
-    assert_same(fit.metrics(), expected.metrics())
 
 
 @pytest.mark.parametrize("sizes", [[70_000], [1, 40_000, 2, 1021, 1, 20_000, 3, 50_000, 1]])

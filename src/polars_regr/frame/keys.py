@@ -12,12 +12,12 @@ import polars as pl
 
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition, number_hashes, tally, translated
-from polars_regr.linalg.ragged import ranges
+from polars_regr.linalg.ragged import ranges, runs_of
 
 NO_KEYS = pl.DataFrame(height=1)
 
 _LEAST_ROWS = 1 << 15
-_SAMPLE, _SHORTEST_RUN = 1024, 3
+_SAMPLE, _STRIDE, _SHORTEST_RUN = 1024, 256, 3
 
 
 def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
@@ -35,26 +35,32 @@ def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     """Where neighbours mostly share a key, as in sorted rows, group one row of each run."""
     if _changes(table.slice(table.height // 2, _SAMPLE)).sum() > _SAMPLE // _SHORTEST_RUN:
         return None
-    starts = np.append(0, _later_starts(table))
+    starts, lengths = _runs(table)
     if len(starts) > table.height // _SHORTEST_RUN:
         return None
-    heads, lengths = table[starts], np.diff(starts, append=table.height)
+    heads = table[starts]
     if table.width == 1 and heads.to_series().is_sorted():
         return heads, Partition(lengths)
     keys, runs = group_rows(heads)
     return keys, Partition.from_runs(runs, lengths)
 
 
-def _later_starts(table: pl.DataFrame) -> Array:
-    """The rows whose key differs from the one before."""
-    if table.width == 1 and table.to_series().flags["SORTED_ASC"]:
+def _runs(table: pl.DataFrame) -> tuple[Array, Array]:
+    """Where each run of one key starts, and its length."""
+    series, later = table.to_series(), None
+    if table.width == 1 and series.flags["SORTED_ASC"]:
         # Between two marks with one key, no row has another.
-        marks = np.append(np.arange(0, table.height, _SAMPLE), table.height - 1)
+        marks = np.append(np.arange(0, table.height, _STRIDE), table.height - 1)
         busy = _changes(table[marks]).to_numpy()
         if busy.mean() < 0.2:
             rows = ranges(marks[:-1][busy], np.diff(marks)[busy] + 1)
-            return rows[1:].compress(_changes(table[rows]).to_numpy())
-    return (_changes(table).arg_true() + 1).to_numpy()
+            later = rows[1:].compress(_changes(table[rows]).to_numpy())
+    if later is None:
+        if table.width == 1 and series.dtype in (pl.Int64, pl.Int32) and not series.has_nulls():
+            return runs_of(series.to_numpy())
+        later = _changes(table).arg_true().to_numpy() + 1
+    edges = np.concatenate([[0], later, [table.height]])
+    return edges[:-1], edges[1:] - edges[:-1]
 
 
 def _changes(table: pl.DataFrame) -> pl.Series:
@@ -117,7 +123,7 @@ def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
         known, table = known.cast(shared), table.cast(shared)  # type: ignore[arg-type]
     if (ours := _small_integers(known, table.height)) and (theirs := _small_integers(table)):
         positions = np.full(theirs[2], -1)
-        wanted = ours[0] - theirs[1]
+        wanted = ours[0].astype(np.int64) - theirs[1]
         inside = (wanted >= 0) & (wanted < theirs[2])
         if not (known.to_series().has_nulls() or table.to_series().has_nulls()):
             positions[wanted[inside]] = np.flatnonzero(inside)
@@ -159,7 +165,8 @@ def key_text(row: tuple[object, ...]) -> str:
 
 
 def sorted_order(table: pl.DataFrame) -> Array:
-    return table.select(pl.arg_sort_by(table.columns)).to_series().to_numpy()
+    # With a further column Polars sorts text nearly twice as fast.
+    return table.select(pl.arg_sort_by(*table.columns, pl.row_index())).to_series().to_numpy()
 
 
 def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int] | None:
@@ -179,9 +186,11 @@ def _small_integers(table: pl.DataFrame, room: int = 0) -> tuple[Array, int, int
     low -= series.has_nulls()
     if high - low > max(len(series), room) + 1024:
         return None
-    codes = series.cast(pl.Int64)
-    codes = codes.fill_null(low) if codes.has_nulls() else codes
-    return codes.to_numpy(), low, high - low + 1
+    if series.has_nulls() or series.dtype in (pl.Int128, pl.UInt128):
+        series = series.cast(pl.Int64).fill_null(low)
+    elif 0 < low <= high - low + 4096:  # a longer table costs less than subtracting
+        low = 0
+    return series.to_numpy(), low, high - low + 1
 
 
 def without_labels(dtype: pl.DataType) -> pl.DataType:

@@ -9,18 +9,19 @@ import numpy as np
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.narrowing import Narrowed
-from polars_regr.linalg.partition import Partition
-from polars_regr.linalg.products import NotFinite, Products, of_short_slabs, require_finite, shifted
-from polars_regr.linalg.regrouping import Runs
+from polars_regr.linalg.partition import Partition, Slabs
+from polars_regr.linalg.products import NotFinite, Products, require_finite, shifted
 from polars_regr.linalg.rows import Rows, rows_per_block
+from polars_regr.linalg.sheets import Sheet, on_sheets
 from polars_regr.linalg.summary import Counts, Summary
-from polars_regr.linalg.triangles import cholesky, diagonal, invert_upper, triangularize
+from polars_regr.linalg.triangles import cholesky, diagonal, invert_upper, many_small, triangularize
 
 MAX_SUMMARY_BYTES = 8 << 30
 # Cross-products may magnify rounding by this much (a condition number of 100) before QR takes over.
 MAX_INFLATION = 1e4
-# So many groups of at most so many rows and terms are worth a route of their own.
-_MANY, _SHORT, _FEW_TERMS = 2000, 64, 9
+# A block of so many groups is factorised at once, while it is in cache.
+_MANY = 1000
+_UNCOUNTED = Counts(None, None, None, None)  # type: ignore[arg-type]
 
 
 def accumulate(rows: Rows) -> Summary:
@@ -42,27 +43,24 @@ def accumulate(rows: Rows) -> Summary:
 
 def _accumulate(rows: Rows) -> Summary:
     partition, width = rows.partition, rows.n_terms + 1
-    longest = max(rows_per_block(width + 1) if width > 48 else 2048, 4 * width)
     is_small = partition.n_groups == 1 and width < partition.n_rows <= 50_000 // width
     if is_small and (summary := _of_one_block(rows)) is not None:
         return summary
-    runs = Runs.of(rows, longest)
-
-    tall = np.flatnonzero(partition.sizes > width)
-    if len(tall) == 0:
-        summary = _by_reflections(runs)
-    else:
-        summary, safe = _by_products(runs.only(tall))
-        if len(tall) < partition.n_groups or not safe.all():
-            rest = np.delete(np.arange(partition.n_groups), tall[safe])
-            summary = stacks.scatter(summary, tall, partition.n_groups)
-            summary = stacks.put(summary, rest, _by_reflections(runs.only(rest)))
-
-    infinite, outside = (
+    unusable = rows.dropped
+    if rows.weights is not None and not rows.screened:
+        unusable = rows.weights == 0 if unusable is None else unusable | (rows.weights == 0)
+    left_out, infinite, outside = (
         np.zeros(partition.n_groups, np.int64) if mask is None else partition.count(mask)
-        for mask in (rows.infinite, rows.outside)
+        for mask in (unusable, rows.infinite, rows.outside)
     )
-    counts = Counts(partition.sizes.astype(np.int64), summary.counts.used, infinite, outside)
+    sizes = partition.sizes.astype(np.int64)
+    counts = Counts(sizes, sizes - left_out, infinite, outside)
+
+    tall = counts.used > width
+    summary, safe = _by_products(rows, tall) if tall.any() else (None, tall)
+    if summary is None or not safe.all():
+        rest = _by_reflections(rows, np.flatnonzero(~safe))
+        summary = rest if summary is None or not safe.any() else stacks.put(summary, ~safe, rest)
     # The shift is one of the user's rows, and must not outlive the batch in a saved fit.
     with np.errstate(all="ignore"):
         return replace(summary.shifted_to_mean(), counts=counts)
@@ -87,44 +85,41 @@ def _of_one_block(rows: Rows) -> Summary | None:
     return Summary(counts, weight, np.zeros(1), shift, offset, r).shifted_to_mean()
 
 
-def _by_products(runs: Runs) -> tuple[Summary, Array]:
-    """Summaries from Cholesky, and for which groups they can be trusted."""
-    rows, is_short = runs.rows, runs.slabs.sizes <= _SHORT
-    is_plain = rows.weights is None and rows.expand is None and rows.n_terms < _FEW_TERMS
-    if not is_plain or len(is_short) < _MANY or is_short.mean() < 0.75:
-        return _by_slabs(runs)
-    found = _of_short_groups(runs, np.flatnonzero(is_short))
-    rest = np.flatnonzero(~is_short)
-    return stacks.put(found, rest, _by_slabs(runs.only(rest))) if len(rest) else found
+def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
+    """Summaries of some groups from Cholesky, among blank ones, and which can be trusted."""
+    n_groups, width = rows.partition.n_groups, rows.n_terms + 1
+    safe, (weight, log_weight) = np.zeros(n_groups, bool), np.zeros((2, n_groups))
+    shift, offset = np.zeros((2, width, n_groups)).mT
+    many = many_small(n_groups, width)
+    r = (
+        np.zeros((width, width, n_groups)).transpose(2, 0, 1)
+        if many
+        else np.zeros((n_groups, width, width))
+    )
 
-
-def _of_short_groups(runs: Runs, short: Array) -> tuple[Summary, Array]:
-    """Blocks of whole groups are factorised while they are in cache. Other groups stay blank."""
-    rows, slabs = runs.rows, stacks.take(runs.slabs, short)
-    n_groups, width = len(runs.lengths), rows.n_terms + 1
-    r, (shift, offset) = np.zeros((width, width, n_groups)), np.zeros((2, width, n_groups))
-    used, safe = np.zeros(n_groups, np.int64), np.zeros(n_groups, bool)
-
-    def summarise(chosen: Array) -> None:
-        own, at = of_short_slabs(rows, slabs.starts[chosen], slabs.sizes[chosen]), short[chosen]
-        triangle, mean, safe[at] = _root(own.grams, diagonal(own.grams))
-        used[at] = own.used
-        for j in range(width):  # NumPy is slow to index along the last of several axes
-            shift[j][at], offset[j][at] = own.shifts[:, j], mean[:, j]
+    def factorise(at: Array, own: Products, squares: Array) -> None:
+        triangle, mean, safe[at] = _root(own.grams, squares)
+        weight[at], log_weight[at] = own.grams[:, 0, 0], own.log_weights
+        if not many:
+            shift[at], offset[at], r[at] = own.shifts, mean, triangle
+        for j in range(width * many):  # NumPy is slow to index along the innermost of several axes
+            shift[:, j][at], offset[:, j][at] = own.shifts[:, j], mean[:, j]
             for i in range(j + 1):
-                r[i, j][at] = triangle[:, i, j]
+                r[:, i, j][at] = triangle[:, i, j]
 
-    threads.run(summarise, slabs.blocks(2 * rows_per_block(width), rows.partition.order))
-    return _summary(used, used + 0.0, 0.0, shift.T, offset.T, r.transpose(2, 0, 1)), safe
+    def multiply(sheet: Sheet) -> tuple[Array, Products] | None:
+        at, own = sheet.runs.groups, Products.of(sheet)
+        if len(at) < _MANY or (sheet.runs.sizes < rows.partition.sizes[at]).any():
+            return at, own
+        factorise(at, own, diagonal(own.grams))
+        return None
 
-
-def _by_slabs(runs: Runs) -> tuple[Summary, Array]:
-    slabs = runs.slabs.cut(runs.lengths)
-    with np.errstate(all="ignore"):
-        total, squares = Products.of(runs.rows, slabs).summed(slabs.groups)
-    r, offset, safe = stacks.in_chunks(lambda p: _root(*p), (total.grams, squares), len(squares))
-    weight = total.grams[:, 0, 0].copy()
-    return _summary(total.used, weight, total.log_weights, total.shifts, offset, r), safe
+    if parts := list(filter(None, on_sheets(multiply, rows, chosen))):
+        owners, entries = stacks.concat(parts)
+        del parts
+        sums = entries.summed(owners)
+        stacks.in_chunks(lambda part: factorise(*part), sums, len(sums[0]))
+    return Summary(_UNCOUNTED, weight, log_weight, shift, offset, r), safe & chosen
 
 
 def _root(grams: Array, squares: Array) -> tuple[Array, Array, Array]:
@@ -147,44 +142,34 @@ def guarded_root(grams: Array, squares: Array) -> tuple[Array, Array]:
     return r, (inflation <= MAX_INFLATION).all(axis=1)
 
 
-def _by_reflections(runs: Runs) -> Summary:
-    rows, groups = runs.rows, runs.slabs.groups
+def _by_reflections(rows: Rows, groups: Array) -> Summary:
+    rows = replace(rows, partition=rows.partition.only(groups))
     width, n_groups = rows.n_terms + 1, len(groups)
-    slabs = runs.slabs.cut(max(1024, 4 * width))
+    slabs = rows.partition.slabs(max(1024, 4 * width), groups)
 
-    def reflect(chosen: Array) -> Summary:
-        block, shift, used, log_weight = shifted(rows, slabs, chosen)
-        root, columns = block.data[0], block.data[1:]
-        weight = np.vecdot(root, root)
+    def reflect(own: Slabs, given: Array | None = None) -> Summary:
+        data, shifts, weight, log_weight = shifted(Sheet(rows, own, int(own.sizes[0])), given)
+        root, columns = data[0], data[1:]
         offset = ratio(np.vecdot(columns, root), weight)
         require_finite(rows, offset)
-        if (offset**2 * weight > 0.9 * np.vecdot(columns, columns)).any():
+        if given is None and (offset**2 * weight > 0.9 * np.vecdot(columns, columns)).any():
             # The shift was an outlier, which cost the other rows digits. Use the mean.
-            block, shift, _, _ = shifted(rows, slabs, chosen, shift + offset.T)
-            root, columns = block.data[0], block.data[1:]
-            offset = ratio(np.vecdot(columns, root), weight)
+            return reflect(own, shifts + offset.T)
         columns -= offset[:, :, None] * root
         r = triangularize(columns.transpose(1, 2, 0))
-        return _summary(used, weight, log_weight, shift, offset.T, r)
+        return Summary(_UNCOUNTED, weight, log_weight, shifts, offset.T, r)
 
     blocks = slabs.blocks(rows_per_block(width + 1), rows.partition.order)
     if not blocks:
-        shift, offset = np.zeros((2, n_groups, width))
         r = np.zeros((n_groups, 1 if n_groups else width, width))
-        return _summary(0, np.zeros(n_groups), 0.0, shift, offset, r)
-    parts = stacks.concat(threads.run(reflect, blocks))
+        (weight, log_weight), (shift, offset) = (
+            np.zeros((2, n_groups)),
+            np.zeros((2, n_groups, width)),
+        )
+        return Summary(_UNCOUNTED, weight, log_weight, shift, offset, r)
+    parts = stacks.concat(threads.run(lambda chosen: reflect(stacks.take(slabs, chosen)), blocks))
     parts = stacks.take(parts, np.argsort(np.concatenate(blocks)))
     return stacks.merge_runs(parts, np.searchsorted(groups, slabs.groups), n_groups)
-
-
-def _summary(
-    used: Array | int, weight: Array, log_weight: Array | float, *moments: Array
-) -> Summary:
-    """A summary whose only count so far is that of the usable rows."""
-    used, log_weight = np.full(len(weight), used), np.full(len(weight), log_weight)
-    none: Array = None  # type: ignore[assignment]
-    shift, offset, r = moments
-    return Summary(Counts(none, used, none, none), weight, log_weight, shift, offset, r)
 
 
 def _check_size(rows: Rows, height: int) -> None:

@@ -1,7 +1,10 @@
 """Which rows belong to which group, and how to cut them into rectangular blocks."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,62 +12,68 @@ from numpy.lib.stride_tricks import sliding_window_view
 from polars_regr.compat import cached
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.ragged import ranges, runs_of, spread, starts_of
+from polars_regr.linalg.ragged import ranges, spread, starts_of
 
 _PIECE = 1 << 17
+# Padding a block by this many rows costs less than starting another.
+_FREE_PADDING = 16_384
 _REMIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def tally(values: Array, low: int, span: int) -> Array:
-    """How often each of `range(low, low + span)` occurs."""
-    pieces = threads.spans(len(values), max(_PIECE, 4 * span))
-    counts = threads.run(lambda piece: np.bincount(values[piece] - low, minlength=span), pieces)
-    return np.sum(counts, axis=0)  # type: ignore[no-any-return]
+    """How often each of `range(low, low + span)` occurs. `bincount` takes half as long again."""
+    counts = np.zeros(span, np.intp)
+    for piece in threads.spans(len(values), _PIECE // 4):
+        np.add.at(counts, _less(values[piece], low), 1)
+    return counts
 
 
 def translated(values: Array, low: int, table: Array) -> Array:
     """`table[values − low]`, as Int32."""
     table, codes = table.astype(np.int32), np.empty(len(values), np.int32)
     threads.run(
-        lambda piece: table.take(values[piece] - low, out=codes[piece], mode="wrap"),
+        lambda piece: table.take(_less(values[piece], low), out=codes[piece], mode="wrap"),
         threads.spans(len(values), _PIECE),
     )
     return codes
 
 
-def number_hashes(hashes: Array, stride: int = 16) -> tuple[Array, Array]:
+def _less(values: Array, low: int) -> Array:
+    values = values.astype(np.intp, copy=False)
+    return values - low if low else values
+
+
+def number_hashes(hashes: Array) -> tuple[Array, Array]:
     """A number for each distinct hash: that of each row, and a row with each number.
 
-    Every `stride`-th row claims a slot of a table, and all rows look theirs up. Those that find
-    another hash there, or none, go on to a smaller round.
+    Some rows claim a slot of a table, and all rows look theirs up. Those that find another hash
+    there, or none, go on to a smaller round.
     """
-    claims = np.arange(0, len(hashes), stride)
-    shift = np.uint64(63 - len(claims).bit_length())
-    table = np.full(1 << (64 - int(shift)), -1, np.intp)
-    table[(hashes[::stride] >> shift).view(np.intp)] = claims
+    sample = np.sort(hashes[:: len(hashes) // 4096 + 1])
+    repeats = np.count_nonzero(sample[1:] == sample[:-1])
+    expected = min(len(sample) ** 2 // (2 * int(repeats) + 1) + 1, len(hashes))  # distinct hashes
+    bits, stride = (3 * expected).bit_length(), len(hashes) // (6 * expected) + 1
+    table = np.full(1 << bits, -1, np.intp)
+    table[(hashes[::stride] >> (64 - bits)).view(np.intp)] = np.arange(0, len(hashes), stride)
     examples = table[taken := np.flatnonzero(table >= 0)]
-    table[taken] = np.arange(len(examples))
-    known, numbers = hashes.take(examples), np.empty(len(hashes), np.intp)
+    # A slot's place tells the first bits of its hash. It holds the others, and then the number.
+    table[taken] = (hashes.take(examples) << bits).view(np.intp) + np.arange(len(examples))
+    numbers = np.empty(len(hashes), np.int32)
 
     def look_up(piece: slice) -> Array:
-        found = table.take((hashes[piece] >> shift).view(np.intp), out=numbers[piece], mode="wrap")
-        return np.flatnonzero(known.take(found, mode="wrap") != hashes[piece]) + int(piece.start)
+        room = threads.scratch(2 * len(own := hashes[piece])).view(np.uint64).reshape(2, -1)
+        slots = np.right_shift(own, 64 - bits, out=room[0]).view(np.intp)
+        found = table.view(np.uint64).take(slots, out=room[1], mode="wrap")
+        found ^= np.left_shift(own, bits, out=room[0])
+        numbers[piece] = found
+        return np.flatnonzero(found >= len(examples)) + int(piece.start)
 
-    missed = np.concatenate(threads.run(look_up, threads.spans(len(hashes), _PIECE)))
+    missed = np.concatenate(threads.run(look_up, threads.spans(len(hashes), _PIECE // 2)))
     if not len(missed):
         return numbers, examples
-    more_numbers, more_examples = number_hashes(hashes.take(missed) * _REMIX, stride // 4 or 1)
+    more_numbers, more_examples = number_hashes(hashes.take(missed) * _REMIX)
     numbers[missed] = more_numbers + len(examples)
     return numbers, np.concatenate([examples, missed[more_examples]])
-
-
-# Padding a block by this many rows costs less than starting another.
-_FREE_PADDING = 16_384
-
-
-def shortest_beside(length: int) -> int:
-    """The shortest slab that is worth padding to `length`."""
-    return length - length // 5
 
 
 @dataclass(frozen=True)
@@ -75,13 +84,12 @@ class Slabs(stacks.Stack):
     starts: Array
     sizes: Array
 
-    def cut(self, longest: Array | int) -> "Slabs":
-        """The same rows in slabs of at most `longest`, which may be given for each."""
+    def cut(self, longest: int) -> "Slabs":
+        """The same rows in slabs of at most `longest`."""
         pieces = (self.sizes + (longest - 1)) // longest
         if (pieces == 1).all():
             return self
         owner, piece = spread(pieces)
-        longest = longest[owner] if isinstance(longest, np.ndarray) else longest
         skipped = piece * longest
         sizes = np.minimum(self.sizes[owner] - skipped, longest)
         return Slabs(self.groups[owner], self.starts[owner] + skipped, sizes)
@@ -92,30 +100,17 @@ class Slabs(stacks.Stack):
             return [np.arange(1)] if len(self.sizes) else []
         if order is None:
             shortfall = self.sizes.max() - self.sizes  # a narrow dtype gets a radix sort
-            ranked = np.argsort(
-                shortfall.astype(np.min_scalar_type(shortfall.max())), kind="stable"
-            )
+            ranked = shortfall.astype(np.min_scalar_type(shortfall.max())).argsort(kind="stable")
         else:  # slabs that start near each other read the same cache lines
-            ranked = np.argsort(order[self.starts] - self.sizes * len(order))
-        shortness = -self.sizes[ranked]
+            ranked = np.argsort(order[self.starts] - (self.sizes.astype(np.int64) << 32))
+        shortness = memoryview(-self.sizes[ranked])  # NumPy's search would hand over the lock
         blocks, start = [], 0
         while start < len(ranked):
-            length = int(-shortness[start])
-            similar = int(np.searchsorted(shortness, -shortest_beside(length), side="right"))
-            stop = max(similar, start + _FREE_PADDING // length)
-            stop = min(stop, start + max(rows_per_block // length, 1))
-            if order is None and length >= 1024:
-                stop = start + _up_to_gap(self.starts[ranked[start:stop]], length)
-            blocks.append(ranked[start:stop])
-            start = stop
+            length = -shortness[start]
+            stop = max(bisect(shortness, length // 5 - length), start + _FREE_PADDING // length)
+            blocks.append(ranked[start : min(stop, start + max(rows_per_block // length, 1))])
+            start += len(blocks[-1])
         return blocks
-
-
-def _up_to_gap(starts: Array, length: int) -> int:
-    """How many slabs to take, so that a long stretch of adjacent ones is read without a copy."""
-    firsts, counts = runs_of(starts - length * np.arange(len(starts)))
-    long = np.flatnonzero(counts * length >= _FREE_PADDING)
-    return int(firsts[long[0]] or counts[0]) if len(long) else len(starts)
 
 
 class Partition:
@@ -141,7 +136,7 @@ class Partition:
     @classmethod
     def from_codes(cls, codes: Array, n_groups: int, sizes: Array | None = None) -> "Partition":
         """Group rows by integer codes in `range(n_groups)`. They are sorted only on demand."""
-        partition = cls(np.bincount(codes, minlength=n_groups) if sizes is None else sizes)
+        partition = cls(tally(codes, 0, n_groups) if sizes is None else sizes)
         partition.codes = codes
         del partition.order
         return partition
@@ -159,7 +154,7 @@ class Partition:
 
     @cached
     def order(self) -> Array | None:
-        return counting_sort(self.codes, self.starts, inverse=False) if self.scattered else None
+        return SortedCodes(self.codes, self.n_groups).order() if self.scattered else None
 
     @cached
     def scattered(self) -> bool:
@@ -210,6 +205,15 @@ class Partition:
             result[filled] = function.reduceat(grouped, self.starts[filled])
         return result
 
+    def only(self, groups: Array) -> "Partition":
+        """The same groups, of which only `groups` keep their rows. Others' rows are not sorted."""
+        if len(groups) == self.n_groups or "order" in vars(self) or not self.scattered:
+            return self
+        chosen = np.zeros(self.n_groups, bool)
+        chosen[groups] = True
+        rows, sizes = np.flatnonzero(translated(self.codes, 0, chosen) > 0), self.sizes * chosen
+        return Partition(sizes, rows[SortedCodes(self.codes[rows], self.n_groups).order()])
+
     def arranged(self, rows: Array) -> Array:
         """All the rows group by group, each group's in the order that they have in `rows`."""
         if self.n_groups == 1:
@@ -226,6 +230,11 @@ class Partition:
         """Each group as one slab."""
         return Slabs(np.arange(self.n_groups), self.starts, self.sizes)
 
+    def side_by_side(self, starts: Array, length: int) -> bool:
+        return bool(
+            starts[-1] + length <= self.n_rows and (starts[1:] - starts[:-1] == length).all()
+        )
+
     def locate(self, starts: Array, sizes: Array) -> Array | slice:
         """The rows `(S, L)` of some slabs, longest first.
 
@@ -234,7 +243,7 @@ class Partition:
         length, first = int(sizes[0]), int(starts[0])
         stop = first + length * len(starts)
         even = sizes[-1] == length
-        if even and self.order is None and starts[-1] + length == stop:
+        if even and self.order is None and self.side_by_side(starts, length):
             return slice(first, stop)
         if even and self.order is not None:
             return sliding_window_view(self.order, length)[starts].astype(np.intp, copy=False)
@@ -245,39 +254,50 @@ class Partition:
         return index
 
 
-def counting_sort(codes: Array, starts: Array, *, inverse: bool) -> Array:
-    """A stable argsort of group codes, or its inverse, a cache-sized piece at a time.
+class SortedCodes:
+    """A stable sort of group codes, a cache-sized piece at a time.
 
     Sorting `code, row` packed in one integer is several times faster than NumPy's argsort.
     """
-    n_groups, code_bits = len(starts), (len(starts) - 1).bit_length()
-    row_bits = max(min(32 - code_bits, 17), code_bits + 2)
-    kind = np.uint32 if row_bits + code_bits <= 32 else np.uint64
-    pieces = threads.spans(len(codes), 1 << row_bits)
-    keys: Array = (np.arange(n_groups) << row_bits).astype(kind)
 
-    def sort(piece: slice) -> tuple[Array, Array]:
-        packed: Array = codes[piece].astype(kind)
-        packed <<= row_bits
-        packed |= np.arange(len(packed), dtype=kind)
-        packed.sort()
-        if 64 * n_groups < len(packed):
-            return packed, np.diff(packed.searchsorted(keys), append=len(packed))
-        return packed, np.bincount(codes[piece], minlength=n_groups)
+    def __init__(self, codes: Array, n_groups: int) -> None:
+        code_bits = (n_groups - 1).bit_length()
+        row_bits = max(min(32 - code_bits, 18), code_bits + 2)
+        kind = np.uint32 if row_bits + code_bits <= 32 else np.uint64
+        keys: Array = (np.arange(n_groups) << row_bits).astype(kind)
 
-    sorted_pieces = threads.run(sort, pieces)
-    counts = np.array([count for _, count in sorted_pieces])
-    firsts = starts + counts.cumsum(axis=0) - counts
-    result = np.empty(len(codes), np.intp)
+        def sort(piece: slice) -> tuple[Array, Array]:
+            packed: Array = codes[piece].astype(kind)
+            packed <<= row_bits
+            packed |= np.arange(len(packed), dtype=kind)
+            packed.sort()
+            if 64 * n_groups < len(packed):
+                counts = np.diff(packed.searchsorted(keys), append=len(packed))
+            else:
+                counts = tally(packed >> row_bits, 0, n_groups)
+            packed &= (1 << row_bits) - 1
+            return packed, counts
 
-    def place(i: int) -> None:
-        rows = (sorted_pieces[i][0] & ((1 << row_bits) - 1)).astype(np.intp)
-        places = ranges(firsts[i], counts[i])
-        if inverse:
-            result[pieces[i]][rows] = places
-        else:
-            rows += pieces[i].start
-            result[places] = rows
+        self._pieces = threads.spans(len(codes), 1 << row_bits)
+        self._rows, self._counts = zip(*threads.run(sort, self._pieces), strict=True)
+        self.sizes: Array = reduce(np.add, self._counts)
 
-    threads.run(place, range(len(pieces)))
-    return result
+    def order(self) -> Array:
+        """The rows, group by group."""
+        return self.places(starts_of(self.sizes), inverse=True)
+
+    def places(self, starts: Array, *, inverse: bool = False) -> Array:
+        """Where each row goes, if each group begins at its one of `starts`."""
+        firsts = list(accumulate(self._counts[:-1], initial=starts))
+        result = np.empty(self._pieces[-1].stop, np.intp)
+
+        def place(i: int) -> None:
+            rows, places = self._rows[i].astype(np.intp), ranges(firsts[i], self._counts[i])
+            if not inverse:
+                result[self._pieces[i]][rows] = places
+            else:
+                rows += self._pieces[i].start
+                result[places] = rows
+
+        threads.run(place, range(len(self._pieces)))
+        return result

@@ -1,16 +1,14 @@
 """The cross-products of slabs of rows, each about a shift of its own, and their sums by group."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
-from polars_regr.linalg.partition import Slabs
-from polars_regr.linalg.ragged import bundles, ranges, runs_of, starts_of
-from polars_regr.linalg.rows import Block, Rows, rows_per_block
+from polars_regr.linalg.ragged import runs_of
+from polars_regr.linalg.rows import Rows, buffer
+from polars_regr.linalg.sheets import SHORT, Sheet
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.triangles import diagonal
 
@@ -23,181 +21,147 @@ class NotFinite(Exception):
 
 @dataclass(frozen=True)
 class Products(Stack):
-    """`Σ w zzᵀ` for `z = [1, columns − shift]`, the count of usable rows and their `Σ log w`."""
+    """`Σ w zzᵀ` for `z = [1, columns − shift]`, and the usable rows' `Σ log w`."""
 
     grams: Array
     shifts: Array
-    used: Array
     log_weights: Array
 
     @classmethod
-    def of(cls, rows: Rows, slabs: Slabs) -> "Products":
-        """An entry for each slab."""
-        n_slabs, width = len(slabs.sizes), rows.n_terms + 2
-        grams, shifts = np.empty((n_slabs, width, width)), np.empty((n_slabs, width - 1))
-        used, log_weights = np.empty(n_slabs, np.int64), np.empty(n_slabs)
+    def of(cls, sheet: Sheet) -> "Products":
+        """An entry for each run."""
+        (n_slabs, length), width = sheet.shape, sheet.rows.n_terms + 2
+        short = length < SHORT and n_slabs > 8 * width
+        data, shifts, weights, log_weights = shifted(sheet, turned=short)
+        grams = np.empty((len(weights), width, width), order="F" if short else "C")
+        if short:
+            for j in range(1, width):
+                grams[:, : j + 1, j] = np.einsum("sl,ksl->ks", data[j], data[: j + 1]).T
+                grams[:, j, 1:j] = grams[:, 1:j, j]
+        else:
+            # Unequal operands make BLAS take its general product, up to three times as fast.
+            skip = int(width in (2, 5) or (width <= 22 and threads.has_small_products()))
+            slabs = data.swapaxes(0, 1)
+            grams[:, :, skip:] = sheet.sum(slabs @ slabs[:, skip:].mT)
+        grams[:, 0, 0], grams[:, 1:, 0] = weights, grams[:, 0, 1:]
+        require_finite(sheet.rows, grams[:, 0])
+        return cls(grams, shifts, log_weights)
 
-        def multiply(chosen: Array) -> None:
-            block, shifts[chosen], used[chosen], log_weights[chosen] = shifted(rows, slabs, chosen)
-            grams[chosen] = products = _cross_products(block)
-            require_finite(rows, products[:, 0])
+    def summed(self, owners: Array) -> tuple[Array, "Products", Array]:
+        """The distinct `owners`, which name the group of each entry, and the sum for each.
 
-        # Threads wait for each other at every call, and few calls matter more here than the cache.
-        height = rows_per_block(width) * (2 if width <= 24 else 1)
-        threads.run(multiply, slabs.blocks(height, rows.partition.order))
-        return cls(grams, shifts, used, log_weights)
-
-    def summed(self, owners: Array) -> tuple["Products", Array]:
-        """The sum for each of `owners`, which ascend and name the group of each entry.
-
-        With it comes the largest that each sum of squares has been, which sets its rounding.
+        With them comes the largest that each sum of squares has been, which sets its rounding.
         """
-        starts, sizes = runs_of(owners)
+        order = owners.argsort(kind="stable")
+        starts, sizes = runs_of(owners[order])
         if len(starts) == len(owners):
-            return self, diagonal(self.grams)
-        if len(starts) == 1:
-            return self._sum(starts, sizes)
-        result = stacks.take((self, diagonal(self.grams)), starts)
-        several = np.flatnonzero(sizes > 1)
+            return owners, self, diagonal(self.grams)
+        tables = []
+        for size in np.unique(sizes):
+            table = order[starts[sizes == size, None] + np.arange(size)]
+            step = _CELLS_PER_SUM // (size * self.grams[0].size)
+            tables += [table[span] for span in threads.spans(len(table), step)]
+        sums = stacks.concat(threads.run(lambda table: stacks.take(self, table)._sum(), tables))
+        return np.concatenate([owners[table[:, 0]] for table in tables]), *sums
 
-        def add(span: slice) -> None:
-            own = several[span]
-            entries = stacks.take(self, ranges(starts[own], sizes[own]))
-            stacks.put(result, own, entries._sum(starts_of(sizes[own]), sizes[own]))
-
-        threads.run(add, bundles(sizes[several], _CELLS_PER_SUM // self.grams[0].size + 1))
-        return result
-
-    def _sum(self, starts: Array, sizes: Array) -> tuple["Products", Array]:
-        """Move each run of entries to a common shift, and add them up."""
+    def _sum(self) -> tuple["Products", Array]:
+        """Move each row of a table of entries to a common shift, and add it up."""
         grams, shifts = self.grams, self.shifts
-        weights, sums = grams[:, 0, :1], grams[:, 0, 1:]
-        total = np.add.reduceat(weights, starts)
-        common = ratio(np.add.reduceat(weights * shifts + sums, starts), total)
-        # A constant column must stay exactly zero once shifted.
-        real = np.where(weights > 0, shifts, np.nan)
-        lowest = np.fmin.reduceat(real, starts)
-        common = np.where(lowest == np.fmax.reduceat(real, starts), lowest, common)
-        step = np.where(weights > 0, shifts - common.repeat(sizes, axis=0), 0)
+        weights, sums = grams[:, :, 0, :1], grams[:, :, 0, 1:]
+        # Distances from the heaviest entry leave a constant column exactly zero.
+        heaviest = shifts[np.arange(len(shifts)), weights[:, :, 0].argmax(axis=1)]
+        moment = np.einsum("gek->gk", weights * (shifts - heaviest[:, None]) + sums)
+        common = heaviest + ratio(moment, weights.sum(axis=1))
+        step = np.where(weights > 0, shifts - common[:, None], 0)
 
         # Σ w (z + d)(z + d)ᵀ = Σ w zzᵀ + d hᵀ + h dᵀ, where h = Σ w z + d Σ w / 2
-        half = sums + weights * step / 2
-        if len(starts) == 1:
-            summed, cross = grams.sum(axis=0, keepdims=True), (step.T @ half)[None]
-        else:
-            summed = np.add.reduceat(grams, starts)
-            cross = np.add.reduceat(step[:, :, None] * half[:, None], starts)
+        moved = weights * step
+        summed, cross = grams.sum(axis=1), step.mT @ (sums + moved / 2)
         before = diagonal(summed).copy()
         summed[:, 1:, 1:] += cross + cross.mT
-        summed[:, 0, 1:] = summed[:, 1:, 0] = np.add.reduceat(sums + weights * step, starts)
-        counts = (np.add.reduceat(each, starts) for each in (self.used, self.log_weights))
-        return Products(summed, common, *counts), np.maximum(before, diagonal(summed))
+        summed[:, 0, 1:] = summed[:, 1:, 0] = np.einsum("gek->gk", sums + moved)
+        total = Products(summed, common, self.log_weights.sum(axis=1))
+        return total, np.maximum(before, diagonal(summed))
 
 
 def shifted(
-    rows: Rows, slabs: Slabs, chosen: Array, given: Array | None = None
-) -> tuple[Block, Array, Array | int, Array | float]:
-    """Some slabs as `√w · [1, columns − shift]`, with their shifts, counts and Σ log w.
+    sheet: Sheet, given: Array | None = None, *, turned: bool = False
+) -> tuple[Array, Array, Array, Array]:
+    """A sheet as `√w · [1, columns − shift]` `(k, S, L)`, and each run's shift, Σ w and Σ log w.
 
-    Unless `given`, the shift is each slab's heaviest row, which is seldom far from its mean.
+    Unless `given`, the shift is the run's heaviest row, which is seldom far from its mean.
+    If `turned`, the slab axis may be innermost, so that short slabs make long loops.
     """
-    where = slabs.groups[chosen], slabs.starts[chosen], slabs.sizes[chosen]
-    sources: Iterable[Array]
-    if rows.expand is None:  # shift each column on its way in
-        block = rows.open(*where)
-        sources = (block.gather(column, padded=False) for column in (*rows.inputs, rows.target))
-    else:
-        block = rows.load(*where)
-        sources = block.data[1:]
-
-    data, root, scaled = block.data, block.data[0], rows.weights is not None
-    weights = block.weights if scaled else block.real
-    n_slabs, length = root.shape
-    used: Array | int = length
-    log_weight: Array | float = 0.0
-    heaviest: Any = (slice(None), length // 2)
-    if weights is None:
+    rows, sizes, (n_slabs, length) = sheet.rows, sheet.runs.sizes, sheet.shape
+    flat = buffer(rows.n_terms + 2, n_slabs * length)
+    data, unused, root = flat.reshape(-1, n_slabs, length), sheet.padding, flat[0]
+    heaviest, weights, log_weights = sheet.corners + sizes // 2, sizes + 0.0, np.zeros(len(sizes))
+    if rows.dropped is not None:
+        dropped = sheet.read(rows.dropped, np.zeros(sheet.shape, bool))
+        unused = np.append(unused, np.flatnonzero(dropped))
+    if rows.weights is None:
         root.fill(1)
-        unused = np.zeros(0, np.intp)
     else:
-        heaviest = np.arange(n_slabs), weights.argmax(axis=1)
-        unused = np.flatnonzero(weights == 0 if scaled else ~weights)
-        used = length - np.diff(np.searchsorted(unused, np.arange(0, root.size + 1, length)))
-        if scaled:
-            np.sqrt(weights, out=root)
-            root.ravel()[unused] = 1
-            log_weight = 2 * _sum_of_logs(root)
-        else:
-            root.fill(1)
+        data[0] = sheet.read(rows.weights, data[0])
+    if rows.weights is not None or rows.dropped is not None:
+        root[unused] = 0
+        weights = sheet.sum(np.einsum("sl->s", data[0]))
+        if rows.weights is not None or not root[heaviest].all():
+            heaviest = _heaviest(sheet, data[0])
+    if rows.weights is not None:
+        root[unused := np.flatnonzero(root == 0)] = 1
+        log_weights = sheet.sum(_sum_of_logs(data[0]))
+        np.sqrt(root, out=root)
+    if turned and rows.expand is None:
+        data, upright = flat.reshape(-1, length, n_slabs).mT, data
+        data[0] = 1 if rows.weights is None else upright[0].copy()
+        unused = unused * n_slabs - unused // length * (len(root) - 1)
 
-    shift = np.empty((len(data) - 1, n_slabs))
     with np.errstate():  # restores the buffer size
         np.setbufsize(128)  # NumPy would copy slabs that are shorter than its buffer
-        for j, (values, own, out) in enumerate(zip(sources, shift, data[1:], strict=True)):
-            own[:] = values[heaviest] if given is None else given[:, j]
-            np.subtract(values, own[:, None], out=out)
-            if scaled:
-                out *= root
-    if len(unused):
-        block.clear(unused)
-        shift[:, used == 0] = 0
-    return block, shift.T, used, log_weight
+        if rows.expand is None and given is None:
+            shifts = np.empty((len(data) - 1, len(sizes)))
+            for j, column in enumerate((*rows.inputs, rows.target), start=1):
+                shifts[j - 1] = sheet.shift(column, heaviest, data[j])
+                flat[j][unused] = 0  # while the column is in cache
+        else:
+            _load(sheet, data)
+            shifts = flat[1:, heaviest] if given is None else given.T.copy()
+            sheet.subtract(data[1:], shifts, data[1:])
+            flat[1:, unused] = 0
+    root[unused] = 0
+    if rows.weights is not None:
+        flat[1:] *= root
+    shifts[:, weights == 0] = 0
+    return data, shifts.T, weights, log_weights
 
 
-def of_short_slabs(rows: Rows, starts: Array, sizes: Array) -> Products:
-    """The products of many short slabs of plain rows, longest first, with the slab axis last.
+def _load(sheet: Sheet, data: Array) -> None:
+    """Write the terms and the target."""
+    rows = sheet.rows
+    room = buffer(len(rows.inputs), data[0].size, "inputs").reshape(-1, *sheet.shape)
+    inputs = [
+        sheet.read(*pair).astype(np.float64, copy=False)
+        for pair in zip(rows.inputs, room, strict=True)
+    ]
+    if rows.expand is None:
+        data[1:-1] = inputs or 0
+    else:
+        rows.expand(inputs, sheet.runs.groups.repeat(sheet.counts)[:, None], data[1:-1])
+    data[-1] = sheet.read(rows.target, data[-1])
 
-    Padding and dropped rows repeat the row that is the shift, and so vanish.
-    """
-    steps, order = np.arange(sizes[0])[:, None], rows.partition.order
-    index = starts + np.minimum(steps, sizes - 1)
-    index = index if order is None else order.take(index)
-    anchors, used = index[-1], sizes
-    if rows.dropped is not None:
-        real = (steps < sizes) > rows.dropped.take(index)
-        anchors, used = (index * real).max(axis=0), real.sum(axis=0)
-        index = np.where(real, index, anchors)
-    width = rows.n_terms + 2
-    data = threads.scratch((width - 1) * index.size).reshape(-1, *index.shape)
-    grams, shifts = np.empty((width, width, len(sizes))), np.empty((width - 1, len(sizes)))
-    for column, shift, out in zip((*rows.inputs, rows.target), shifts, data, strict=True):
-        shift[:] = column.take(anchors)
-        np.subtract(column.take(index, mode="wrap"), shift, out=out)
-    if not used.all():
-        data[:, :, used == 0] = shifts[:, used == 0] = 0
-    grams[0, 0], grams[0, 1:], grams[1:, 0] = used, (sums := data.sum(axis=1)), sums
-    require_finite(rows, sums)
-    for j in range(1, width):
-        grams[j:, j] = grams[j, j:] = np.einsum("ls,kls->ks", data[j - 1], data[j - 1 :])
-    return Products(grams.transpose(2, 0, 1), shifts.T, used, np.zeros(len(sizes)))
+
+def _heaviest(sheet: Sheet, weights: Array) -> Array:
+    """The cell of each run that has the largest weight."""
+    cells = weights.argmax(axis=1) + np.arange(0, weights.size, weights.shape[1])
+    most = weights.ravel()[cells]
+    best = np.flatnonzero(~(most < np.maximum.reduceat(most, sheet.firsts).repeat(sheet.counts)))
+    return cells[best[best.searchsorted(sheet.firsts)]]  # type: ignore[no-any-return]
 
 
 def require_finite(rows: Rows, sums: Array) -> None:
     if not rows.screened and not np.isfinite(sums).all():
         raise NotFinite
-
-
-def _cross_products(block: Block) -> Array:
-    """The products `(S, k, k)` of a block's columns, slab by slab."""
-    data = block.data
-    width, n_slabs, length = data.shape
-    if length <= 24 and n_slabs > 8 * width:
-        grams = np.empty((width, width, n_slabs))
-        for j in range(width):
-            grams[j:, j] = grams[j, j:] = np.einsum("sl,ksl->ks", data[j], data[j:])
-        return grams.transpose(2, 0, 1)
-    if n_slabs > 1 and (width in (2, 5) or (width <= 22 and threads.has_small_products())):
-        # Unequal operands make BLAS take its general product, which is up to three times faster.
-        slabs, grams = data.transpose(1, 0, 2), np.empty((n_slabs, width, width))
-        grams[:, :, 1:] = slabs @ slabs[:, 1:].mT
-        grams[:, 1:, 0] = grams[:, 0, 1:]
-        grams[:, 0, 0] = np.vecdot(data[0], data[0])
-        return grams
-    # BLAS works on four columns at a time, and takes longer over three than over four.
-    if width % 4 == 3 or width == 6:
-        data = block.in_fours()
-    slabs = data.transpose(1, 0, 2)
-    return (slabs @ slabs.mT)[:, :width, :width]
 
 
 def _sum_of_logs(values: Array) -> Array:

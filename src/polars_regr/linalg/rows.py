@@ -21,7 +21,7 @@ class SlabReader:
         self.length = length = int(sizes[0])
         even = sizes[-1] == length
         self.real = None if even else np.arange(length) < sizes[:, None]
-        adjacent = even and starts[-1] - starts[0] == length * (len(starts) - 1)
+        adjacent = even and partition.side_by_side(starts, length)
         # Runs of rows are copied whole, overrunning into the next group, and mended afterwards.
         self._in_runs = (
             partition.order is None
@@ -68,6 +68,15 @@ def rows_per_block(width: int) -> int:
     return max(fitting, min(8192, 4 * _CELLS_PER_BLOCK // max(width, 1)), 16)
 
 
+def buffer(height: int, count: int, purpose: str = "block") -> Array:
+    """This thread's scratch space `(height, count)`. BLAS needs each row to start a cache line."""
+    # A stride that is a power of two would map every row to the same cache sets.
+    stride = (count + 7 | 15) - 7
+    flat = threads.scratch(height * stride + 8, purpose)
+    flat = flat[-flat.ctypes.data // 8 % 8 :]
+    return flat[: height * stride].reshape(height, stride)[:, :count]
+
+
 class Block:
     """`S` slabs of `L` rows, each slab from one group. It is valid until the next is loaded.
 
@@ -78,10 +87,8 @@ class Block:
 
     def __init__(self, width: int, groups: Array, cells: SlabReader) -> None:
         self.groups, self._cells = groups, cells
-        height, count = -(-width // 4) * 4, len(groups) * cells.length
-        # A stride that is a power of two would map every column to the same cache sets.
-        self._flat = threads.scratch(height * (count + 8)).reshape(height, -1)[:, :count]
-        self.data = self._flat[:width].reshape(width, len(groups), cells.length)
+        self.flat = buffer(width, len(groups) * cells.length)
+        self.data = self.flat.reshape(width, len(groups), cells.length)
         self.real: Array | None = cells.real  # not padding or dropped; None if all are
 
     @cached
@@ -99,15 +106,6 @@ class Block:
     @property
     def index(self) -> Index:
         return self._cells.index
-
-    def in_fours(self) -> Array:
-        """`data`, filled up with zeros to a multiple of four columns."""
-        self._flat[len(self.data) :] = 0
-        return self._flat.reshape(-1, *self.data.shape[1:])
-
-    def clear(self, cells: Array) -> None:
-        """Zero some rows in all of `data`, given as flat positions in `(S, L)`."""
-        self._flat[: len(self.data), cells] = 0
 
     def positions(self) -> Array:
         """Where this block's rows `(S, L)` lie in the batch."""
@@ -256,5 +254,5 @@ class Rows:
             inputs = [block.gather(column).astype(np.float64, copy=False) for column in self.inputs]
             self.expand(inputs, groups[:, None], block.terms)
         if self.screened and self.dropped is not None:
-            block.clear(np.flatnonzero(block.gather(self.dropped)))
+            block.flat[:, np.flatnonzero(block.gather(self.dropped))] = 0
         return block

@@ -75,13 +75,13 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(length * i // pieces, length * (i + 1) // pieces) for i in range(pieces)]
 
 
-def scratch(size: int) -> Array:
+def scratch(size: int, purpose: str = "block") -> Array:
     """This thread's reusable buffer, valid until its next call. Fresh pages are slow to touch."""
     if size > _SCRATCH_LIMIT:
         return np.empty(size)
-    if len(getattr(_local, "buffer", ())) < size or not size:
-        _local.buffer = np.empty(size)
-    buffer: Array = _local.buffer[:size]
+    if len(getattr(_local, purpose, ())) < size or not size:
+        setattr(_local, purpose, np.empty(size))
+    buffer: Array = getattr(_local, purpose)[:size]
     return buffer
 
 

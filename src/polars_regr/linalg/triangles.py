@@ -23,7 +23,7 @@ def triangularize(matrices: Array) -> Array:
     if width > 2 * height > 32:  # LAPACK would apply the reflections one at a time
         basis, square = np.linalg.qr(matrices[:, :, :height])
         return np.concatenate([square, basis.mT @ matrices[:, :, height:]], axis=2)
-    if not _many_small(n_groups, width) or height > 4 * width + 16:
+    if not many_small(n_groups, width) or height > 4 * width + 16:
         return np.asarray(np.linalg.qr(matrices, mode="r"))
     work = _group_last(matrices)
     for j in range(min(height - 1, width)):
@@ -34,7 +34,7 @@ def triangularize(matrices: Array) -> Array:
 def join_triangles(top: Array, bottom: Array, dense: int = 0) -> Array:
     """`R` of two stacked upper-trapezoidal matrices. `bottom` starts with `dense` full rows."""
     n_groups, height, width = top.shape
-    if not _many_small(n_groups, width) or height < width:
+    if not many_small(n_groups, width) or height < width:
         return triangularize(np.concatenate([top, bottom], axis=1))
     upper, lower = _group_last(top), _group_last(bottom)
     for j in range(width):
@@ -45,7 +45,7 @@ def join_triangles(top: Array, bottom: Array, dense: int = 0) -> Array:
 def cholesky(grams: Array) -> Array:
     """The upper-triangular `R` with `RᵀR = gram`. Only the upper triangle is read."""
     n_groups, width, _ = grams.shape
-    if not _many_small(n_groups, width):
+    if not many_small(n_groups, width):
         with suppress(np.linalg.LinAlgError):
             return np.linalg.cholesky(grams, upper=True)
     if width > _WIDEST_LU:  # looking for the matrices that fail is faster than the loop
@@ -73,7 +73,7 @@ def solve_upper(triangles: Array, right: Array, *, transposed: bool = False) -> 
         second = solve_upper(triangles[:, half:, half:], right[:, half:])
         rest = right[:, :half] - triangles[:, :half, half:] @ second
         return np.concatenate([solve_upper(triangles[:, :half, :half], rest), second], axis=1)
-    if not _many_small(n_groups, width):
+    if not many_small(n_groups, width):
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(triangles, right)
     upper, work = _group_last(triangles), _group_last(right)
@@ -86,7 +86,7 @@ def solve_upper(triangles: Array, right: Array, *, transposed: bool = False) -> 
 def solve_definite(grams: Array, right: Array) -> Array:
     """`gram⁻¹ right` for positive definite matrices, and `right` of shape `(G, k, r)`."""
     n_groups, width, _ = grams.shape
-    if width < _THREADED_LU and not _many_small(n_groups, width):
+    if width < _THREADED_LU and not many_small(n_groups, width):
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(grams, right)
     root = cholesky(grams)
@@ -96,7 +96,7 @@ def solve_definite(grams: Array, right: Array) -> Array:
 def invert_upper(triangles: Array) -> Array:
     """`R⁻¹` for square upper-triangular `R`."""
     n_groups, width, _ = triangles.shape
-    if not _many_small(n_groups, width):
+    if not many_small(n_groups, width):
         if width > _WIDEST_LU:
             return _invert_by_halves(triangles)
         with suppress(np.linalg.LinAlgError):
@@ -138,7 +138,7 @@ def _reflect(head: Array, body: Array) -> None:
     tail[:] = 0
 
 
-def _many_small(n_groups: int, width: int) -> bool:
+def many_small(n_groups: int, width: int) -> bool:
     return width <= 16 and n_groups >= 64
 
 

@@ -14,7 +14,7 @@ from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Centres, Summary
 
 
-class FreshFit(Protocol):
+class OrdinaryModel(Protocol):
     """How an ordinary fit treats the same terms. A window gets the answer that it would give."""
 
     @property
@@ -22,6 +22,10 @@ class FreshFit(Protocol):
 
     @property
     def alpha(self) -> float: ...
+
+    @property
+    def least_variation(self) -> float:
+        """The share of its level by which a term must vary, or else `solve` might refuse it."""
 
     def summary(self, rows: Rows) -> Summary: ...
 
@@ -133,7 +137,7 @@ class Problem:
 
     track: Track
     windows: Windows
-    fresh: FreshFit
+    model: OrdinaryModel
     wanted: Wanted
     tiles: Summary | None
 

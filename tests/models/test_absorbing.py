@@ -294,3 +294,19 @@ def test_a_large_third_effect_that_follows_from_the_others_is_counted_exactly(by
     metrics = data.regr.ols("y", "x", absorb=["i", "j", "t"], by=by).metrics()
     # Two constants repeat, and so does the trend in `t`.
     assert (metrics["df_absorbed"] == 3000 + 1500 + 8 - 3).all()
+
+
+@pytest.mark.parametrize("layout", ["runs", "shuffled", "scan"])
+def test_many_text_labels_give_what_numbers_give(layout):
+    data = panel("mixed", n=90_000).sort("i", descending=True)
+    text = data.with_columns(pl.col("i", "j").cast(pl.String).str.zfill(6))
+    text = text if layout == "runs" else text.sample(fraction=1, shuffle=True, seed=0)
+    ours, theirs = (
+        rows.regr.ols("y ~ x + z | j + i + t", cov=regr.cluster("i", "j"))
+        for rows in (text.lazy() if layout == "scan" else text, data)
+    )
+    ours = ours.collect() if layout == "scan" else ours
+    assert_same(ours.inference(), theirs.inference(), 1e-9)
+    assert_allclose(ours.effects()["estimate"], theirs.effects()["estimate"], atol=1e-7)
+    exported = text.select(ours.to_expr()).to_series()
+    assert_allclose(exported, ours.predict(text)["prediction"], atol=1e-9)

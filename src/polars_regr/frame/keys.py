@@ -24,14 +24,19 @@ def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
     return pl.DataFrame([series.alias(str(i)) for i, series in enumerate(columns)])
 
 
-def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
-    """The distinct keys in sorted order, and their rows."""
+def group_rows(table: pl.DataFrame, *, ordered: bool = True) -> tuple[pl.DataFrame, Partition]:
+    """The distinct keys and their rows. Unless `ordered`, the keys need not be sorted."""
     if table.height < _LEAST_ROWS or any(dtype.is_nested() for dtype in table.dtypes):
         return _by_value(table) or _by_polars(table)
-    return _by_runs(table) or _by_value(table) or _by_hash(table) or _by_polars(table)
+    return (
+        _by_runs(table, ordered)
+        or _by_value(table)
+        or _by_hash(table, ordered)
+        or _by_polars(table)
+    )
 
 
-def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+def _by_runs(table: pl.DataFrame, ordered: bool) -> tuple[pl.DataFrame, Partition] | None:
     """Where neighbours mostly share a key, as in sorted rows, group one row of each run."""
     if _changes(table.slice(table.height // 2, _SAMPLE)).sum() > _SAMPLE // _SHORTEST_RUN:
         return None
@@ -41,7 +46,9 @@ def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     heads = table[starts]
     if table.width == 1 and heads.to_series().is_sorted():
         return heads, Partition(lengths)
-    keys, runs = group_rows(heads)
+    if not ordered and not heads.to_series().dtype.is_integer() and heads.n_unique() == len(starts):
+        return heads, Partition(lengths)
+    keys, runs = group_rows(heads, ordered=ordered)
     return keys, Partition.from_runs(runs, lengths)
 
 
@@ -85,11 +92,12 @@ def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     return keys, Partition.from_codes(codes, len(present), sizes[present])
 
 
-def _by_hash(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+def _by_hash(table: pl.DataFrame, ordered: bool) -> tuple[pl.DataFrame, Partition] | None:
     """Numbering Polars' hashes is faster than its grouping. Gives up if two keys share a hash."""
     hashes = table.to_series().hash() if table.width == 1 else table.hash_rows()
     numbers, examples = number_hashes(hashes.to_numpy())
-    order = sorted_order(distinct := table[examples])
+    distinct = table[examples]
+    order = sorted_order(distinct) if ordered else np.arange(len(examples))
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
     keys, codes = distinct[order], translated(numbers, 0, ranks)

@@ -58,7 +58,7 @@ class Sandwich(Stack):
 
 @dataclass(frozen=True)
 class Effect:
-    """The levels of one absorbed effect in all groups, sorted by group and label.
+    """The levels of one absorbed effect in all groups, in any order.
 
     `keys` is a table of the labels, after the group if there are several. `values` are the
     effect's part of each term, and of the target. The `marks` of a row's levels add up to zero if

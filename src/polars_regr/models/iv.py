@@ -146,7 +146,7 @@ class Iv(Absorbing):
                 sandwich = lone.marked(sandwich, ways, variables[:, :-1, :-1])
             solution = self.with_sandwich(training, solution, sandwich)
             # Without spare instruments, the first stages have the variables of the second.
-            if may_be_lone(sandwich) or stages.first.shape[2] > system.rank.min(initial=0):
+            if may_be_lone(sandwich) or (system.rank < stages.first.shape[2]).any():
                 blind = stages.first @ lone.directions(ways, stages.first[:, :-1])
         tests = _Tests(solution, stages, means, rows, blind)
         return self._checked(solution, stages, residual, tests)

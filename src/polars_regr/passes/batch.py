@@ -187,11 +187,11 @@ class View:
         return key_table([*owner, *map(self.read, sources)])
 
     def levels(self, sources: Sequence[Input], grouped: bool) -> tuple[pl.DataFrame, Partition]:
-        """The distinct `labels` and their rows. If they are numbered, some may have none."""
+        """The distinct `labels` in any order, and their rows. Numbered ones may have none."""
 
         def group() -> tuple[pl.DataFrame, Partition]:
             if name not in self.numbered:
-                return group_rows(self.labels(sources, grouped))
+                return group_rows(self.labels(sources, grouped), ordered=False)
             keys, extra = self.numbered[name]
             return keys, Partition.from_codes(self.rows.extras[extra], keys.height)
 

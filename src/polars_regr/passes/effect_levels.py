@@ -32,7 +32,7 @@ _NUMBERS = (pl.Int32, pl.UInt32, pl.Int64)
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """Rows that carry their `codes_of` each effect, and the effects' sorted `keys`.
+    """Rows that carry their `codes_of` each effect, and the effects' `keys`.
 
     The effect with the most levels comes first. `order` gives each one's place in the call.
     """
@@ -102,11 +102,12 @@ def owners_of(keys: pl.DataFrame, n_groups: int) -> Array:
 
 
 def positions(keys: pl.DataFrame, labels: pl.DataFrame) -> Array:
-    """As `look_up`, for sorted keys. If they are consecutive numbers, it need not read them."""
+    """As `look_up`, but faster where the keys are consecutive numbers."""
     known, own = keys.to_series(), labels.to_series()
     if keys.width == 1 and len(known) and known.dtype == own.dtype and own.dtype in _NUMBERS:
         low, high = known[0], known[-1]
-        if high - low + 1 == len(known) and own.is_between(low, high).all(ignore_nulls=False):
+        is_range = high - low + 1 == len(known) and known.is_sorted()
+        if is_range and own.is_between(low, high).all(ignore_nulls=False):
             out = np.empty(len(own), np.int32)
             return np.subtract(own.to_numpy(), low, out=out, casting="unsafe")  # type: ignore[no-any-return]
     return look_up(keys, labels)
@@ -171,7 +172,7 @@ def _distinct(effects: Effects, grouped: bool, view: View) -> list[pl.DataFrame]
 
 
 def _united(parts: list[list[pl.DataFrame]]) -> list[pl.DataFrame]:
-    return [group_rows(pl.concat(tables))[0] for tables in zip(*parts, strict=True)]
+    return [group_rows(pl.concat(tables), ordered=False)[0] for tables in zip(*parts, strict=True)]
 
 
 def _n_keys(tables: Sequence[pl.DataFrame]) -> int:

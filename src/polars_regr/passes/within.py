@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from polars_regr.frame.inputs import Input
+from polars_regr.frame.keys import sorted_order
 from polars_regr.inference.goodness import total_squares
 from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, norms
@@ -124,7 +125,8 @@ class Within:
 
         def move(source: int, sink: int, parts: Sequence[Array]) -> None:
             first = np.zeros(max(own.max(initial=0) for own in parts) + 1, np.intp)
-            levels = np.flatnonzero(live[source])[::-1]
+            levels = sorted_order(self.levels.keys[source])[::-1]
+            levels = levels[live[source][levels]]
             first[parts[source][levels]] = levels
             if len(levels):
                 shift = values[source][:, first]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from polars_regr.frame.keys import sorted_order
 from polars_regr.linalg.arrays import dot
 from polars_regr.linalg.status import failed
 from polars_regr.models.absorbing import Absorbing, absorbed_of
@@ -34,9 +35,10 @@ class Effects(GroupVerb):
         weights[failed(solution.status)] = np.nan
         owners, labels, estimates = [], [], []
         for effect, columns in zip(absorbed.effects, effects, strict=True):
-            owners.append(owner := owners_of(effect.keys, n_groups))
-            labels.append(_label(effect.keys.get_columns()[-len(columns) :]))
-            estimates.append(dot(effect.values.T, weights[owner]))
+            keys = effect.keys[order := sorted_order(effect.keys)]
+            owners.append(owner := owners_of(keys, n_groups))
+            labels.append(_label(keys.get_columns()[-len(columns) :]))
+            estimates.append(dot(effect.values.T[order], weights[owner]))
         estimates[0] += dot(absorbed.centres, weights)[owners[0]]
         names = pl.Series(["^".join(source.name for source in columns) for columns in effects])
         order = np.argsort(owner := np.concatenate(owners), kind="stable")

@@ -111,7 +111,7 @@ def _by_polars(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
 
 def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
     """The row of `known` that has each row's key, or -1. Null matches null."""
-    if known is table or not known.width:
+    if known is table or not known.width or (known.schema == table.schema and known.equals(table)):
         return np.arange(known.height)
     blurred = False
     if known.schema != table.schema:

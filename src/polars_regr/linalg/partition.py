@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from polars_regr.compat import cached
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.ragged import ranges, spread, starts_of
+from polars_regr.linalg.ragged import spread, starts_of
 
 _PIECE = 1 << 17
 # Padding a block by this many rows costs less than starting another.
@@ -266,20 +266,23 @@ class SortedCodes:
         kind = np.uint32 if row_bits + code_bits <= 32 else np.uint64
         keys: Array = (np.arange(n_groups) << row_bits).astype(kind)
 
-        def sort(piece: slice) -> tuple[Array, Array]:
-            packed: Array = codes[piece].astype(kind)
+        def sort(piece: slice) -> Array:
+            packed: Array = self._packed[piece]
+            packed[:] = codes[piece]
             packed <<= row_bits
-            packed |= np.arange(len(packed), dtype=kind)
+            packed |= self._count[: len(packed)]
             packed.sort()
             if 64 * n_groups < len(packed):
-                counts = np.diff(packed.searchsorted(keys), append=len(packed))
-            else:
-                counts = tally(packed >> row_bits, 0, n_groups)
-            packed &= (1 << row_bits) - 1
-            return packed, counts
+                edges = np.append(packed.searchsorted(keys), len(packed))
+                return edges[1:] - edges[:-1]
+            return tally(codes[piece], 0, n_groups)
 
-        self._pieces = threads.spans(len(codes), 1 << row_bits)
-        self._rows, self._counts = zip(*threads.run(sort, self._pieces), strict=True)
+        count = -(-len(codes) >> row_bits)
+        count += count % 2 * (count > 1)  # threads come in pairs
+        self._pieces = threads.spans(len(codes), -(-len(codes) // max(count, 1)))
+        self._packed, self._bits = np.empty(len(codes), kind), row_bits
+        self._count = np.arange(len(codes) // len(self._pieces) + 1, dtype=np.uint32)
+        self._counts = threads.run(sort, self._pieces)
         self.sizes: Array = reduce(np.add, self._counts)
 
     def order(self) -> Array:
@@ -292,7 +295,12 @@ class SortedCodes:
         result = np.empty(self._pieces[-1].stop, np.intp)
 
         def place(i: int) -> None:
-            rows, places = self._rows[i].astype(np.intp), ranges(firsts[i], self._counts[i])
+            packed = self._packed[self._pieces[i]]
+            rows, places = threads.scratch(2 * len(packed)).view(np.intp).reshape(2, -1)
+            np.right_shift(packed, self._bits, out=rows, casting="unsafe")
+            (firsts[i] - starts_of(self._counts[i])).take(rows, out=places, mode="wrap")
+            places += self._count[: len(packed)]
+            np.bitwise_and(packed, (1 << self._bits) - 1, out=rows, casting="unsafe")
             if not inverse:
                 result[self._pieces[i]][rows] = places
             else:

@@ -32,7 +32,7 @@ class Products(Stack):
         """An entry for each run."""
         (n_slabs, length), width = sheet.shape, sheet.rows.n_terms + 2
         short = length < SHORT and n_slabs > 8 * width
-        data, shifts, weights, log_weights = shifted(sheet, turned=short)
+        data, shifts, weights, log_weights = shifted(sheet)
         grams = np.empty((len(weights), width, width), order="F" if short else "C")
         if short:
             for j in range(1, width):
@@ -84,13 +84,10 @@ class Products(Stack):
         return total, np.maximum(before, diagonal(summed))
 
 
-def shifted(
-    sheet: Sheet, given: Array | None = None, *, turned: bool = False
-) -> tuple[Array, Array, Array, Array]:
+def shifted(sheet: Sheet, given: Array | None = None) -> tuple[Array, Array, Array, Array]:
     """A sheet as `√w · [1, columns − shift]` `(k, S, L)`, and each run's shift, Σ w and Σ log w.
 
     Unless `given`, the shift is the run's heaviest row, which is seldom far from its mean.
-    If `turned`, the slab axis may be innermost, so that short slabs make long loops.
     """
     rows, sizes, (n_slabs, length) = sheet.rows, sheet.runs.sizes, sheet.shape
     flat = buffer(rows.n_terms + 2, n_slabs * length)
@@ -112,7 +109,7 @@ def shifted(
         root[unused := np.flatnonzero(root == 0)] = 1
         log_weights = sheet.sum(_sum_of_logs(data[0]))
         np.sqrt(root, out=root)
-    if turned and rows.expand is None:
+    if sheet.turned:
         data, upright = flat.reshape(-1, length, n_slabs).mT, data
         data[0] = 1 if rows.weights is None else upright[0].copy()
         unused = unused * n_slabs - unused // length * (len(root) - 1)

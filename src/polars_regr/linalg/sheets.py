@@ -32,12 +32,15 @@ class Sheet:
     The `shape` is `(S, L)`, and a cell is a flat position in it. Padding holds anything.
     """
 
+    turned = False  # whether `shift` wants the slab axis innermost
+
     def __init__(self, rows: Rows, runs: Slabs, length: int) -> None:
         self.rows, self.runs = rows, runs
         self.counts: Array = (runs.sizes + (length - 1)) // length
         self.firsts = starts_of(self.counts)
         self.shape = int(self.firsts[-1] + self.counts[-1]), length
         self.corners: Array = self.firsts * length
+        self._offsets = runs.starts - self.corners
         self.padding = ranges(self.corners + runs.sizes, self.counts * length - runs.sizes)
 
     def read(self, column: Array, out: Array) -> Array:
@@ -53,10 +56,7 @@ class Sheet:
 
     def subtract(self, values: Array, shifts: Array, out: Array) -> None:
         """Take each run's one of `shifts` from values `(..., S, L)`."""
-        of_slabs = shifts.repeat(self.counts, axis=-1)[..., None]
-        if out.strides[-1] > out.strides[-2]:  # NumPy loops over the last axis if layouts differ
-            values, of_slabs, out = values.mT, of_slabs.mT, out.mT
-        np.subtract(values, of_slabs, out=out)
+        np.subtract(values, shifts.repeat(self.counts, axis=-1)[..., None], out=out)
 
     def sum(self, values: Array) -> Array:
         """Each run's sum of its slabs' values."""
@@ -68,12 +68,15 @@ class Sheet:
             else np.add.reduceat(values, self.firsts)
         )
 
+    def _at(self, column: Array, cells: Array) -> Array:
+        return column.take(cells + self._offsets, mode="wrap").astype(np.float64, copy=False)
+
     @cached
     def _reader(self) -> SlabReader:
         partition, (n_slabs, length) = self.rows.partition, self.shape
         if partition.order is not None:  # only with one slab for each run
             return SlabReader(partition, self.runs.starts, self.runs.sizes)
-        starts = (self.runs.starts - self.corners).repeat(self.counts)
+        starts = self._offsets.repeat(self.counts)
         starts += np.arange(0, n_slabs * length, length)
         return SlabReader(partition, starts, np.full(n_slabs, length))
 
@@ -87,15 +90,10 @@ class _LongRuns(Sheet):
         return out
 
     def shift(self, column: Array, cells: Array, out: Array) -> Array:
-        shifts: Array = column[cells + self._offsets].astype(np.float64, copy=False)
-        flat = out.ravel()
+        shifts, flat = self._at(column, cells), out.ravel()
         for (source, target), value in zip(self._slices, shifts, strict=True):
             np.subtract(column[source], value, out=flat[target])
         return shifts
-
-    @cached
-    def _offsets(self) -> Array:
-        return self.runs.starts - self.corners
 
     @cached
     def _slices(self) -> list[tuple[slice, slice]]:
@@ -103,6 +101,21 @@ class _LongRuns(Sheet):
             self.runs.starts.tolist(), self.corners.tolist(), self.runs.sizes.tolist(), strict=True
         )
         return [(slice(row, row + size), slice(cell, cell + size)) for row, cell, size in each]
+
+
+class _ShortRuns(Sheet):
+    """Many runs of one slab each. With the slab axis innermost, they make long loops."""
+
+    turned = True
+
+    def shift(self, column: Array, cells: Array, out: Array) -> Array:
+        shifts = self._at(column, cells)
+        np.subtract(column.take(self._index, mode="wrap"), shifts, out=out.T)
+        return shifts
+
+    @cached
+    def _index(self) -> Array:
+        return np.arange(self.shape[1])[:, None] + self.runs.starts
 
 
 class _Scattered(Sheet):
@@ -138,11 +151,12 @@ def on_sheets(task: Callable[[Sheet], T], rows: Rows, chosen: Array) -> list[T]:
 
     # Long runs are taken as they come. Each of the others is one slab, beside some of its size.
     runs, is_long = partition.runs(), partition.sizes > max(longest, 2048)
+    most = 2 * height if width <= 12 else height  # their sheets take the fewest passes
     long, short = (
-        stacks.take(runs, chosen & is_long).cut(height),
+        stacks.take(runs, chosen & is_long).cut(most),
         stacks.take(runs, chosen > is_long),
     )
-    members = [*bundles(long.sizes, height if width <= 24 else 1)]
+    members = [*bundles(long.sizes, most if width <= 24 else 1)]
     parts = [stacks.take(long, span) for span in members]
     parts += [stacks.take(short, block) for block in short.blocks(height, None)]
     plan = []
@@ -152,19 +166,21 @@ def on_sheets(task: Callable[[Sheet], T], rows: Rows, chosen: Array) -> list[T]:
             length = -(-size // -(-size // (longest if size > 2048 else 2048)))
             length += -length % 8
         plan.append((own, length))
-    if partition.scattered or partition.n_rows < SHORT * partition.n_groups:
+    if partition.scattered:
         rows, plan = _regrouped(rows, plan)
 
     def apply(job: tuple[Slabs, int]) -> T:
-        few = len(job[0].sizes) <= 1 + job[0].sizes.sum() // _LONG
-        return task((_LongRuns if few else Sheet)(rows, *job))
+        runs, length = job
+        if len(runs.sizes) <= 1 + runs.sizes.sum() // _LONG:
+            return task(_LongRuns(rows, runs, length))
+        return task((_ShortRuns if length < SHORT and rows.expand is None else Sheet)(rows, *job))
 
     return threads.run(apply, plan)
 
 
 def _extent(width: int) -> tuple[int, int]:
     """The length of a long run's slabs, and the rows of a sheet. Short sums round less."""
-    height = max(rows_per_block(width) * (4 if width <= 12 else 2 if width <= 24 else 1), 4 * width)
+    height = max(rows_per_block(width) * (2 if width <= 24 else 1), 4 * width)
     longest = 512 if width <= 24 else 2048 if width <= 48 else height + -height % 8
     return longest, height + -height % longest
 
@@ -180,10 +196,7 @@ def _regrouped(rows: Rows, plan: list[tuple[Slabs, int]]) -> tuple[Rows, list[tu
     for runs, _ in moved:
         np.minimum.at(starts, runs.groups, runs.starts)
     n_rows = int((starts + partition.sizes).max(initial=end))
-    if partition.scattered:
-        places = SortedCodes(partition.codes, partition.n_groups).places(starts)
-    else:
-        places = ranges(starts, partition.sizes)
+    places = SortedCodes(partition.codes, partition.n_groups).places(starts)
 
     columns = [*rows.inputs, rows.target, *([] if rows.weights is None else [rows.weights])]
     copied, count, dropped = buffer(len(columns), n_rows, "regrouped"), len(rows.inputs), None

@@ -76,7 +76,7 @@ def solve_upper(triangles: Array, right: Array, *, transposed: bool = False) -> 
     if not many_small(n_groups, width):
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(triangles, right)
-    upper, work = _group_last(triangles), _group_last(right)
+    upper, work = _read_group_last(triangles), _group_last(right)
     for j in reversed(range(width)):
         work[j] -= np.einsum("ig,ikg->kg", upper[j, j + 1 :], work[j + 1 :])
         work[j] /= upper[j, j]
@@ -101,8 +101,8 @@ def invert_upper(triangles: Array) -> Array:
             return _invert_by_halves(triangles)
         with suppress(np.linalg.LinAlgError):
             return np.linalg.inv(triangles)
-    upper = _group_last(triangles)
-    inverse = np.zeros_like(upper)
+    upper = _read_group_last(triangles)
+    inverse = np.zeros(upper.shape)
     for j in reversed(range(width)):
         inverse[j, j] = 1 / upper[j, j]
         rest = np.einsum("ig,ikg->kg", upper[j, j + 1 :], inverse[j + 1 :, j + 1 :])
@@ -144,6 +144,11 @@ def many_small(n_groups: int, width: int) -> bool:
 
 def _group_last(matrices: Array) -> Array:
     return np.array(matrices.transpose(1, 2, 0), order="C")
+
+
+def _read_group_last(matrices: Array) -> Array:
+    is_ready = matrices.strides[0] == matrices.itemsize
+    return matrices.transpose(1, 2, 0) if is_ready else _group_last(matrices)
 
 
 def _group_first(matrices: Array) -> Array:

@@ -154,3 +154,14 @@ def test_extreme_weights_keep_the_likelihood(scale):
         frame.regr.ols("y", "a", weights=pl.col("w") * factor).metrics() for factor in (1, scale)
     )
     assert scaled["log_likelihood"][0] == pytest.approx(plain["log_likelihood"][0])
+
+
+@pytest.mark.parametrize("fault", [None, np.nan, 1e9])
+def test_long_centred_columns_equal_qr(fault):
+    x = np.random.default_rng(0).normal(size=(150_000, 3)) @ [[1, 1, 2], [0, 0.1, 1], [0, 0, 1]]
+    if fault is not None:
+        x[1234, 0] = fault
+    found = pl.DataFrame(x, schema=["a", "b", "y"]).regr.ols("y", ["a", "b"]).coefficients()
+    x = x[np.isfinite(x[:, 0])]
+    q, r = np.linalg.qr(np.column_stack([np.ones(len(x)), x[:, :2]]))
+    np.testing.assert_allclose(found.row(0), np.linalg.solve(r, q.T @ x[:, 2]), 1e-9, 1e-14)

@@ -165,8 +165,12 @@ class Dummies:
             image[:, self._spans[b - 1]] += times(pair(self.pairs, b, c), values[c - 1])
         return image
 
+    @cached
+    def _steps(self) -> Array:
+        return ratio(np.ones(1), self._diagonal)
+
     def _jacobi(self, residuals: Array) -> Array:
-        return ratio(residuals, self._diagonal)
+        return residuals * self._steps  # type: ignore[no-any-return]
 
     @cached
     def _complement(self) -> tuple[list[Matrix], Pairs]:

@@ -166,7 +166,9 @@ def _hashes(way: Way, view: View) -> Array:
 def _labels(way: Way, grouped: bool, view: View) -> pl.DataFrame:
     if way:
         return view.labels(way, grouped)
-    return key_table([*[pl.Series(view.owners())] * grouped, pl.Series(_hashes(way, view))])
+    return key_table(
+        [*[pl.Series(view.owners(), dtype=pl.Int64)] * grouped, pl.Series(_hashes(way, view))]
+    )
 
 
 def _leverages(

@@ -183,7 +183,7 @@ class View:
 
     def labels(self, sources: Sequence[Input], grouped: bool) -> pl.DataFrame:
         """Each row's labels as a key, which starts with its owner if the fit is `grouped`."""
-        owner = [pl.Series(self.owners())] if grouped else []
+        owner = [pl.Series(self.owners(), dtype=pl.Int64)] if grouped else []
         return key_table([*owner, *map(self.read, sources)])
 
     def levels(self, sources: Sequence[Input], grouped: bool) -> tuple[pl.DataFrame, Partition]:

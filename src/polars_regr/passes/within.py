@@ -131,8 +131,8 @@ class Within:
             if len(levels):
                 shift = values[source][:, first]
                 for effect, sign in ((source, -1), (sink, 1)):
-                    own = shift if len(first) == 1 else shift[:, parts[effect]]
-                    values[effect] = values[effect] + sign * own
+                    own = sign * (shift if len(first) == 1 else shift.take(parts[effect], axis=1))
+                    values[effect] = values[effect] + own
 
         if len(values) > 1:
             move(int(order[1] > order[0]), int(order[1] < order[0]), dummies.components)

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 
 import polars_regr as regr
 from tests.support import assert_same, numbers
@@ -123,3 +124,21 @@ def test_counts_of_very_different_sizes():
 def test_refusals(options):
     with pytest.raises(ValueError, match="`absorb` cannot be combined"):
         DATA.regr.glm("amount", "x", absorb="i", **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*effects separate")
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+@pytest.mark.parametrize("seed", range(3))
+def test_separated_rows_are_those_that_a_linear_program_finds(family, seed):
+    rng, n = np.random.default_rng(seed), 240
+    i = rng.integers(40, size=n)
+    j, y = i // 2 + rng.integers(3, size=n), rng.random(n) < 0.35
+    data = pl.DataFrame({"i": i, "j": j, "y": y * 1})
+    signed = data.select("i", "j").to_dummies().to_numpy() * (2.0 * y[:, None] - 1)
+    free, k = ~y | (family == "binomial"), signed.shape[1]
+    # As many rows as possible move towards their end, and no other moves at all.
+    rows, bounds = np.hstack([signed, -np.eye(n)]), [(None, None)] * k + [(0, f) for f in free]
+    cost, tied = np.append(np.zeros(k), -np.ones(n)), rows[~free]
+    moves = linprog(cost, -rows, np.zeros(n), tied, np.zeros(len(tied)), bounds).x[k:]
+    fit = data.regr.glm("y ~ 1 | i + j", family=family)
+    assert fit.metrics()["n_separated"].item() == (moves > 0.5).sum() > 0

@@ -78,7 +78,8 @@ class AbsorbingGlm(Absorbing, Glm):
         last, counts = final(False), training.summary.counts
         separated = counts.used - first.singletons - first.summary.counts.used
         status = np.maximum(marked(outcome.status, outcome.escaped, Status.SEPARATED), last.status)
-        status[(separated == counts.used) & ~failed(training.status)] = Status.SEPARATED
+        none_left = (separated > 0) & (last.summary.counts.used == 0)
+        status[none_left & ~failed(training.status)] = Status.SEPARATED
         status = np.maximum(status, training.status)
         summary = replace(last.summary, counts=replace(counts, used=last.summary.counts.used))
         system = System(summary, training.rounding, False)

@@ -14,6 +14,7 @@ from polars_regr.linalg.system import System
 from polars_regr.linalg.triangles import triangularize
 from polars_regr.solvers.penalised.active_set import active_set
 from polars_regr.solvers.penalised.block_pivoting import pivoting_path
+from polars_regr.solvers.penalised.heavy_ball import heavy_ball_path
 from polars_regr.solvers.penalised.homotopy import homotopy_path
 from polars_regr.solvers.penalised.path_problem import PathProblem, count_above
 from polars_regr.solvers.penalised.ridge import is_wide, ridge, spectrum
@@ -39,7 +40,7 @@ class Penalty:
         return self.l1_ratio == 0 and not self.positive
 
     def scales(self, system: System) -> Array:
-        return system.scales() if self.standardize else np.ones_like(system.noise)
+        return system.scales() if self.standardize else np.ones_like(system.rounding.noise)
 
     def per_term(self, system: System) -> tuple[Array, Array]:
         """The L1 and L2 penalties `(G, p)` at unit strength."""
@@ -151,6 +152,8 @@ def _by_signs(system: System, penalty: Penalty, strengths: Array) -> tuple[Array
     if penalty.l1_ratio == 1:
         with threads.single_threaded_blas():  # its products are too small to share
             slopes, solved = homotopy_path(problem, penalty.positive)
+    elif (found := heavy_ball_path(problem, penalty.positive)) is not None:
+        slopes, solved = found, np.full(len(strengths), strengths.shape[1])
     else:
         weakest = problem.weakest_safe()
         raised = replace(problem, strengths=np.maximum(strengths, weakest[:, None]))

@@ -34,9 +34,10 @@ def test_a_group_of_many_folds_changes_no_other(order_by):
 
 
 @pytest.mark.parametrize("collinear", [False, True])
-def test_wide_folds_join_as_they_merge(collinear, monkeypatch):
+@pytest.mark.parametrize("uneven", [0, 1])
+def test_wide_folds_join_as_they_merge(collinear, uneven, monkeypatch):
     place = np.arange(600)
-    frame = frame_of(place // 300, place % (4 + place // 300), 50).with_columns(
+    frame = frame_of(place // 300, place % (4 + uneven * (place // 300)), 50).with_columns(
         column_rare=(pl.col("t") == 7) * 0.1,
         column_flat=0.3,
         column_copy=pl.col("column_0") + (pl.col("g") >= collinear) * pl.col("t").sin(),

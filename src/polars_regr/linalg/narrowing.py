@@ -8,6 +8,9 @@ import numpy as np
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.rows import Expand, Rows
 from polars_regr.linalg.summary import Summary
+from polars_regr.linalg.triangles import triangularize
+
+FEW_TERMS = 24  # fewer are not worth narrowing to each group's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +51,42 @@ class Narrowed:
         return np.where(places < 0, 0, np.take_along_axis(values, places, axis=1))
 
     def widened(self, summary: Summary, n_terms: int) -> Summary:
-        """The summary of all the terms. It keeps the few rows of the narrow triangle."""
-        groups, own = np.nonzero(self.places >= 0)
+        return widened(summary, self.places, n_terms + 1)
 
-        def spread(narrow: Array) -> Array:
-            wide = np.zeros((*narrow.shape[:-1], n_terms + 1))
-            wide[groups, ..., self.places[groups, own]] = narrow[groups, ..., own]
-            return wide
 
-        shift, offset, r = map(spread, (summary.shift, summary.offset, summary.r))
-        return replace(summary, shift=shift, offset=offset, r=r)
+def own_columns(summary: Summary, starts: Array | None = None) -> Array | None:
+    """Ascending places `(G, k)` that cover each group's columns but for zeros, if they are few.
+
+    With `starts`, a group is a run of entries.
+    """
+    used = (summary.shift != 0) | (summary.offset != 0)
+    used[:, -1] = True
+    if used.shape[1] < FEW_TERMS or 2 * used.sum(axis=1).max(initial=0) > used.shape[1]:
+        return None
+    if summary.centres is not None or len(used) < 2:
+        return None
+    used |= summary.r.any(axis=1)
+    used = used if starts is None else np.logical_or.reduceat(used, starts)
+    if 2 * (count := max(used.sum(axis=1).max(), 2)) > used.shape[1]:
+        return None
+    return np.sort(np.argsort(~used, axis=1, kind="stable")[:, :count])
+
+
+def narrowed(summary: Summary, places: Array) -> Summary:
+    """The summary of each group's columns at `places`."""
+    shift, offset = (np.take_along_axis(own, places, 1) for own in (summary.shift, summary.offset))
+    r = triangularize(np.take_along_axis(summary.r, places[:, None], axis=2))
+    return replace(summary, shift=shift, offset=offset, r=r)
+
+
+def widened(summary: Summary, places: Array, width: int) -> Summary:
+    """The summary of all the columns again. It keeps the few rows of the narrow triangle."""
+    groups, own = np.nonzero(places >= 0)
+
+    def spread(narrow: Array) -> Array:
+        wide = np.zeros((*narrow.shape[:-1], width))
+        wide[groups, ..., places[groups, own]] = narrow[groups, ..., own]
+        return wide
+
+    shift, offset, r = map(spread, (summary.shift, summary.offset, summary.r))
+    return replace(summary, shift=shift, offset=offset, r=r)

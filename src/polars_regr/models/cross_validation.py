@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,7 @@ from polars_regr.frame.inputs import Column, Input
 from polars_regr.frame.keys import group_rows, key_table
 from polars_regr.frame.numbers import (
     as_numbers,
+    is_label,
     nanoseconds_per_tick,
     require_numeric,
     scale_of,
@@ -40,13 +42,16 @@ from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.training import Summarise, Training
 from polars_regr.solvers.folds import MAX_FOLDS, Cuts, Folds, ForwardFolds, NamedFolds, RandomFolds
 
+_Cutter: TypeAlias = Callable[[Partition, Array, Array | None], Cuts]
 _NULL = np.uint64(2)  # the other hashes are odd, so none is zero
 
 
 def distinct_labels(series: pl.Series) -> tuple[pl.Series, Array]:
     """The distinct labels, and each row's place among them."""
     keys, partition = group_rows(key_table([labels_of(series)]))
-    return keys.to_series().cast(_plain(series.dtype)), partition.codes
+    return keys.to_series().cast(
+        pl.String if is_label(series.dtype) else series.dtype
+    ), partition.codes
 
 
 def label_hashes(labels: pl.Series) -> Array:
@@ -66,10 +71,6 @@ def label_hashes(labels: pl.Series) -> Array:
         bits = np.where(whole == floats, whole, floats.view(np.int64))
     hashes = mixed(bits.view(np.uint64)) | np.uint64(1)
     return np.where(labels.is_null().to_numpy(), _NULL, hashes)
-
-
-def _plain(dtype: pl.DataType) -> pl.DataType:
-    return pl.String() if isinstance(dtype, pl.Categorical | pl.Enum) else dtype
 
 
 def _folds(name: str, folds: object) -> int | Column:
@@ -172,25 +173,18 @@ class CrossValidation(Options):
             return stacks.take(common, np.zeros(encoding.keys.height, np.intp))
         return cut(Partition.from_codes(groups, encoding.keys.height), times, labels)
 
-    def _cutter(self, layout: Layout) -> "_Cutter":
+    def _cutter(self, layout: Layout) -> _Cutter:
         count = self.folds if isinstance(self.folds, int) else 0
         if isinstance(self.gap, int):
-            return _Cutter(count, self.gap, 0)
+            return partial(_cut, count, self.gap, 0)
         tick = nanoseconds_per_tick(layout.inputs_of("order_by")[0].dtype)
-        return _Cutter(count, 0, duration("gap", self.gap) // tick)
+        return partial(_cut, count, 0, duration("gap", self.gap) // tick)
 
 
-@dataclass(frozen=True)
-class _Cutter:
-    """`gap_time` is in the units of `order_by`."""
-
-    count: int
-    gap_rows: int
-    gap_time: int
-
-    def __call__(self, groups: Partition, times: Array, labels: Array | None) -> Cuts:
-        folds = self.count if labels is None else labels
-        return Cuts.of(groups, times, folds, self.gap_rows, self.gap_time)
+def _cut(
+    count: int, gap_rows: int, gap_time: int, groups: Partition, times: Array, labels: Array | None
+) -> Cuts:
+    return Cuts.of(groups, times, count if labels is None else labels, gap_rows, gap_time)
 
 
 def identity_of(layout: Layout) -> list[Input]:
@@ -255,11 +249,8 @@ def _timeline(
 ) -> tuple[Array, Array, Array | None]:
     """The group, time and fold label of each usable row."""
     source = next(iter(layout.inputs_of("folds")), None)
-    line = (
-        rows.partition.codes,
-        times,
-        None if source is None else label_hashes_in(view.batch, source),
-    )
+    labels = None if source is None else label_hashes_in(view.batch, source)
+    line = rows.partition.codes, times, labels
     return line if rows.dropped is None else stacks.take(line, ~rows.dropped)
 
 

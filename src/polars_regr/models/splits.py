@@ -17,7 +17,7 @@ from polars_regr.models.cross_validation import (
 )
 from polars_regr.passes.batch import View
 from polars_regr.passes.training import Training
-from polars_regr.solvers.folds import Cuts, NamedFolds, RandomFolds, place_labels
+from polars_regr.solvers.folds import Cuts, NamedFolds, RandomFolds, fold_of, place_labels
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class Splits:
             return _Named(labels.shape[1], layout.inputs_of("folds")[0], labels)
         if isinstance(folds, RandomFolds):
             inputs = [*(identity_of(layout) if identity is None else identity), training.target]
-            return _Random(folds.count, inputs, cv.seed, have_copies(folds))
+            return _Random(
+                int(folds.parts.sizes.max(initial=1)), inputs, cv.seed, have_copies(folds)
+            )
         cuts = cv.cuts(training, pooled=pooled)
         return _Forward(cuts.starts.shape[1], layout, cuts)
 
@@ -85,10 +87,6 @@ def _usable(view: View) -> Array:
     return np.ones(len(rows.target), bool) if rows.dropped is None else ~rows.dropped
 
 
-def _owners(view: View) -> Array:
-    return view.groups[view.rows.partition.codes]
-
-
 @dataclass
 class _Named(Splits):
     count: int
@@ -96,7 +94,7 @@ class _Named(Splits):
     labels: Array
 
     def __call__(self, view: View) -> Places:
-        hashes, owners = label_hashes_in(view.batch, self.source), _owners(view)
+        hashes, owners = label_hashes_in(view.batch, self.source), view.owners()
         fold = np.full(len(hashes), -1)
         for place, labels in enumerate(self.labels.T):
             fold[hashes == labels[owners]] = place
@@ -110,7 +108,7 @@ class _Forward(Splits):
     cuts: Cuts
 
     def __call__(self, view: View) -> Places:
-        times, owners, cuts = ordered_rows(self.layout, view)[1], _owners(view), self.cuts
+        times, owners, cuts = ordered_rows(self.layout, view)[1], view.owners(), self.cuts
         stretch = cuts.passed(cuts.starts, owners, times)
         since = stretch if cuts.ends is None else cuts.passed(cuts.ends, owners, times)
         return Places(_usable(view), stretch - 1, since)
@@ -131,14 +129,13 @@ class _Random(Splits):
 
     def __call__(self, view: View) -> Places:
         values, usable = values_to_hash(view.batch, self._inputs), _usable(view)
-        hashes, owners, rows = row_hashes(values, self._seed), _owners(view), view.rows
+        hashes, owners, rows = row_hashes(values, self._seed), view.owners(), view.rows
         if len(at := np.flatnonzero(usable & self._lumpy[owners])):
             values += [*rows.extras.values(), *([] if rows.weights is None else [rows.weights])]
             whole = row_hashes([column[at] for column in values], self._seed)
             earlier = self._count(whole ^ mixed(owners[at].astype(np.uint64)))
             hashes[at] = mixed(whole + mixed(earlier.astype(np.uint64)))
-        fold = (hashes >> np.uint64(32)) * np.uint64(self.count) >> np.uint64(32)
-        return Places(usable, fold.view(np.int64))
+        return Places(usable, fold_of(hashes, self.count))
 
     def _count(self, hashes: Array) -> Array:
         """How often each hash has come before, in this pass."""

@@ -1,6 +1,6 @@
 """The summaries of each group's folds, of which groups may have very different numbers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate as running
@@ -11,13 +11,15 @@ import numpy as np
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.accumulate import accumulate, guarded_root
 from polars_regr.linalg.arrays import Array, Index, Ints, ratio
+from polars_regr.linalg.narrowing import Narrowed, narrowed, own_columns, widened
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.ragged import Ragged, ranges, spread
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.triangles import diagonal, triangularize
+from polars_regr.linalg.unfactored import Unfactored
 
-# With many columns and few folds, joining folds at one stroke beats merging them in turn.
+# Few folds are merged in turn, or with many columns at one stroke. More are merged in pairs.
 _MANY_COLUMNS, _FEW_FOLDS = 48, 16
 
 
@@ -37,7 +39,9 @@ class Parts(Ragged):
     def of(cls, rows: Rows, codes: Array, sizes: Array, labels: Array | None = None) -> "Parts":
         """`codes` gives each row's place among all groups' folds. Labels default to numbers."""
         owners, places = spread(sizes)
-        values = accumulate(rows.split(Partition.from_codes(codes, len(owners)), owners))
+        folds, own = Partition.from_codes(codes, len(owners)), Narrowed.of(rows)
+        values = accumulate((rows if own is None else own.rows).split(folds, owners))
+        values = values if own is None else widened(values, own.places[owners], rows.n_terms + 1)
         return cls(values, sizes, places if labels is None else labels)
 
     @classmethod
@@ -75,98 +79,104 @@ class Parts(Ragged):
 
     def total(self) -> Summary:
         """The summary of each group."""
-        return _in_order([(groups, _all_of(folds)) for groups, folds, _ in self._blocks()])
+        if folds := self.each():
+            return pooled(folds) if _are_wide(folds) else reduce(Summary.merge, folds)
+        values = stacks.transform(np.copy, self.values)  # it is merged in place
+        return stacks.merge_runs(values, self.owners, len(self.sizes))
 
     def others(self) -> Summary:
         """For each fold, the summary of the rest of its group."""
-        return self._for_each_fold(_all_but_each)
+        if not (folds := self.each()):
+            return _around(self.values, self.sizes, later=True)
+        found = stacks.concat(_all_but_each(folds))
+        order = np.arange(len(self.labels)).reshape(len(folds), -1).T.ravel()
+        return found if len(self.sizes) == 1 else stacks.take(found, order)
 
     def earlier(self) -> Summary:
         """For each fold, the summary of those before it."""
-        return self._for_each_fold(_all_before_each)
+        return _around(self.values, self.sizes, later=False)
 
-    def _for_each_fold(self, combine: Callable[[list[Summary]], list[Summary]]) -> Summary:
-        found = []
-        for groups, folds, real in self._blocks():
-            places, owners = np.nonzero(real)
-            combined = stacks.concat(combine(folds))
-            combined = combined if real.all() else stacks.take(combined, real.ravel())
-            found.append((self.starts[groups][owners] + places, combined))
-        return _in_order(found)
+    def narrowly(self, combine: Callable[["Parts"], Summary], groups: Index) -> Summary:
+        """What `combine` gives for `groups`, working on only the columns that each of them has."""
+        places = own_columns(self.values, self.starts) if self.sizes.all() else None
+        if places is None:
+            return combine(self)
+        found = combine(replace(self, values=narrowed(self.values, places[self.owners])))
+        return widened(found, places[groups], self.values.shift.shape[1])
 
-    def _blocks(self) -> Iterator[tuple[Array, list[Summary], Array]]:
-        """Groups with about as many folds, each of those folds, and which `(K, G)` are real."""
-        classes = np.frexp(self.sizes)[1]
-        for own in np.unique(classes) if len(classes) else [0]:
-            groups = np.flatnonzero(classes == own)
-            starts, sizes = self.starts[groups], self.sizes[groups]
-            real = np.arange(sizes.max(initial=1))[:, None] < sizes
-            folds = [
-                stacks.scatter(stacks.take(self.values, starts[at] + place), at, len(groups))
-                for place, at in enumerate(map(np.flatnonzero, real))
-            ]
-            yield groups, folds, real
+    def each(self) -> list[Summary]:
+        """Every group's first fold, its second, and so on; none unless all have the same few."""
+        count = int(self.sizes.max(initial=0))
+        if not 2 <= count <= _FEW_FOLDS or self.sizes.min() < count:
+            return []
+        return [stacks.take(self.values, slice(place, None, count)) for place in range(count)]
 
 
-def _in_order(pieces: Sequence[tuple[Array, Summary]]) -> Summary:
-    """Summaries that each come with their positions in the whole."""
-    positions, joined = stacks.concat(pieces)
-    is_sorted = (positions[1:] > positions[:-1]).all()
-    return joined if is_sorted else stacks.take(joined, np.argsort(positions))
+def pooled(folds: Sequence[Summary]) -> Summary:
+    """The summary of several folds together, whose triangle waits until it is read."""
+    gaps, moments = _between(folds)
+    columns = np.concatenate([gaps.mT, *(fold.r.mT for fold in folds)], axis=2)
+    return Unfactored.of(columns.mT, **moments)
 
 
-def _all_of(folds: list[Summary]) -> Summary:
-    if _are_wide(folds):
-        return _unions(folds, np.ones((1, len(folds)), bool))[0]
-    return reduce(Summary.merge, folds)
+def _around(values: Summary, sizes: Array, *, later: bool) -> Summary:
+    """For each entry, the merge of those before it in its run, and if `later` of those after it.
 
-
-def _all_but_each(folds: list[Summary]) -> list[Summary]:
-    if len(folds) == 1:
-        return _all_before_each(folds)
-    if _are_wide(folds):
-        return _unions(folds, ~np.eye(len(folds), dtype=bool))
-    before = list(running(folds[:-1], Summary.merge))
-    after = list(running(folds[:0:-1], Summary.merge))[::-1]
-    return [after[0], *map(Summary.merge, before[:-1], after[1:]), before[-1]]
-
-
-def _all_before_each(folds: list[Summary]) -> list[Summary]:
-    return [stacks.transform(np.zeros_like, folds[0]), *running(folds[:-1], Summary.merge)]
+    That is its neighbour and what lies around the pair of them, so the calls halve the runs.
+    """
+    owners, places = spread(sizes)
+    odd, is_long = np.flatnonzero(places % 2), sizes[owners] > 2
+    takers, givers = (np.r_[odd, odd - 1], np.r_[odd - 1, odd]) if later else (odd, odd - 1)
+    long, outside = np.flatnonzero(is_long), stacks.take(values, odd[:0])
+    if len(long):
+        pairs = (places[long] % 2 == 0).cumsum() - 1
+        joined = stacks.merge_runs(stacks.take(values, long), pairs, pairs[-1] + 1)
+        outside = stacks.take(_around(joined, (sizes[sizes > 2] + 1) // 2, later=later), pairs)
+    result = stacks.scatter(outside, long, len(owners))
+    is_first = result.counts.rows[takers] == 0
+    for chosen, add in (is_first, stacks.put), (~is_first, stacks.merge_into):
+        if chosen.any():
+            result = add(result, takers[chosen], stacks.take(values, givers[chosen]))
+    return result
 
 
 def _are_wide(folds: list[Summary]) -> bool:
-    """Also that there are rows enough for cross-products to have a chance."""
-    width, used = folds[0].r.shape[2], np.sum([fold.counts.used for fold in folds], axis=0)
-    suits = width > _MANY_COLUMNS and 2 < len(folds) <= _FEW_FOLDS and folds[0].centres is None
-    return suits and bool((used > 1.5 * width).all())
+    return folds[0].r.shape[2] > _MANY_COLUMNS and folds[0].centres is None
 
 
-def _unions(folds: list[Summary], chosen: Array) -> list[Summary]:
-    """The summary of each set `(J, K)` of folds, from cross-products where they are safe."""
+def _all_but_each(folds: list[Summary]) -> list[Summary]:
+    """Wide folds are joined as cross-products, where there are rows enough and that is safe."""
+    used = np.sum([fold.counts.used for fold in folds], axis=0)
+    if not (_are_wide(folds) and len(folds) > 2 and (used > 1.5 * folds[0].r.shape[2]).all()):
+        before = list(running(folds[:-1], Summary.merge))
+        after = list(running(folds[:0:-1], Summary.merge))[::-1]
+        return [after[0], *map(Summary.merge, before[:-1], after[1:]), before[-1]]
     grams = threads.run(lambda fold: fold.r.mT @ fold.r, folds)
 
-    def union(members: Array) -> Summary:
-        own = [folds[place] for place in members]
-        counts, weights, log_weights, shifts, offsets = stacks.transform(
-            lambda *arrays: np.stack(arrays),
-            *[(f.counts, f.weight, f.log_weight, f.shift, f.offset) for f in own],
-        )
-        weight, shift = (
-            weights.sum(axis=0),
-            shifts[weights.argmax(axis=0), np.arange(len(grams[0]))],
-        )
-        means = (shifts - shift) + offsets
-        offset = (ratio(weights, weight)[:, :, None] * means).sum(axis=0)
-        gaps = (np.sqrt(weights)[:, :, None] * (means - offset)).swapaxes(0, 1)
+    def without(place: int) -> Summary:
+        gaps, moments = _between(own := folds[:place] + folds[place + 1 :])
         gram = np.ascontiguousarray(gaps.mT) @ gaps
-        for place in members:
-            gram += grams[place]
+        for other in grams[:place] + grams[place + 1 :]:
+            gram += other
         r, safe = guarded_root(gram, diagonal(gram))
         if len(rest := np.flatnonzero(~safe)):
             stacked = np.concatenate([gaps[rest], *(fold.r[rest] for fold in own)], axis=1)
             r = stacks.put(r, rest, triangularize(stacked))
-        counts = stacks.transform(lambda array: array.sum(axis=0), counts)
-        return Summary(counts, weight, log_weights.sum(axis=0), shift, offset, r)
+        return Summary(r=r, **moments)
 
-    return threads.run(union, list(map(np.flatnonzero, chosen)))
+    return threads.run(without, range(len(folds)))
+
+
+def _between(folds: Sequence[Summary]) -> tuple[Array, dict[str, Any]]:
+    """Rows `(G, K, k)` for how the folds' means differ, and their joint summary but for `r`."""
+    counts, weights, log_weights, shifts, offsets = stacks.transform(
+        lambda *arrays: np.stack(arrays),
+        *[(f.counts, f.weight, f.log_weight, f.shift, f.offset) for f in folds],
+    )
+    weight, shift = weights.sum(axis=0), shifts[weights.argmax(axis=0), np.arange(shifts.shape[1])]
+    means = (shifts - shift) + offsets
+    offset = (ratio(weights, weight)[:, :, None] * means).sum(axis=0)
+    counts, log_weight = stacks.transform(lambda array: array.sum(axis=0), (counts, log_weights))
+    gaps = (np.sqrt(weights)[:, :, None] * (means - offset)).swapaxes(0, 1)
+    totals = {"counts": counts, "weight": weight, "log_weight": log_weight}
+    return gaps, totals | {"shift": shift, "offset": offset}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -32,12 +33,8 @@ class Folds(Stack):
     @cached
     def summary(self) -> Summary:
         """The summary of all the rows."""
-        return stacks.in_chunks(Parts.total, self.parts, len(self.parts.sizes))
-
-    @property
-    def count(self) -> int:
-        """The most parts that a group has."""
-        return int(self.parts.sizes.max(initial=1))
+        total = partial(Parts.narrowly, combine=Parts.total, groups=slice(None))
+        return stacks.in_chunks(total, self.parts, len(self.parts.sizes))
 
     def merge(self, other: Self) -> Self:
         return replace(self, parts=self.parts.merge(other.parts))
@@ -50,7 +47,11 @@ class Folds(Stack):
 
     def trained(self) -> Summary:
         """For each of `parts`, the rows to train on when it is tested."""
-        return self.parts.others()
+        return self.parts.narrowly(Parts.others, self.parts.owners)
+
+    def trained_for(self, place: int) -> list[Summary]:
+        """The same for one part of the only group, not yet merged."""
+        return [fold for i, fold in enumerate(self.parts.each()) if i != place]
 
     def shares(self) -> Array:
         """How much each of `parts` counts in its group's mean error."""
@@ -74,7 +75,7 @@ class RandomFolds(Folds):
     @classmethod
     def of(cls, rows: Rows, values: Sequence[Array], n_folds: int, seed: int) -> "RandomFolds":
         rows, hashes, n_groups = rows.screen(), row_hashes(values, seed), rows.partition.n_groups
-        folds = ((hashes >> np.uint64(32)) * np.uint64(n_folds) >> np.uint64(32)).view(np.int64)
+        folds = fold_of(hashes, n_folds)
         places = (hashes & np.uint64(2 * _TALLIES - 1)).view(np.int64)
         if n_groups > 1:
             places += rows.partition.codes * np.int64(2 * _TALLIES)
@@ -95,6 +96,10 @@ class RandomFolds(Folds):
         # Near interpolation, the estimate that would replace the folds is the worse one.
         lumpy = (squares > _MOST_COPIES * n) & (n > 2 * rank)
         return lumpy | (self.parts.sum(np.sign(used)) < 2)  # type: ignore[no-any-return]
+
+
+def fold_of(hashes: Array, n_folds: int) -> Array:
+    return ((hashes >> np.uint64(32)) * np.uint64(n_folds) >> np.uint64(32)).view(np.int64)
 
 
 @dataclass(frozen=True)
@@ -227,4 +232,7 @@ class ForwardFolds(Folds):
         return ForwardFolds(self.parts.merge(other.parts), pasts, self.pieces + other.pieces)
 
     def trained(self) -> Summary:
-        return (self.parts if self.pasts is None else self.pasts).earlier()
+        return (self.pasts or self.parts).narrowly(Parts.earlier, self.parts.owners)
+
+    def trained_for(self, place: int) -> list[Summary]:
+        return (self.pasts or self.parts).each()[:place]

@@ -7,11 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    flag,
-    instance,
-    option,
-)
+from polars_regr.arguments import flag, instance, option
 from polars_regr.compat import cached
 from polars_regr.design.basis import OfColumn, require_few_terms
 from polars_regr.frame.inputs import Input, Reader

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -106,8 +106,7 @@ class Changes:
         return self._known[position]
 
     def _slopes(self, position: int) -> Array:
-        basis: OfColumn = self._leaves.bases[position][0]
-        state: Any = self._leaves.bases[position][1]
+        basis, state = self._leaves.bases[position]
         if isinstance(basis, Number):
             return np.ones((1, *self._groups.shape))
         if isinstance(basis, Scale):
@@ -115,10 +114,8 @@ class Changes:
         if isinstance(basis, Spline):
             return self._leaves.pieces[position].slopes(self._read(position), self._groups)
         assert isinstance(basis, Fourier)
-        waves, speeds = (
-            self._values(position),
-            np.arange(1, basis.order + 1) * 2 * np.pi / basis.period,
-        )
+        waves = self._values(position)
+        speeds = np.arange(1, basis.order + 1) * 2 * np.pi / basis.period
         slopes = np.empty_like(waves)
         slopes[0::2] = waves[1::2] * speeds[:, None, None]
         slopes[1::2] = waves[0::2] * -speeds[:, None, None]

@@ -9,13 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    duration,
-    flag,
-    option,
-    positive_number,
-    whole,
-)
+from polars_regr.arguments import duration, flag, option, positive_number, whole
 from polars_regr.design.basis import OfColumn, require_few_terms
 from polars_regr.frame.inputs import Reader
 from polars_regr.frame.numbers import (
@@ -85,17 +79,24 @@ class Fourier(OfColumn):
     def time_zone(self) -> str | None:
         return getattr(self.source.dtype, "time_zone", None)
 
+    @property
+    def leading(self) -> float:
+        """The period's first digits, so few that whole turns times them are exact."""
+        return float(np.float32(self.period)) if 1e-30 < self.period < 1e30 else self.period
+
+    def cycle(self, dtype: pl.DataType) -> int | None:
+        """Ticks that make whole periods. Days since 1970 are too coarse a float for short ones."""
+        if self.calendar or not (self.nanoseconds and isinstance(dtype, pl.Datetime | pl.Duration)):
+            return None
+        ticks = Fraction(self.nanoseconds * ticks_per_day(dtype), UNITS_PER_DAY["ns"]).numerator
+        return ticks if ticks < 2**63 else None
+
     def encode(self, read: Reader) -> list[pl.Series]:
         series = read(self.source)
         if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone is not None:
             series = series.dt.convert_time_zone(self.time_zone or "UTC").dt.replace_time_zone(None)
-        is_fine = isinstance(series.dtype, pl.Datetime | pl.Duration) and not self.calendar
-        if self.nanoseconds is not None and is_fine:
-            # Days since 1970 are too coarse a float for short periods, so reduce as integers.
-            per_day = ticks_per_day(series.dtype)
-            ticks = Fraction(self.nanoseconds * per_day, UNITS_PER_DAY["ns"])
-            if ticks.numerator < 2**63:
-                return [(series.to_physical() % ticks.numerator) / float(per_day)]
+        if cycle := self.cycle(series.dtype):
+            return [(series.to_physical() % cycle) / float(ticks_per_day(series.dtype))]
         return [as_numbers(series)]
 
     def observe(
@@ -132,11 +133,9 @@ class Fourier(OfColumn):
         if state is not None and ((anchor := state[0][groups]) >= 0).any():
             nearest = (np.rint(time / MONTH - anchor) + anchor) * MONTH
             time = np.where((anchor >= 0) & (np.abs(time - nearest) <= NEAR * MONTH), nearest, time)
-        # Splitting the period keeps whole turns times its leading part exact.
-        leading = float(np.float32(self.period)) if 1e-30 < self.period < 1e30 else self.period
         turns = np.rint(time / self.period)
-        angle = time - turns * leading
-        angle -= turns * (self.period - leading)
+        angle = time - turns * self.leading
+        angle -= turns * (self.period - self.leading)
         angle *= np.pi / self.period
         # One tangent of the half angle gives both waves.
         tangent = np.tan(angle, out=angle)

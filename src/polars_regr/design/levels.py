@@ -20,6 +20,7 @@ from polars_regr.design.terms import Design
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array
+from polars_regr.linalg.narrowing import widened
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.triangles import triangularize
 
@@ -46,10 +47,7 @@ def level_positions(old: pl.Series, new: pl.Series | None) -> Array:
 
 
 def restated(summary: Summary, old: Design, old_state: Any, new: Design, new_state: Any) -> Summary:
-    """The same rows in the terms of `new`, whose groups have at least the levels they had.
-
-    The summary's arrays may have further axes after the groups, as those of folds do.
-    """
+    """The same rows in the terms of `new`, whose groups have at least the levels they had."""
     baselines, displaced = {}, {}
     pairs = zip(leaves(old, old_state), leaves(new, new_state), strict=True)
     for (before, had), (after, has) in pairs:
@@ -62,12 +60,16 @@ def restated(summary: Summary, old: Design, old_state: Any, new: Design, new_sta
     if not displaced and len(old.terms) == len(new.terms):
         return summary
     others = np.arange(summary.shift.shape[-1] - len(old.terms))  # any instruments, and the target
-    summary = _widened(summary, np.append(_places(old, new), len(new.terms) + others))
+    places = np.append(_places(old, new), len(new.terms) + others)
+    summary = widened(summary, np.tile(places, (summary.n_groups, 1)), places[-1] + 1)
+    if (centres := summary.centres) is not None:
+        at = [*places.tolist(), -1]
+        steps = tuple((at[term], at[lower], variable) for term, lower, variable in centres.steps)
+        summary = replace(summary, centres=replace(centres, steps=steps))
     if displaced:
         groups = np.flatnonzero(np.logical_or.reduce(list(displaced.values())))
         _add_indicators(summary, new, groups, displaced, stacks.take(baselines, groups))
-    r = triangularize(summary.r.reshape(-1, *summary.r.shape[-2:]))
-    return replace(summary, r=r.reshape(*summary.r.shape[:-2], *r.shape[1:]))
+    return replace(summary, r=triangularize(summary.r))
 
 
 def _places(old: Basis, new: Basis) -> Array:
@@ -83,21 +85,6 @@ def _places(old: Basis, new: Basis) -> Array:
     return np.concatenate([own + span[2].start for own, span in zip(parts, new.spans, strict=True)])
 
 
-def _widened(summary: Summary, places: Array) -> Summary:
-    """A copy with its columns, of which the target is the last, at `places` among zeros."""
-
-    def spread(array: Array) -> Array:
-        wide = np.zeros((*array.shape[:-1], places[-1] + 1))
-        wide[..., places] = array
-        return wide
-
-    if (centres := summary.centres) is not None:
-        at = [*places.tolist(), -1]
-        centres = replace(centres, steps=tuple((at[t], at[s], v) for t, s, v in centres.steps))
-    shift, offset, r = map(spread, (summary.shift, summary.offset, summary.r))
-    return replace(summary, shift=shift, offset=offset, r=r, centres=centres)
-
-
 def _add_indicators(
     summary: Summary,
     design: Design,
@@ -109,7 +96,7 @@ def _add_indicators(
     part = stacks.take(summary, groups)
     if part.centres is not None:  # interactions hold plain powers
         part = part.about(replace(part.centres, values=np.zeros_like(part.centres.values)))
-    columns = np.concatenate([part.shift[..., None, :], part.offset[..., None, :], part.r], -2)
+    columns = np.concatenate([part.shift[:, None], part.offset[:, None], part.r], axis=1)
     constant = np.zeros(columns.shape[:-1])
     constant[..., 0] = 1
     # Each table has the columns of all its cells, with a leading axis for each categorical.
@@ -124,9 +111,8 @@ def _add_indicators(
         for axis, total in zip(short, sums, strict=True) if complete else ():
             baseline = baselines.get(names[axis], np.zeros(len(groups), np.intp))
             is_baseline = np.arange(table.shape[axis])[:, None] == baseline
-            is_baseline = is_baseline.reshape(*is_baseline.shape, *[1] * (constant.ndim - 1))
             missing = np.expand_dims(total - table.sum(axis=axis), len(labels) - 1)
-            np.moveaxis(table, axis, len(labels) - 1)[...] += missing * is_baseline
+            np.moveaxis(table, axis, len(labels) - 1)[...] += missing * is_baseline[:, :, None]
         if complete:
             tables[numeric, names] = table
         if moved := [labels[axis] for axis in short if names[axis] in displaced]:
@@ -137,9 +123,8 @@ def _add_indicators(
                     "earlier rows; give `regr.categorical` its `levels=`, and fit again"
                 )
             for position, column in zip(positions, table[cells], strict=True):
-                summary.shift[groups, ..., position] = column[..., 0]
-                summary.offset[groups, ..., position] = column[..., 1]
-                summary.r[groups, ..., position] = column[..., 2:]
+                summary.shift[groups, position], summary.offset[groups, position] = column.T[:2]
+                summary.r[groups, :, position] = column[:, 2:]
 
 
 def _tables(design: Design) -> Iterator[tuple[Any, tuple[Categorical, ...], list[int], Any]]:

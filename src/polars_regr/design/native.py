@@ -1,7 +1,6 @@
 """The bases as Polars expressions that call no Python."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -38,10 +37,8 @@ class Program:
         names = names or [f"_{self._count + i}" for i in range(len(values))]
         if values:
             named = (value.alias(name) for value, name in zip(values, names, strict=True))
-            self._struct, self._count = (
-                self._struct.struct.with_fields(named),
-                self._count + len(values),
-            )
+            self._struct = self._struct.struct.with_fields(named)
+            self._count += len(values)
         return [pl.field(name) for name in names]
 
     def result(self, value: pl.Expr) -> pl.Expr:
@@ -107,10 +104,8 @@ def encoded(basis: OfColumn, column: pl.Expr) -> pl.Expr:
     if isinstance(basis, Fourier) and isinstance(dtype, pl.Datetime | pl.Duration):
         if basis.time_zone is not None:
             column = column.dt.convert_time_zone(basis.time_zone).dt.replace_time_zone(None)
-        per_day = ticks_per_day(dtype)
-        cycle = Fraction((basis.nanoseconds or 0) * per_day, UNITS_PER_DAY["ns"]).numerator
-        if 0 < cycle < 2**63 and not basis.calendar:
-            return _ticks(column, dtype) % cycle / float(per_day)
+        if cycle := basis.cycle(dtype):
+            return _ticks(column, dtype) % cycle / float(ticks_per_day(dtype))
     return numbers(column, dtype)
 
 
@@ -159,12 +154,7 @@ def _waves(program: Program, basis: Fourier, state: Any, time: pl.Expr) -> list[
         nearest = ((time / MONTH - anchor).round() + anchor) * MONTH
         is_near = (anchor >= 0) & ((time - nearest).abs() <= NEAR * MONTH)
         (time,) = program.let(pl.when(is_near).then(nearest).otherwise(time))
-    period = basis.period
-    # Splitting the period keeps whole turns times its leading part exact.
-    leading, turns = (
-        float(np.float32(period)) if 1e-30 < period < 1e30 else period,
-        (time / period).round(),
-    )
+    period, leading, turns = basis.period, basis.leading, (time / basis.period).round()
     (angle,) = program.let(
         (time - turns * leading - turns * (period - leading)) * (2 * np.pi / period)
     )
@@ -174,10 +164,8 @@ def _waves(program: Program, basis: Fourier, state: Any, time: pl.Expr) -> list[
 
 def _spline(program: Program, pieces: Piecewise, x: pl.Expr) -> list[pl.Expr]:
     knots, (n_groups, n_pieces, _, _) = pieces.knots.T, pieces.coefficients.shape
-    passed = [
-        *(x >= program.of_group(knot) for knot in knots[:-1]),
-        x > program.of_group(knots[-1]),
-    ]
+    passed = [x >= program.of_group(knot) for knot in knots[:-1]]
+    passed.append(x > program.of_group(knots[-1]))
     cell = pl.sum_horizontal(passed).cast(pl.Int64) + program.group * (n_pieces * (n_groups > 1))
     (cell,) = program.let(cell)
     distance = x - table(pieces.centres.ravel(), cell)

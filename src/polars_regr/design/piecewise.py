@@ -25,10 +25,7 @@ class Piecewise:
     @classmethod
     def of(cls, spline: Spline, state: Array | None) -> "Piecewise":
         """Interpolate the basis itself, so that the two cannot disagree."""
-        knots, powers = (
-            np.array([spline.knots]) if state is None else state,
-            np.arange(spline.degree + 1),
-        )
+        knots, powers = spline.knots_of(state), np.arange(spline.degree + 1)
         widths = np.diff(knots)[:, :, None]
         centres = knots[:, :-1, None] + widths / 2
         wanted = np.cos(np.pi * (powers + 0.5) / len(powers)) / 2

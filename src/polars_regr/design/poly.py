@@ -9,10 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from polars_regr.arguments import (
-    option,
-    whole,
-)
+from polars_regr.arguments import option, whole
 from polars_regr.compat import cached
 from polars_regr.design.basis import MAX_TERMS, Composite, Number, require_few_terms
 from polars_regr.linalg.arrays import EPS, Array

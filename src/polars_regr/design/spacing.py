@@ -36,7 +36,7 @@ def common_spacing(
 
 
 def turned(summary: Summary, design: Design, old_state: Any, new_state: Any) -> Summary:
-    """The same rows on the anchors of `new_state`. Further axes may follow the groups."""
+    """The same rows on the anchors of `new_state`."""
     pairs = zip(leaves(design, old_state), leaves(design, new_state), strict=True)
     waves = {b: (had, has) for (b, had), (_, has) in pairs if isinstance(b, Fourier) and b.learns}
     for basis, ((before, (months, *_)), (after, _)) in waves.items():
@@ -49,10 +49,7 @@ def turned(summary: Summary, design: Design, old_state: Any, new_state: Any) -> 
 
 def _turned(summary: Summary, design: Design, basis: Fourier, angles: Array) -> Summary:
     positions = {atoms: position for position, atoms in enumerate(products(design))}
-    columns = np.concatenate(
-        [summary.shift[..., None, :], summary.offset[..., None, :], summary.r], axis=-2
-    )
-    angles = angles.reshape(-1, *[1] * (columns.ndim - 2))
+    columns = np.concatenate([summary.shift[:, None], summary.offset[:, None], summary.r], axis=1)
     for atoms, sine in positions.items():
         own = [i for factor, i in atoms if factor is basis]
         if len(own) > 1:
@@ -63,8 +60,7 @@ def _turned(summary: Summary, design: Design, basis: Fourier, angles: Array) -> 
         if own and own[0] % 2 == 0:
             cosine = positions[tuple((factor, i + (factor is basis)) for factor, i in atoms)]
             wave = columns[..., cosine] + 1j * columns[..., sine]
-            wave *= np.exp(1j * angles * (own[0] // 2 + 1))
+            wave *= np.exp(1j * angles[:, None] * (own[0] // 2 + 1))
             columns[..., cosine], columns[..., sine] = wave.real, wave.imag
-    r = triangularize(columns[..., 2:, :].reshape(-1, *summary.r.shape[-2:]))
-    r = r.reshape(*summary.r.shape[:-2], *r.shape[1:])
-    return replace(summary, shift=columns[..., 0, :], offset=columns[..., 1, :], r=r)
+    r = triangularize(columns[:, 2:])
+    return replace(summary, shift=columns[:, 0], offset=columns[:, 1], r=r)

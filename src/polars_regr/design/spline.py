@@ -5,14 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regr.arguments import (
-    choice,
-    each,
-    flag,
-    number,
-    option,
-    whole,
-)
+from polars_regr.arguments import choice, each, flag, number, option, whole
 from polars_regr.design.basis import OfColumn, require_few_terms
 from polars_regr.frame.numbers import precision, require_numeric
 from polars_regr.linalg.arrays import Array
@@ -55,6 +48,9 @@ class Spline(OfColumn):
     def learns(self) -> bool:
         return self.knots is None
 
+    def knots_of(self, state: Array | None) -> Array:
+        return np.array([self.knots]) if state is None else state
+
     def observe(
         self, inputs: Sequence[Array], weights: Array | None, groups: Partition
     ) -> tuple[Extent, DistinctSample]:
@@ -77,7 +73,7 @@ class Spline(OfColumn):
         self, inputs: Sequence[Array], state: Array | None, groups: Array, out: Array
     ) -> None:
         if state is None:
-            state, groups = np.array([self.knots]), np.zeros(1, np.intp)
+            state, groups = self.knots_of(state), np.zeros(1, np.intp)
         degree, count = self.degree, self.n_knots
         flat, first = state.ravel(), groups * count
         low, high = flat[first], flat[first + count - 1]
@@ -128,7 +124,7 @@ class Spline(OfColumn):
         return None if state is None or self.extrapolate != "null" else (state[:, 0], state[:, -1])
 
     def learned_spread(self, state: Array | None) -> tuple[Array, Array]:
-        knots = np.array([self.knots]) if state is None else state
+        knots = self.knots_of(state)
         return knots[:, 0], knots[:, -1] - knots[:, 0]
 
     def relative_noise(self) -> Array:

@@ -6,11 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from polars_regr.arguments import (
-    flag,
-    option,
-    whole,
-)
+from polars_regr.arguments import flag, option, whole
 from polars_regr.design.basis import OfColumn, require_few_terms
 from polars_regr.frame.numbers import require_numeric
 from polars_regr.linalg.arrays import EPS, Array, ratio

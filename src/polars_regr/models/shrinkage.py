@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regr.arguments import (
-    option,
-    positive_number,
-)
+from polars_regr.arguments import option, positive_number
 from polars_regr.design.layout import Layout
 from polars_regr.frame.inputs import Schema
 from polars_regr.inference.estimate import Estimate, Whitening

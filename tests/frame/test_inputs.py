@@ -267,3 +267,25 @@ def test_a_name_that_prints_like_a_selector(interface):
     lag = pl.col("metrics.y").shift().alias("lag")
     found = run(interface, frame, "ols", "metrics.y", lag, "coefficients")
     assert_same(found, frame.with_columns(lag).regr.ols("metrics.y", "lag").coefficients())
+
+
+@pytest.mark.parametrize("odd", [pl.col("a").exp(), pl.col("a").shift(), cs.by_name("c").sin()])
+def test_many_expressions_are_planned_as_each_is_alone(odd, interface):
+    frame = sample().with_columns(
+        small=(pl.col("t") % 9).cast(pl.Int8), day=pl.col("t").cast(pl.Date)
+    )
+    features = [pl.col("small") + 1, pl.col("b").cast(pl.Float32) ** 2, pl.col("day").dt.weekday()]
+    features += [(pl.col("a") * pl.col("b")).alias("ab"), (pl.col("t") % 5 > 1).alias("flag"), odd]
+    computed = frame.select(*features, "y")
+    expected = computed.regr.ols("y", cs.all()).coefficients()
+    assert_same(run(interface, frame, "ols", "y", features, "coefficients"), expected)
+    inputs = frame.regr.ols("y", features)._plan.layout.design.inputs
+    assert [source.dtype for source in inputs] == computed.dtypes[:-1]
+
+
+def test_many_expressions_may_read_objects():
+    frame = sample().with_columns(o=pl.Series(sample()["t"].to_list(), dtype=pl.Object))
+    features = [(pl.col("a") ** n).alias(f"a{n}") for n in range(1, 6)]
+    own = pl.col("o").map_batches(lambda o: pl.Series(o.to_list()), pl.Int64, is_elementwise=True)
+    found, expected = (frame.regr.ols("y", [*features, last]) for last in (own, "t"))
+    assert_allclose(numbers(found.coefficients()), numbers(expected.coefficients()))

@@ -123,11 +123,13 @@ class OfColumn(Basis):
         return 0.0 if self.source.dtype == pl.Datetime else precision(self.source.dtype)
 
 
-@dataclass(frozen=True, eq=False)
 class Number(OfColumn):
     name = "number"
     is_input = True
     unit: ClassVar[int] = 1  # what its input counts for each one of its term
+
+    def __init__(self, source: Input) -> None:
+        object.__setattr__(self, "source", source)  # unchecked, since a design may have thousands
 
     @property
     def terms(self) -> Sequence[str]:
@@ -149,16 +151,25 @@ class Composite(Basis):
     parts: tuple[Basis, ...] = option(each, instance, Basis)
 
     @cached
+    def derived(self) -> list[Basis]:
+        """The parts that are more than a number as it is. A wide design has few, or none."""
+        return [part for part in self.parts if type(part) is not Number]
+
+    @cached
     def inputs(self) -> Sequence[Input]:
+        if not self.derived:
+            return [part.source for part in self.parts]  # type: ignore[attr-defined]
         return [source for part in self.parts for source in part.inputs]
 
     @cached
     def terms(self) -> Sequence[str]:
+        if not self.derived:
+            return [source.name for source in self.inputs]
         return [term for part in self.parts for term in part.terms]
 
     @property
     def learns(self) -> bool:
-        return any(part.learns for part in self.parts)
+        return any(part.learns for part in self.derived)
 
     @cached
     def spans(self) -> list[tuple[Basis, slice, slice]]:
@@ -211,10 +222,10 @@ class Composite(Basis):
         return active
 
     def label_inputs(self) -> list[Input]:
-        return [source for part in self.parts for source in part.label_inputs()]
+        return [source for part in self.derived for source in part.label_inputs()]
 
     def open_labels(self) -> list[Input]:
-        return [source for part in self.parts for source in part.open_labels()]
+        return [source for part in self.derived for source in part.open_labels()]
 
     def with_levels(self, levels: Mapping[Input, pl.Series]) -> Self:
         return replace(self, parts=tuple(part.with_levels(levels) for part in self.parts))

@@ -43,7 +43,7 @@ def coded(
     absorbed: Collection[str] = (),
 ) -> list[Basis]:
     """The features, one for one. `constant` says whether the model has one beside them."""
-    if not any(basis.label_inputs() for basis in bases):
+    if not any(basis.label_inputs() for basis in bases if type(basis) is not Number):
         return list(bases)
     constant |= any(isinstance(basis, Wavelet) and basis.scaling for basis in bases)
     span = _Span(_same_values(computed), constant, absorbed)

@@ -15,15 +15,19 @@ from polars_regr.frame.reach import Reach
 INCOMPLETE, HOPELESS = "__regr_incomplete", "__regr_hopeless"
 
 
-def flags_of(slot: str, reach: Reach, time: pl.Expr | None) -> dict[str, pl.Expr]:
-    """Whether a row's own columns have a NaN, and whether a step to it goes back in `time`."""
-    flags = {}
-    if floats := [exact(name) for name, dtype in reach.columns.items() if dtype.is_float()]:
-        nans = [column.is_nan() for column in floats]
-        flags[f"{slot}_nan"] = nans[0] if len(nans) == 1 else pl.any_horizontal(nans)
-    if time is not None and (unsorted := reach.out_of_order(time)) is not None:
-        flags[f"{slot}_unsorted"] = unsorted
-    return flags
+def nan_flag(slot: str, reach: Reach) -> dict[str, pl.Expr]:
+    """Whether a row's own columns have a NaN."""
+    nans = [exact(name).is_nan() for name, dtype in reach.columns.items() if dtype.is_float()]
+    return {f"{slot}_nan": nans[0] if len(nans) == 1 else pl.any_horizontal(nans)} if nans else {}
+
+
+def order_flag(slot: str, reach: Reach, time: pl.Expr) -> dict[str, pl.Expr]:
+    """Whether a step to a row goes back in `time`."""
+    return {} if (back := reach.out_of_order(time)) is None else {f"{slot}_unsorted": back}
+
+
+def may_have_nan(series: pl.Series) -> bool:
+    return isnan(series.sum()) if series.dtype.is_float() else series.dtype.is_nested()
 
 
 def completeness(reach: Reach) -> dict[str, pl.Expr]:
@@ -59,7 +63,7 @@ def count_made_nan(read: Reader, computed: Sequence[Input]) -> Counter[Input]:
     """The rows in which each input is NaN, though the columns that it is made of are not."""
     counts = Counter[Input]()
     for source in computed:
-        if (series := read(source)).dtype.is_float() and isnan(series.sum()):
+        if may_have_nan(series := read(source)) and series.dtype.is_float():
             made = series.is_nan()
             given = flag(read.frame, f"{source.column}_nan")
             counts[source] = int((made if given is None else made & ~given).sum())

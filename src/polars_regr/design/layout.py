@@ -1,5 +1,6 @@
 """Which columns a model reads and in what role, checked against a schema."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
@@ -22,6 +23,7 @@ from polars_regr.frame.inputs import (
     exact,
     reach_in,
     require_columns,
+    schema_of,
     selected_by,
 )
 from polars_regr.frame.keys import comparable_type
@@ -73,13 +75,8 @@ class Request:
     def columns(self) -> list[Column]:
         weights = [] if self.weights is None else [self.weights]
         extras = [column for role in self.roles for column in role.columns]
-        return [
-            *self.targets,
-            *self.by,
-            *weights,
-            *extras,
-            *leaves([*self.features, *self.instruments]),
-        ]
+        features = leaves([*self.features, *self.instruments])
+        return [*self.targets, *self.by, *weights, *extras, *features]
 
     def resolve(self, catalog: Catalog) -> "Layout":
         by = resolve_keys(catalog, self.by)
@@ -106,15 +103,14 @@ class Request:
         resolver = Resolver(catalog, hidden, self.intercept, self.penalised, centred=centred)
         bases = resolver.features(self.features, self.n_endogenous, self.absorbed)
         design = Design(tuple(bases), self.intercept, self.centre)
-        if len(targets) == 1 and any(_same(targets[0], source) for source in design.inputs):
+        if len(targets) == 1 and _is_among(targets[0], design.inputs):
             raise ValueError(
                 f"the target {targets[0].name!r} is also in `features`, where it would explain "
                 "itself; leave it out, or use a selector, which skips it"
             )
         several = self.several_targets or len(targets) > 1
-        reaches = {slot: reach_in(e, catalog.describe) for slot, e in catalog.computed.items()}
         given = design, tuple(targets), several, by, weights, tuple(roles), catalog.computed
-        return Layout(*given, reaches, instruments)
+        return Layout(*given, dict(catalog.reaches), instruments)
 
     def _instruments(self, catalog: Catalog) -> Design:
         hidden = frozenset(catalog.mentioned)
@@ -136,8 +132,8 @@ def _settled(basis: B) -> B:
     return replace(basis, fixed=True) if isinstance(basis, Categorical) else basis
 
 
-def _same(left: Input, right: Input) -> bool:
-    return (left.column, left.path) == (right.column, right.path)
+def _is_among(one: Input, inputs: Sequence[Input]) -> bool:
+    return one.path in [source.path for source in inputs if source.column == one.column]
 
 
 def resolve_keys(catalog: Catalog, columns: Sequence[Column]) -> tuple[Input, ...]:
@@ -219,9 +215,9 @@ class Layout:
         return self.reaches.get(source.column) or Row({source.column: source.dtype})
 
     def computed_among(self, inputs: Sequence[Input]) -> list[Input]:
-        return [source for source in inputs if source.column in self.computed]
+        return [s for s in inputs if s.column in self.computed] if self.computed else []
 
-    def columns(self, inputs: Sequence[Input]) -> dict[str, pl.Expr]:
+    def columns(self, inputs: Sequence[Input], *, nan_flags: bool = True) -> dict[str, pl.Expr]:
         """What a batch needs for `inputs`, by name, as expressions of one group's rows."""
         order, time = self.order, None
         columns = {s.column: self.expression(s.column) for s in inputs}
@@ -229,36 +225,53 @@ class Layout:
             time = columns[order.column]
             time = time.rank("min") if order.dtype.is_nested() else time  # structs have no `<`
         for slot in [slot for slot in columns if slot in self.computed]:
-            reach, is_time = self.reaches[slot], order is not None and slot == order.column
-            columns |= flags.flags_of(slot, reach, None if is_time else time)
+            reach = self.reaches[slot]
+            columns |= flags.nan_flag(slot, reach) if nan_flags else {}
             if not isinstance(reach, Row):  # a moving window follows the reach through these
+                if order is not None and time is not None and slot != order.column:
+                    columns |= flags.order_flag(slot, reach, time)
                 columns |= {name: exact(name) for name in reach.columns}
         return columns
 
-    def attach(self, frame: Frame, inputs: Sequence[Input], *, new: bool = False) -> Frame:
+    def attach(
+        self, frame: pl.DataFrame, inputs: Sequence[Input], *, new: bool = False
+    ) -> pl.DataFrame:
         """The frame with the computed columns of `inputs`, each evaluated within its group.
 
         In `new` data, rows that lack the other rows which their predictors read are flagged.
         """
-        return self._attached(frame, inputs, new)[0]
+        if not self.computed:
+            return frame
+        frame, _, reaches = self._attached(frame, inputs, new, nan_flags=False)
+        found = [
+            flags.nan_flag(*own)
+            for own in reaches.items()
+            if flags.may_have_nan(frame.get_column(own[0]))
+        ]
+        return frame.with_columns(**ChainMap(*found)) if found else frame
 
     def select(
         self, frame: Frame, inputs: Sequence[Input], more: Sequence[str] = (), *, new: bool = False
     ) -> Frame:
         """The same with only what `inputs` need, after `more` of the frame's own columns."""
-        found: tuple[Frame, list[str]] = self._attached(frame, inputs, new)
+        found: tuple[Frame, list[str], object] = self._attached(frame, inputs, new, nan_flags=True)
         return found[0].select(map(exact, dict.fromkeys([*more, *found[1]])))
 
     def _attached(
-        self, frame: Frame, inputs: Sequence[Input], new: bool
-    ) -> tuple[Frame, list[str]]:
+        self, frame: Frame, inputs: Sequence[Input], new: bool, nan_flags: bool
+    ) -> tuple[Frame, list[str], dict[str, Reach]]:
         if not (computed := self.computed_among(inputs)):
-            return frame, [source.column for source in inputs]
-        describe = describe_in(schema := frame.collect_schema())
-        reaches = {s.column: reach_in(self.computed[s.column], describe) for s in computed}
+            return frame, [source.column for source in inputs], {}
+        describe = describe_in(schema := schema_of(frame))
+        reaches = {
+            s.column: self.reach(s)
+            if self._is_as_fitted(s, schema)
+            else reach_in(self.computed[s.column], describe)
+            for s in computed
+        }
         order = self.order  # new rows need none, but must follow any they have
         timed: list[Input] = [order] if new and order and order.column in schema else []
-        columns = replace(self, reaches=reaches).columns([*inputs, *timed])
+        columns = replace(self, reaches=reaches).columns([*inputs, *timed], nan_flags=nan_flags)
         across = {slot: reach for slot, reach in reaches.items() if not isinstance(reach, Row)}
         if new and (read := [across[s.column] for s in self.predictors if s.column in across]):
             columns |= flags.completeness(Each(read))
@@ -272,7 +285,15 @@ class Layout:
             for name, expression in columns.items()
             if name not in schema or name in reaches
         }
-        return frame.with_columns(**added), list(columns)
+        return frame.with_columns(**added), list(columns), reaches
+
+    def _is_as_fitted(self, source: Input, schema: Schema) -> bool:
+        """Whether it reads only its own row, of named columns whose dtypes are as they were."""
+        is_unknown = source.column in self.computed and source.column not in self.reaches
+        if source.path or source.selected or is_unknown:
+            return False
+        reach = self.reach(source)
+        return isinstance(reach, Row) and all(schema.get(n) == d for n, d in reach.columns.items())
 
     def expression(self, column: str) -> pl.Expr:
         return self.computed[column] if column in self.computed else exact(column)
@@ -281,7 +302,7 @@ class Layout:
         """Refuse new data in which `inputs` are missing or would mean something else."""
         describe = describe_in(schema)
         labels = set(self.labels)
-        for source in inputs:
+        for source in (source for source in inputs if not self._is_as_fitted(source, schema)):
             if (expression := self.computed.get(source.column)) is None:
                 require_columns([source.column], schema, source.argument)
                 dtype = schema[source.column]
@@ -296,9 +317,7 @@ class Layout:
                         "pass `regr.scale(...)` or another basis by itself, which remembers what "
                         "it learns"
                     )
-            _check_dtype(
-                replace(source, dtype=_field_dtype(source, dtype)), source, source in labels
-            )
+            _check_dtype(source, _field_dtype(source, dtype), source in labels)
 
 
 def _check_selection(source: Input, now: tuple[str, ...]) -> None:
@@ -322,12 +341,11 @@ def _field_dtype(source: Input, dtype: pl.DataType) -> pl.DataType:
     return dtype
 
 
-def _check_dtype(new: Input, fitted: Input, is_label: bool) -> None:
+def _check_dtype(fitted: Input, dtype: pl.DataType, is_label: bool) -> None:
     if is_label:
-        alike = comparable_type(fitted.dtype, new.dtype) is not None
+        alike = comparable_type(fitted.dtype, dtype) is not None
     else:
-        alike = new.dtype == pl.Null or scale_of(require_numeric(new).dtype) == scale_of(
-            fitted.dtype
-        )
+        require_numeric(replace(fitted, dtype=dtype))
+        alike = dtype == pl.Null or scale_of(dtype) == scale_of(fitted.dtype)
     if not alike:
-        raise TypeError(f"{new} is {new.dtype}, but was {fitted.dtype} when fitted; convert it")
+        raise TypeError(f"{fitted} is {dtype}, but was {fitted.dtype} when fitted; convert it")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import polars as pl
@@ -76,13 +77,13 @@ class Resolver:
                 f"regr.{column.recipe.kind}(...) can be passed to regr.poly and regr.interact, "
                 "but other bases take a column or a plain expression"
             )
-        found = self.catalog.resolve(column, self.argument, self.hidden)
+        return self._fields(self.catalog.resolve(column, self.argument, self.hidden))
+
+    def _fields(self, found: list[Input]) -> list[Input]:
         fields = [field for source in found for field in source.fields()]
         if self.exact:
             fields = [
-                replace(f, dtype=pl.Float64())
-                if isinstance(f.dtype, pl.Float32 | pl.Float16)
-                else f
+                replace(f, dtype=pl.Float64()) if type(f.dtype) in (pl.Float32, pl.Float16) else f
                 for f in fields
             ]
         if self.rename is str:
@@ -91,21 +92,30 @@ class Resolver:
 
     def bases(self, features: Sequence[Column], n_endogenous: int = 0) -> list[Basis]:
         """The inputs of the first `n_endogenous` features carry that argument's name."""
-        endogenous = replace(self, argument="endogenous")
-        return [
-            basis
-            for i, feature in enumerate(features)
-            for basis in (endogenous if i < n_endogenous else self)._bases(feature)
-        ]
+        leading = replace(self, argument="endogenous")._bases(features[:n_endogenous])
+        return leading + self._bases(features[n_endogenous:])
 
     def one_basis(self, feature: Column) -> Basis:
-        bases = self._bases(feature)
+        bases = self._bases([feature])
         return bases[0] if len(bases) == 1 else Composite(tuple(bases))
 
-    def _bases(self, feature: Column) -> list[Basis]:
-        if not isinstance(feature, BasisExpr):
-            return list(map(self.as_it_is, self.inputs(feature)))
-        return self.build(feature.recipe)
+    def _bases(self, features: Sequence[Any]) -> list[Basis]:
+        """Names are taken a run at a time, since there may be thousands."""
+        bases: list[Basis] = []
+        for kind, run in groupby(features, type):
+            if kind is BasisExpr:
+                bases += [basis for feature in run for basis in self.build(feature.recipe)]
+            elif kind is str:
+                bases += self._as_they_are(self.catalog.named(list(run), self.argument))
+            else:
+                found = self.catalog.resolve_all(list(run), self.argument, self.hidden)
+                bases += self._as_they_are(found)
+        return bases
+
+    def _as_they_are(self, found: list[Input]) -> Iterator[Basis]:
+        if self.rename is str and {type(source.dtype) for source in found} == {pl.Float64}:
+            return map(Number, found)
+        return map(self.as_it_is, self._fields(found))
 
     def as_it_is(self, source: Input) -> Basis:
         if is_label(source.dtype):

@@ -16,14 +16,12 @@ from polars_regr.design.own_levels import with_own_levels
 from polars_regr.design.poly import Poly
 from polars_regr.frame.numbers import precision
 from polars_regr.linalg.arrays import Array, ratio
-from polars_regr.linalg.narrowing import Narrowing
+from polars_regr.linalg.narrowing import FEW_TERMS, Narrowing
 from polars_regr.linalg.rank import MARGIN, QR_NOISE
 from polars_regr.linalg.rows import Expand, Rows
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Centres, Summary
 from polars_regr.linalg.system import Rounding
-
-_FEW_TERMS = 24  # fewer are not worth narrowing to each group's own
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Design(Composite):
     @cached
     def plain(self) -> bool:
         """Whether the terms are the inputs as they are."""
-        return all(type(part) is Number for part in self.parts)
+        return not self.derived
 
     @cached
     def features(self) -> dict[str, list[int]]:
@@ -83,7 +81,7 @@ class Design(Composite):
         if self.plain:
             return None
         wide = self._expander(learned)
-        if len(self.terms) < _FEW_TERMS or (active := self.active(learned.state)) is None:
+        if len(self.terms) < FEW_TERMS or (active := self.active(learned.state)) is None:
             return wide
         if len(active) == 0 or 2 * active.sum(axis=1).max() > len(self.terms):
             return wide
@@ -137,7 +135,10 @@ class Design(Composite):
     def noise(self, sizes: Array, state: Any, centres: Centres | None) -> Array:
         """The typical rounding error in one value of terms of these sizes `(G, p)`."""
         if self.plain:
-            noise: Array = sizes * [precision(source.dtype) for source in self.inputs]
+            dtypes = [
+                source.dtype for source in self.inputs[: 1 if len(self._kinds) == 1 else None]
+            ]
+            noise: Array = sizes * list(map(precision, dtypes))
         else:
             noise = sizes * self.relative_noise() + self.absolute_noise(sizes, state)
         if self.centre and self._rounded:  # a penalised fit would drop them without a word
@@ -154,7 +155,7 @@ class Design(Composite):
     def blurred(self, summary: Summary, learned: Learned) -> Array:
         """The groups whose datetimes differ, but by too little for their days to show how."""
         found = np.zeros(summary.n_groups, bool)
-        if not self._has_datetimes:
+        if pl.Datetime not in self._kinds:
             return found
         spreads = [
             (summary.mean[:, term], summary.spread[:, term])
@@ -169,15 +170,15 @@ class Design(Composite):
         return found
 
     @cached
-    def _has_datetimes(self) -> bool:
-        return any(source.dtype == pl.Datetime for source in self.inputs)
+    def _kinds(self) -> set[type[pl.DataType]]:
+        return {type(source.dtype) for source in self.inputs}
 
     @cached
     def _rounded(self) -> dict[int, bool]:
         """The terms that multiply a datetime's uncentred days, and whether they are just those."""
         return {
             term: len(atoms) == 1
-            for part, inputs, terms in (self.spans if self._has_datetimes else ())
+            for part, inputs, terms in (self.spans if pl.Datetime in self._kinds else ())
             if inputs.start not in self._variables
             for term, atoms in enumerate(products(part), terms.start)
             if any(isinstance(b, Number) and b.source.dtype == pl.Datetime for b, _ in atoms)

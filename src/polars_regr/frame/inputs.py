@@ -1,23 +1,26 @@
 """Arguments that name or compute columns, resolved against a schema."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 import polars.selectors as cs
 
 from polars_regr.frame.reach import Reach, Row
-from polars_regr.frame.reading import reach_of, selections_in, selectors_in
+from polars_regr.frame.reading import is_rowwise_in, reach_of, selections_in, selectors_in
 from polars_regr.frame.remembered import remembered
 
 Column: TypeAlias = str | pl.Expr
 Schema: TypeAlias = Mapping[str, pl.DataType]
+Zones: TypeAlias = tuple[tuple[str, str], ...]
+
+_FEW = 4  # expressions
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # never changed, but a frozen one takes four times as long to make
 class Input:
     """One column of values: `column` of the frame, then `path` into its structs and arrays.
 
@@ -32,7 +35,7 @@ class Input:
     argument: str
     path: tuple[str | int, ...] = ()
     selected: tuple[str, ...] = ()
-    zones: tuple[tuple[str, str], ...] = ()
+    zones: Zones = ()
 
     def __str__(self) -> str:
         return f"column {self.name!r} in `{self.argument}`"
@@ -85,15 +88,15 @@ class Catalog:
     def __init__(self, describe: Callable[[Column, str], Schema], prefix: str = "__regr_") -> None:
         self.describe, self._prefix = describe, prefix
         self.computed: dict[str, pl.Expr] = {}
+        self.reaches: dict[str, Reach] = {}
         self.mentioned: set[str] = set()
         self._slots: dict[int, str] = {}
 
     def resolve(self, column: Column, argument: str, hidden: Collection[str] = ()) -> list[Input]:
         """The inputs of one name or expression. A selector does not pick up `hidden`."""
-        outputs = dict(self.describe(column, argument))
         if isinstance(column, str):
-            self.mentioned.add(column)
-            return [Input(column, outputs[column], column, argument)]
+            return self.named([column], argument)
+        outputs = self.describe(column, argument)
         selected = selected_by(column, self.describe, argument)
         is_selected = bool(selected) and column.meta.has_multiple_outputs()
         if selected == tuple(outputs) and (len(selected) > 1 or column.meta.is_column_selection()):
@@ -111,15 +114,39 @@ class Catalog:
         if column.meta.is_column_selection():
             self.mentioned.update(outputs)
             return [Input(name, dtype, name, argument) for name, dtype in outputs.items()]
-        slot = self._slots.setdefault(id(column), f"{self._prefix}{len(self._slots)}")
         several = is_selected or len(outputs) > 1
-        self.computed[slot] = pl.struct(column) if several else column
-        read = reach_in(self.computed[slot], self.describe).columns.items()
-        zones = tuple((n, d.time_zone or "") for n, d in read if isinstance(d, pl.Datetime))
+        whole = pl.struct(column) if several else column
+        slot, zones = self._enter(column, whole, reach_in(whole, self.describe))
         return [
             Input(name, dtype, slot, argument, (name,) * several, selected, zones)
             for name, dtype in outputs.items()
         ]
+
+    def resolve_all(
+        self, columns: Sequence[pl.Expr], argument: str, hidden: Collection[str]
+    ) -> list[Input]:
+        """The same for many expressions, which are mostly row-wise functions of named columns."""
+        known = _planned_together(columns, self.describe) if len(columns) > _FEW else {}
+        inputs = []
+        for column in columns:
+            if id(column) in known:
+                dtype, reach = known[id(column)]
+                self.mentioned.update(reach.columns)
+                slot, zones = self._enter(column, column, reach)
+                inputs.append(Input(column.meta.output_name(), dtype, slot, argument, zones=zones))
+            else:
+                inputs += self.resolve(column, argument, hidden)
+        return inputs
+
+    def _enter(self, given: pl.Expr, computed: pl.Expr, reach: Reach) -> tuple[str, Zones]:
+        slot = self._slots.setdefault(id(given), f"{self._prefix}{len(self._slots)}")
+        self.computed[slot], self.reaches[slot] = computed, reach
+        times = ((n, d) for n, d in reach.columns.items() if isinstance(d, pl.Datetime))
+        return slot, tuple((name, dtype.time_zone or "") for name, dtype in times)
+
+    def named(self, names: Sequence[str], argument: str) -> list[Input]:
+        self.mentioned.update(names)
+        return [Input(name, self.describe(name, argument)[name], name, argument) for name in names]
 
     def resolve_one(self, column: Column, argument: str) -> Input:
         found = self.resolve(column, argument)
@@ -160,12 +187,20 @@ def exact(name: str) -> pl.Expr:
     return cs.by_name(name).as_expr() if is_pattern else pl.col(name)
 
 
+def schema_of(frame: pl.DataFrame | pl.LazyFrame) -> Schema:
+    """A `pl.Schema` checks every dtype, which a wide frame notices."""
+    if isinstance(frame, pl.LazyFrame):
+        return frame.collect_schema()
+    return dict(zip(frame.columns, frame.dtypes, strict=True))
+
+
 def describe_in(schema: Schema) -> Callable[[Column, str], Schema]:
     """A function giving the names and dtypes that an argument has in a frame of this schema."""
 
     def describe(column: Column, argument: str) -> Schema:
         if isinstance(column, str):
-            require_columns([column], schema, argument)
+            if column not in schema:
+                require_columns([column], schema, argument)
             return {column: schema[column]}
         if column.meta.is_column():
             return describe(column.meta.output_name(), argument)
@@ -189,6 +224,25 @@ def _planned(expression: pl.Expr, schema: Schema) -> Schema:
     return dict(pl.LazyFrame(schema=schema).select(expression).collect_schema())
 
 
+def _planned_together(
+    expressions: Sequence[pl.Expr], describe: Callable[[Column, str], Schema]
+) -> dict[int, tuple[Any, Row]]:
+    """Dtypes and reaches by `id`, if all are row-wise. Polars plans one struct far sooner."""
+    own = [e for e in expressions if type(e) is pl.Expr and not e.meta.is_column_selection()]
+    with suppress(pl.exceptions.PolarsError):  # the one at fault will say so by itself
+        read = [
+            (e, Row({n: describe(n, "")[n] for n in names})) for e in own if (names := _named_in(e))
+        ]
+        schema = {name: dtype for _, reach in read for name, dtype in reach.columns.items()}
+        fields = [expression.alias(str(i)) for i, (expression, _) in enumerate(read)]
+        if fields and pl.Object not in schema.values() and is_rowwise_in(pl.struct(fields), schema):
+            # A frame is made a column at a time, and a struct at once.
+            empty = pl.LazyFrame().select(own=pl.lit(None, pl.Struct(schema))).unnest("own")
+            dtypes = empty.select(fields).collect_schema().dtypes()
+            return {id(e): (dtype, reach) for (e, reach), dtype in zip(read, dtypes, strict=True)}
+    return {}
+
+
 def _named_in(expression: pl.Expr) -> tuple[str, ...] | None:
     """The columns that it reads, if it names each of them."""
 
@@ -197,6 +251,9 @@ def _named_in(expression: pl.Expr) -> tuple[str, ...] | None:
         is_plain = all(part.is_column() for part in parts)
         return tuple(dict.fromkeys(part.output_name() for part in parts)) if is_plain else None
 
+    meta = expression.meta  # its names come in another order, and leave out selectors
+    if not meta.has_multiple_outputs() and len(names := meta.root_names()) == 1:
+        return tuple(names)
     return remembered(expression, "names", find)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_regr.compat import values_under_nulls
-from polars_regr.frame.inputs import Input, Schema
+from polars_regr.frame.inputs import Input, Reader, Schema
 from polars_regr.frame.text_columns import TextColumnError
 from polars_regr.linalg.arrays import EPS, Array
 
@@ -94,6 +94,14 @@ def values_and_nulls(
     return arrays, nulls
 
 
+def to_matrix(read: Reader, inputs: Sequence[Input]) -> Array:
+    """Numeric inputs as the rows of a new Float64 matrix, with NaN for null."""
+    names = [s.column for s in inputs if type(s.dtype) is pl.Float64 and not s.path]
+    if len(set(names)) == len(inputs):  # one call for them all
+        return read.frame[names].to_numpy(writable=True).T.astype(np.float64, copy=False)
+    return np.array([as_numbers(read(source)).to_numpy() for source in inputs], np.float64)
+
+
 def null_rows(columns: Sequence[pl.Series]) -> Array | None:
     """Which rows have a null in any of the columns; None if there are none."""
     if not (gappy := {str(i): series for i, series in enumerate(columns) if series.has_nulls()}):
@@ -117,8 +125,8 @@ def to_frame(columns: Sequence[pl.Series], height: int | None = None) -> pl.Data
 
 def to_table(schema: Schema, columns: Sequence[Array | pl.Series]) -> pl.DataFrame:
     """Result columns under the names and dtypes of `schema`."""
-    one_row = all(isinstance(column, np.ndarray) and len(column) == 1 for column in columns)
-    if one_row and set(map(type, schema.values())) == {pl.Float64}:
+    is_row = set(map(type, columns)) == {np.ndarray} and len(columns[0]) == 1
+    if is_row and set(map(type, schema.values())) == {pl.Float64}:
         # A series for each would add half to a lasso of 20,000 terms.
         row = to_series("", np.concatenate(columns), pl.Float64())
         return row.to_frame().transpose(column_names=list(schema))

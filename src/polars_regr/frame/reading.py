@@ -8,14 +8,7 @@ from typing import Any, TypeAlias
 import polars as pl
 import polars.selectors as cs
 
-from polars_regr.compat import (
-    from_plan,
-    last_step,
-    operands,
-    plan_of,
-    selects_by_name,
-    with_part,
-)
+from polars_regr.compat import from_plan, last_step, operands, plan_of, selects_by_name, with_part
 from polars_regr.frame.reach import Each, Filled, Over, Reach, Row, Span
 
 Expand: TypeAlias = Callable[[pl.Expr], Mapping[str, pl.DataType]]
@@ -28,7 +21,7 @@ _UNANSWERED = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 def reach_of(expression: pl.Expr, expand: Expand) -> Reach:
     """`expand` gives the columns that a name or a selector stands for."""
     schema = {n: d for part in selections_in(expression) for n, d in expand(part).items()}
-    if _is_rowwise(expression, schema):
+    if is_rowwise_in(expression, schema):
         return Row(schema)
     # A plan that cannot be had, as of a function that cannot be pickled, shows nothing safe.
     with suppress(*_UNANSWERED, LookupError):
@@ -36,14 +29,14 @@ def reach_of(expression: pl.Expr, expand: Expand) -> Reach:
             plan = plan_of(expression)
             for each in selectors:
                 plan = with_part(plan, plan_of(each), plan_of(cs.by_name(*expand(each)).as_expr()))
-            if _is_rowwise(expression := from_plan(plan), schema):
+            if is_rowwise_in(expression := from_plan(plan), schema):
                 return Row(schema)
         if (reach := _of_last_step(expression, schema, expand)) is not None:
             return reach
     return Span([Row(schema)], -inf, inf)
 
 
-def _is_rowwise(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
+def is_rowwise_in(expression: pl.Expr, schema: Mapping[str, pl.DataType]) -> bool:
     meta = (pl.struct(expression) if expression.meta.has_multiple_outputs() else expression).meta
     with suppress(*_UNANSWERED):
         return meta.is_row_separable(schema=schema) and (
@@ -90,12 +83,12 @@ def _is_elementwise(
     """Whether Polars finds the last step row-wise, once its operands are plain columns."""
     empty, known = pl.LazyFrame(schema=schema), dict(schema)
     for i, (operand, part) in enumerate(zip(given, parts, strict=True)):
-        if not (isinstance(part, Row) and _is_rowwise(operand, schema)):
+        if not (isinstance(part, Row) and is_rowwise_in(operand, schema)):
             known[name := f"__regr_operand_{i}"] = (
                 empty.select(operand).collect_schema().dtypes()[0]
             )
             plan = with_part(plan, plan_of(operand), plan_of(pl.col(name)))
-    return _is_rowwise(from_plan(plan), known)
+    return is_rowwise_in(from_plan(plan), known)
 
 
 def selections_in(expression: pl.Expr) -> Iterator[pl.Expr]:

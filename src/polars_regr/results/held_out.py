@@ -11,7 +11,7 @@ import polars as pl
 from polars_regr.design.flags import nan_in_words
 from polars_regr.design.layout import Layout
 from polars_regr.errors import warn
-from polars_regr.frame.inputs import Catalog, Column, Input, exact, reach_in
+from polars_regr.frame.inputs import Catalog, Column, Input, exact
 from polars_regr.linalg import stacks
 from polars_regr.linalg.arrays import Array, dot, times
 from polars_regr.linalg.partition import Partition
@@ -64,7 +64,6 @@ class CrossValidate(ReadingVerb):
 
     def reading(self, plan: Plan, layout: Layout, catalog: Catalog) -> Reading:
         roles = [r.filled([catalog.resolve_one(r.columns[0], r.name)]) for r in self.cv.roles()]
-        reaches = {slot: reach_in(e, catalog.describe) for slot, e in catalog.computed.items()}
         behind = (each for source in identity_of(layout) for each in columns_behind(layout, source))
         # By their columns, since a basis may give an input another name.
         fields = (field for each in behind for field in each.fields())
@@ -76,7 +75,7 @@ class CrossValidate(ReadingVerb):
             layout,
             roles=tuple(roles),
             computed={**layout.computed, **catalog.computed},
-            reaches={**layout.reaches, **reaches},
+            reaches={**layout.reaches, **catalog.reaches},
         )
         self.cv.check(layout)
         return _Validation(plan, layout, [*layout.inputs, *identity], self.cv, identity)

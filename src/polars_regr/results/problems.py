@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def report(fitted: Fitted) -> None:
     """Raise if an ungrouped fit has no result, and warn once about any other trouble."""
     if not fitted.plan.layout.by and all(failed(t.solution.status)[0] for t in fitted.targets):
         raise FitError(_failure(fitted.targets[0]))
-    for basis, _ in leaves(fitted.plan.layout.design):
+    for basis, _ in chain(*map(leaves, fitted.plan.layout.design.derived)):
         if isinstance(basis, Categorical) and basis.labels:
             basis.require_reference()
     if (message := problems_of(fitted)) is not None:

@@ -20,7 +20,7 @@ from polars_regr.api.window_fits import ExprWindowFit, LazyWindowFit, WindowFit
 from polars_regr.api.windows import WindowModels
 from polars_regr.arguments import Data
 from polars_regr.design.layout import Layout, Request
-from polars_regr.frame.inputs import Catalog, describe_in
+from polars_regr.frame.inputs import Catalog, describe_in, schema_of
 from polars_regr.frame.text_columns import TextColumnError
 from polars_regr.models.model import Model
 from polars_regr.models.moving import WindowModel
@@ -43,7 +43,7 @@ class Models(
 
 def layout_in(frame: Data, request: Request) -> Layout:
     try:
-        return request.resolve(Catalog(describe_in(frame.collect_schema())))
+        return request.resolve(Catalog(describe_in(schema_of(frame))))
     except TextColumnError as error:
         raise with_example(error, frame) from None
 

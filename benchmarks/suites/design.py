@@ -1,5 +1,7 @@
 """Formulas, levels that differ between groups, and many expressions."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -9,6 +11,7 @@ import polars_regr as regr
 def run(report):
     rng = np.random.default_rng(0)
     own_levels(report, rng)
+    own_folds(report, rng)
     expressions(report, rng)
     formulas(report, rng)
 
@@ -28,6 +31,26 @@ def own_levels(report, rng):
 
     name = "design: 200 groups with 5 levels each of their own, fit and predict"
     report.race(name, (grouped, np.asarray), {"a loop": (loop, np.asarray)})
+
+    def errors(rows, by=None):
+        return rows.regr.lasso("y", features, alpha="cv", by=by).metrics()["cv_error"]
+
+    report.race(
+        "design: the same groups, lasso by cv",
+        (lambda: errors(frame, "store"), np.asarray),
+        {"a loop": (lambda: pl.concat(map(errors, frame.partition_by("store"))), np.asarray)},
+    )
+
+
+def own_folds(report, rng):
+    group, row = np.r_[np.arange(20_000).repeat(12), np.full(960, -1)], np.arange(240_960)
+    frame = pl.DataFrame(rng.normal(size=(len(row), 2)), ["x", "y"], orient="row")
+    frame = frame.with_columns(group=group, fold=row % np.where(group < 0, 240, 3))
+    with_it, without = (
+        partial(rows.regr.ridge, "y", "x", alpha=regr.cv("fold"), by="group")
+        for rows in (frame, frame[:240_000])
+    )
+    report.cost("design: 20k groups of 3 folds, and one of 240", with_it, without, "without it")
 
 
 def expressions(report, rng):

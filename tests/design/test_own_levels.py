@@ -20,6 +20,8 @@ MODELS = [
     ("ridge", "~ p / a", {"alpha": 2.0}),
     ("lasso", "~ p + a", {"alpha": 0.05}),
     ("ridge", "~ p + a", {"alpha": regr.cv(3, [1, 9])}),
+    ("lasso", "~ p + a", {"alpha": regr.cv(3, [0.1, 0.01]), "standardize": True}),
+    ("elastic_net", "~ 0 + p + a", {"alpha": regr.cv(2, order_by="t", gap=2)}),
     ("huber", "~ p + a", {}),
 ]
 
@@ -34,6 +36,13 @@ def test_they_equal_separate_fits(model, formula, options):
     assert_same(fit.metrics().select(metrics.columns), metrics, 1e-7)
     found = run("expression", data, model, "y", formula, "predict", by="g", **options)
     assert_same(found, fit.predict(), 1e-7)
+
+
+@pytest.mark.parametrize("cv", [regr.cv(3), regr.cv(20), regr.cv(2, order_by="t")])
+def test_they_are_cross_validated_as_alone(cv):
+    parts = DATA.sort("g", maintain_order=True).partition_by("g")
+    alone = pl.concat(part.regr.ols("y ~ p + a").cross_validate(cv) for part in parts)
+    assert_same(DATA.regr.ols("y ~ p + a", by="g").cross_validate(cv).drop("g"), alone, 1e-7)
 
 
 def test_they_are_saved_and_updated(tmp_path):

@@ -7,12 +7,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regr.arguments import (
-    flag,
-    number,
-    option,
-    whole,
-)
+from polars_regr.arguments import flag, number, option, whole
+from polars_regr.compat import cached
 from polars_regr.design.layout import Layout, Role
 from polars_regr.frame.inputs import Column, Schema
 from polars_regr.inference.estimate import Estimate
@@ -22,6 +18,7 @@ from polars_regr.linalg.solution import LinearSolution, Solution
 from polars_regr.linalg.status import Status, marked
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding, System
+from polars_regr.linalg.unfactored import MANY_TERMS
 from polars_regr.models.cross_validation import CrossValidation, as_alpha
 from polars_regr.models.inferential import Inferential
 from polars_regr.models.least_squares import LeastSquares
@@ -34,13 +31,24 @@ from polars_regr.solvers.penalised.path import GRID_SIZE, Penalty, solve_at, sol
 from polars_regr.solvers.penalised.validation import (
     Validation,
     cross_validate,
+    cross_validate_sparse,
     in_path_chunks,
     path_cells,
 )
+from polars_regr.solvers.penalised.working_set import WorkingSet, with_rank
+
+
+class PenalisedSolution(LinearSolution):
+    """A working set leaves out the `rank`, which takes the products of all the terms."""
+
+    @cached
+    def rank(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.system.rank + self.intercept
 
 
 @dataclass(frozen=True)
-class ValidatedSolution(LinearSolution):
+class ValidatedSolution(PenalisedSolution):
     """The fit at each group's chosen alpha, and the errors that it was chosen by."""
 
     validation: Validation | None = None
@@ -61,6 +69,10 @@ class ElasticNet(LeastSquares):
     @property
     def penalised(self) -> bool:
         return self.alpha != 0
+
+    @property
+    def sparse(self) -> bool:
+        return self.penalised and self.l1_ratio > 0
 
     @property
     def shift_invariant(self) -> bool:
@@ -95,13 +107,18 @@ class ElasticNet(LeastSquares):
 
     def fit(self, training: Training) -> Solution:
         if self.cv is None:
-            return super().fit(training)
+            if not self._has_working_set(training.rounding):
+                return super().fit(training)
+            system = WorkingSet(training.summary, training.rounding, training.intercept)
+            return self.solve(system, training.status)
         folds = self.cv.folds_of(training)
         validate = partial(self._validate, self.cv, training.intercept)
         with threads.single_threaded_blas():  # its threads slow down the merges of folds
+            problems = folds, training.summary, training.rounding, training.status
+            if training.summary.n_groups == 1:  # measuring it would take its triangle
+                return validate(problems)
             each = len(folds.parts.labels) // max(training.summary.n_groups, 1) or 1
             cells = each * path_cells(training.summary, self._n_alphas)
-            problems = folds, training.summary, training.rounding, training.status
             return in_path_chunks(validate, problems, self.penalty, cells)
 
     def solve(self, system: System, status: Array) -> LinearSolution:
@@ -138,27 +155,49 @@ class ElasticNet(LeastSquares):
         metrics = "alpha", "n_iter", "cv_error", "n_folds"
         return State(metrics, ValidatedSolution, self.cv.folds_type, {"A": self._n_alphas})
 
-    def _solve_at(self, system: System, status: Array, alpha: Array) -> LinearSolution:
-        strength = self.strength(alpha, _weight(system))
-        slopes, dof, steps, converged = solve_at(system, self.penalty, strength)
+    def _has_working_set(self, rounding: Rounding) -> bool:
+        return self.sparse and len(rounding.noise) == 1 and rounding.noise.size >= MANY_TERMS
+
+    def _solve_at(
+        self, system: System, status: Array, alpha: Array, validation: Validation | None = None
+    ) -> LinearSolution:
+        strength, found = self.strength(alpha, _weight(system)), None
+        if self._has_working_set(system.rounding):
+            working = WorkingSet(system.summary, system.rounding, system.intercept)
+            with threads.single_threaded_blas():  # its threads would spin while Polars works
+                found = working.solve_at(self.penalty, strength)
+        if found is None:
+            found = solve_at(system := with_rank(system), self.penalty, strength)
+        slopes, dof, steps, converged = found
         status = marked(status, ~converged, Status.NOT_CONVERGED)
         metrics = {"alpha": alpha, "n_iter": steps}
-        return LinearSolution.of(system, slopes, status, penalised_dof=dof, metrics=metrics)
+        solution = PenalisedSolution.of(system, slopes, status, penalised_dof=dof, metrics=metrics)
+        if validation is not None:
+            solution = solution.extended(ValidatedSolution, validation=validation)
+        if isinstance(system, WorkingSet):
+            vars(solution).pop("system", None)
+            del vars(solution)["rank"]
+        return solution
 
     def _validate(
         self, cv: CrossValidation, intercept: bool, part: tuple[Folds, Summary, Rounding, Array]
-    ) -> ValidatedSolution:
+    ) -> LinearSolution:
         folds, summary, rounding, status = part
-        system = System(summary, rounding, intercept)
+        kind = WorkingSet if cv.alphas and self._has_working_set(rounding) else System
+        system, found = kind(summary, rounding, intercept), None
         alphas = self._alphas(system)
-        found = cross_validate(folds, system, self.penalty, alphas, self.strength)
+        if isinstance(system, WorkingSet):
+            found = cross_validate_sparse(folds, system, self.penalty, alphas, self.strength)
+        if found is None:
+            system = with_rank(system)
+            found = cross_validate(folds, system, self.penalty, alphas, self.strength)
         best = np.arange(len(alphas)), found.choose(within_one_se=cv.rule == "1se")
         unknown = np.isnan(found.errors[best])
         status = marked(status, unknown, Status.NOT_CONVERGED)
         status = marked(status, unknown & (found.n_folds == 0), Status.TOO_FEW_ROWS)
-        solution = self._solve_at(system, status, alphas[best])
-        metrics = {**solution.metrics, "cv_error": found.errors[best], "n_folds": found.n_folds}
-        return solution.extended(ValidatedSolution, metrics=metrics, validation=found)
+        solution = self._solve_at(system, status, alphas[best], found)
+        solution.metrics.update(cv_error=found.errors[best], n_folds=found.n_folds)
+        return solution
 
     def _trace(self, intercept: bool, part: tuple[Summary, Rounding, Array]) -> Array:
         """The alphas of some groups, whose coefficients `(G, q, A)` are filled in."""
@@ -223,7 +262,5 @@ class Ridge(Inferential, ElasticNet):
 
     def metrics_schema(self, layout: Layout) -> Schema:
         return {
-            name: dtype
-            for name, dtype in super().metrics_schema(layout).items()
-            if name != "n_iter"
+            name: own for name, own in super().metrics_schema(layout).items() if name != "n_iter"
         }

@@ -60,6 +60,11 @@ class Model(Options):
         return False
 
     @property
+    def sparse(self) -> bool:
+        """Whether it may use so few of many terms that their whole summary can wait."""
+        return False
+
+    @property
     def predicts_shares(self) -> bool:
         """Whether predictions are probabilities."""
         return False

@@ -12,9 +12,10 @@ from polars_regr.compat import cached
 from polars_regr.design.categorical import labels_of, require_few_levels
 from polars_regr.design.flags import count_made_nan
 from polars_regr.design.layout import Layout
-from polars_regr.design.terms import Learned
+from polars_regr.design.terms import Design, Learned
 from polars_regr.frame.inputs import Input
 from polars_regr.frame.keys import key_table, look_up
+from polars_regr.frame.numbers import to_matrix
 from polars_regr.linalg import stacks
 from polars_regr.linalg.accumulate import accumulate, summaries_of_targets
 from polars_regr.linalg.arrays import Array
@@ -23,12 +24,14 @@ from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.status import Status, marked, status_of_rows
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding, System
+from polars_regr.linalg.unfactored import MANY_TERMS, unfactored
 from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.checksum import CHANGED
-from polars_regr.passes.source import Source
+from polars_regr.passes.source import MemorySource, Source
 
 T = TypeVar("T")
 
+_UNFACTORED_CELLS = 1 << 26
 
 # Makes a stack of a batch's groups, in place of the plain summary. It has a `summary` attribute.
 Summarise: TypeAlias = Callable[[View], Any]
@@ -55,9 +58,8 @@ class Training(Encoding):
 
     @property
     def summary(self) -> Summary:
-        return (
-            self.accumulated if isinstance(self.accumulated, Summary) else self.accumulated.summary
-        )
+        own = self.accumulated
+        return own if isinstance(own, Summary) else own.summary
 
     @property
     def intercept(self) -> bool:
@@ -123,16 +125,19 @@ def train(
     summarise: Summarise | None = None,
     *,
     rereads: bool = False,
+    sparse: bool = False,
 ) -> list[Training]:
     """Let the bases learn, if they need to, and summarise the rows for every target.
 
     If the bases learn or the model `rereads`, the trainings may hold the source in memory.
+    For a `sparse` model, the summary of wide rows may be `Unfactored`.
     """
     if rereads or layout.design.learns or layout.open_labels():
         layout = _with_levels(layout, source)
         source = source.held(width_of(layout))
     layout, keys, learned = learn(layout, source)
-    return accumulate_all(layout, source, keys, learned, min_samples, summarise)
+    sparse &= isinstance(source, MemorySource)  # the fit of a scan must not keep its rows
+    return accumulate_all(layout, source, keys, learned, min_samples, summarise, sparse)
 
 
 def learn(layout: Layout, source: Source) -> tuple[Layout, pl.DataFrame | None, list[Learned]]:
@@ -151,9 +156,10 @@ def accumulate_all(
     learned: Sequence[Learned],
     min_samples: int,
     summarise: Summarise | None = None,
+    sparse: bool = False,
 ) -> list[Training]:
     """The main pass. `learned` belongs to the keys `known`, if the bases learn."""
-    task = partial(_summarise_rows, layout, known, learned, summarise)
+    task = partial(_summarise_rows, layout, known, learned, summarise, sparse)
     keys, (parts, nans) = source.reduce(partial(_counting_nan, layout, task), width_of(layout))
     counts = zip(layout.computed_among(layout.inputs), nans.sum(axis=0).tolist(), strict=True)
     made_nan = {each: count for each, count in counts if count}
@@ -212,8 +218,13 @@ def _summarise_rows(
     known: pl.DataFrame | None,
     learned: Sequence[Learned],
     summarise: Summarise | None,
+    sparse: bool,
     batch: Batch,
 ) -> tuple[Any, ...]:
+    if sparse and summarise is None and _is_wide(layout, batch):
+        (target,), bare = layout.targets, replace(layout, design=Design(()))
+        columns = to_matrix(batch.read, [*layout.design.inputs, target])
+        return (unfactored(batch.rows(bare, target), columns),)
     keys = batch.grouping[0] if known is None else known
     views = [
         Encoding(layout, target, keys, own).training_view(batch)
@@ -228,6 +239,14 @@ def _summarise_rows(
         summary_of(layout, view.rows, stacks.take(own, view.groups))
         for view, own in zip(views, learned, strict=True)
     )
+
+
+def _is_wide(layout: Layout, batch: Batch) -> bool:
+    """Whether a copy of the rows costs much less than their products, and has room."""
+    height, width = batch.frame.height, len(layout.design.terms)
+    if width < MANY_TERMS or not 0 < height <= min(32 * width, _UNFACTORED_CELLS // width):
+        return False
+    return layout.design.plain and len(layout.targets) == batch.grouping[0].height == 1
 
 
 def summary_of(layout: Layout, rows: Rows, learned: Learned) -> Summary:
@@ -249,6 +268,5 @@ def _rows_with(keys: pl.DataFrame, batch: Batch) -> pl.DataFrame:
 
 
 def width_of(layout: Layout) -> int:
-    return (
-        len(layout.design.terms) + len(layout.instruments.terms if layout.instruments else ()) + 2
-    )
+    instruments = layout.instruments.terms if layout.instruments else ()
+    return len(layout.design.terms) + len(instruments) + 2

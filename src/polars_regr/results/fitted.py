@@ -39,7 +39,8 @@ class Plan:
         model, layout, rereads = self.model, self.layout, not self.model.needs_only_summary
         with np.errstate(all="ignore"):
             summarise = model.summariser(layout)
-            trainings = train(layout, source, model.min_samples, summarise, rereads=rereads)
+            options = {"rereads": rereads, "sparse": model.sparse}
+            trainings = train(layout, source, model.min_samples, summarise, **options)
         return Fitted.of(self, trainings)
 
 

@@ -9,12 +9,15 @@ import numpy as np
 from polars_regr.compat import thread_count
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, Floats, Ints
+from polars_regr.linalg.narrowing import narrowed, own_columns
 from polars_regr.linalg.ragged import Ragged
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.summary import Summary
 from polars_regr.linalg.system import Rounding, System
+from polars_regr.solvers.fold_parts import pooled
 from polars_regr.solvers.folds import Folds
 from polars_regr.solvers.penalised.path import Penalty, effective_dof, solve_path
+from polars_regr.solvers.penalised.working_set import WorkingSet
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -88,6 +91,10 @@ def cross_validate(
     folds: Folds, system: System, penalty: Penalty, alphas: Array, strength: Strength
 ) -> Validation:
     """Validate descending `alphas` `(G, A)`. `system` is that of all the groups' rows."""
+    if (places := own_columns(system.summary)) is not None:
+        folds = folds.changed(lambda values, owners: narrowed(values, places[owners]))
+        rounding = Rounding(np.take_along_axis(system.rounding.noise, places[:, :-1], axis=1))
+        system = System(narrowed(system.summary, places), rounding, system.intercept)
     parts, unfair = folds.parts, folds.unfair(system.rank)
     trained, tested, owners = folds.trained(), parts.values, parts.owners
     usable = (trained.weight > 0) & (tested.weight > 0) & ~(unfair | system.overflowed)[owners]
@@ -113,6 +120,32 @@ def cross_validate(
         strengths = strength(alphas[chosen], own.summary.weight[:, None])
         result = stacks.put(result, chosen, _generalised(own, penalty, strengths))
     return result
+
+
+def cross_validate_sparse(
+    folds: Folds, system: WorkingSet, penalty: Penalty, alphas: Array, strength: Strength
+) -> Validation | None:
+    """The same for one group, if few of its terms are active at any of `alphas`."""
+    weakest = strength(alphas[:, -1], system.summary.weight)
+    if not (tested := folds.parts.each()) or folds.unfair(system.rank).any():
+        return None
+    if not system.is_sparse(penalty, weakest):
+        return None
+    trained = list(map(folds.trained_for, range(len(tested))))
+    weights = [sum(fold.weight[0] for fold in own) for own in trained]
+    at = np.flatnonzero((np.array(weights) > 0) & (folds.parts.values.weight > 0))
+
+    def test(place: int) -> Array | None:
+        train, held_out = pooled(trained[place]), tested[place]
+        own = WorkingSet(train, system.rounding, system.intercept)
+        if (slopes := own.solve_path(penalty, strength(alphas, train.weight[:, None]))) is None:
+            return None
+        return _held_out_squares(train, held_out, slopes, system.intercept) / held_out.weight
+
+    errors = [found for found in threads.run(test, at.tolist()) if found is not None]
+    if not errors or len(errors) < len(at):
+        return None
+    return Validation.of_table(np.stack(errors, axis=1), folds.shares()[None, at])
 
 
 def _held_out_squares(train: Summary, test: Summary, slopes: Array, intercept: bool) -> Array:

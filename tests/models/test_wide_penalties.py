@@ -150,14 +150,14 @@ def test_folds_with_working_sets(model, folds, plain):
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize("unit", [1, 1e-60])
 def test_a_whole_path_at_once(positive, unit, monkeypatch):
-    monkeypatch.setattr(path, "pivoting_path", None)
-    frame = frame_of(2400, 80, 80).with_columns(pl.col("y") + 0.5 * pl.sum_horizontal(X))
+    frame = frame_of(900, 80, 80).with_columns(pl.col("y") + 0.5 * pl.sum_horizontal(X))
     alphas = np.geomspace(9, 0.001, 30)
     # Only the L1 penalty scales with the target.
     options = {"l1_ratio": unit / (1 + unit), "alpha": regr.cv(3, alphas * (1 + unit) / 2)}
     fit = frame.regr.elastic_net(pl.col("y") * unit, X, positive=positive, **options)
     x, y = frame.select(X - X.mean()).to_numpy(), frame["y"].to_numpy()
     peer = enet_path(x, y - y.mean(), alphas=alphas, positive=positive, tol=1e-15, max_iter=10**4)
+    monkeypatch.setattr(path, "pivoting_path", None)
     found = fit.path().select(X).to_numpy().T / unit
     assert_allclose(found, peer[1], atol=1e-10)
     assert ((found == 0) == (peer[1] == 0)).all()

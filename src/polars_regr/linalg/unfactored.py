@@ -57,7 +57,7 @@ def unfactored(rows: Rows, columns: Array) -> Summary:
     """The summary of one group, whose terms and target are `columns` `(k, n)`. They are used up."""
     count = columns.shape[1]
     weights, mean = np.ones(count), np.vecdot(columns, np.full(count, 1 / count))
-    rows = replace(rows, inputs=columns[:-1])
+    rows = replace(rows, inputs=columns[:-1])  # type: ignore[arg-type]
     if not (rows.weights is None and rows.dropped is None and np.isfinite(mean).all()):
         rows = rows.screen()
         weights = weights if rows.weights is None else rows.weights.astype(np.float64)

@@ -143,12 +143,17 @@ class Number(OfColumn):
         return values - centres
 
 
+def _parts(name: str, parts: object) -> tuple[Basis, ...]:
+    is_plain = type(parts) is tuple and set(map(type, parts)) == {Number}  # sooner seen
+    return parts if is_plain else each(name, parts, instance, Basis)  # type: ignore[return-value]
+
+
 @dataclass(frozen=True, eq=False)
 class Composite(Basis):
     """Bases side by side. Its state is a tuple of theirs."""
 
     name = "fields"
-    parts: tuple[Basis, ...] = option(each, instance, Basis)
+    parts: tuple[Basis, ...] = option(_parts)
 
     @cached
     def derived(self) -> list[Basis]:

@@ -1,5 +1,6 @@
 """A summary that puts off its triangle, which a fit with few active terms may never need."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,11 +47,16 @@ class Unfactored(Summary):
 
 
 def _triangle(rows: Array) -> Array:
-    if rows.shape[1] <= rows.shape[2]:
-        return triangularize(rows)
-    gram = rows.mT @ rows
+    is_tall = rows.shape[1] > rows.shape[2]
+    return triangle_of(rows.mT @ rows, [rows]) if is_tall else triangularize(rows)
+
+
+def triangle_of(gram: Array, blocks: Sequence[Array]) -> Array:
+    """The triangle of blocks of rows, from their cross-products where that is safe."""
     r, safe = guarded_root(gram, diagonal(gram))
-    return r if safe.all() else stacks.put(r, ~safe, triangularize(rows[~safe]))
+    if safe.all():
+        return r
+    return stacks.put(r, ~safe, triangularize(np.hstack([rows[~safe] for rows in blocks])))
 
 
 def unfactored(rows: Rows, columns: Array) -> Summary:

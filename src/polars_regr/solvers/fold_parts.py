@@ -9,15 +9,14 @@ from typing import Annotated, Any
 import numpy as np
 
 from polars_regr.linalg import stacks, threads
-from polars_regr.linalg.accumulate import accumulate, guarded_root
+from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, Index, Ints, ratio
 from polars_regr.linalg.narrowing import Narrowed, narrowed, own_columns, widened
 from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.ragged import Ragged, ranges, spread
 from polars_regr.linalg.rows import Rows
 from polars_regr.linalg.summary import Summary
-from polars_regr.linalg.triangles import diagonal, triangularize
-from polars_regr.linalg.unfactored import Unfactored
+from polars_regr.linalg.unfactored import Unfactored, triangle_of
 
 # Few folds are merged in turn, or with many columns at one stroke. More are merged in pairs.
 _MANY_COLUMNS, _FEW_FOLDS = 48, 16
@@ -158,11 +157,7 @@ def _all_but_each(folds: list[Summary]) -> list[Summary]:
         gram = np.ascontiguousarray(gaps.mT) @ gaps
         for other in grams[:place] + grams[place + 1 :]:
             gram += other
-        r, safe = guarded_root(gram, diagonal(gram))
-        if len(rest := np.flatnonzero(~safe)):
-            stacked = np.concatenate([gaps[rest], *(fold.r[rest] for fold in own)], axis=1)
-            r = stacks.put(r, rest, triangularize(stacked))
-        return Summary(r=r, **moments)
+        return Summary(r=triangle_of(gram, [gaps, *(fold.r for fold in own)]), **moments)
 
     return threads.run(without, range(len(folds)))
 

@@ -142,3 +142,14 @@ def test_separated_rows_are_those_that_a_linear_program_finds(family, seed):
     moves = linprog(cost, -rows, np.zeros(n), tied, np.zeros(len(tied)), bounds).x[k:]
     fit = data.regr.glm("y ~ 1 | i + j", family=family)
     assert fit.metrics()["n_separated"].item() == (moves > 0.5).sum() > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*(effects separate|predictions are null)")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_logit_with_very_unequal_weights_converges(seed):
+    weights = np.exp(3 * np.random.default_rng(seed).normal(size=DATA.height))
+    data = DATA.with_columns(w=weights, i=pl.row_index() % 120)
+    fit = data.regr.glm("yes ~ x | i + j", family="binomial", weights="w")
+    scores = fit.residuals().select("i", "j", "x", score=pl.col("residual") * pl.col("w"))
+    sums = [pl.col("score").sum().over(e).abs().max() for e in "ij"]
+    assert scores.select(pl.max_horizontal(*sums, pl.col("score").dot("x").abs())).item() < 1e-6

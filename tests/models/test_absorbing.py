@@ -310,3 +310,10 @@ def test_many_text_labels_give_what_numbers_give(layout):
     assert_allclose(ours.effects()["estimate"], theirs.effects()["estimate"], atol=1e-7)
     exported = text.select(ours.to_expr()).to_series()
     assert_allclose(exported, ours.predict(text)["prediction"], atol=1e-9)
+
+
+def test_an_effect_of_one_level_changes_nothing():
+    data = panel("line", n=6000).with_columns(one=0, pair=pl.col("j") // 2)
+    for cov in ("classical", regr.cluster("pair")):
+        ours, theirs = (data.regr.ols(f"y ~ x | i + j{e}", cov=cov) for e in (" + one", ""))
+        assert_same(ours.inference(), theirs.inference(), 1e-8)

@@ -75,9 +75,8 @@ def times(matrix: Matrix, vectors: Array) -> Array:
     """The product with each of `vectors` `(c, n)`. SciPy takes few of them faster one by one."""
     if isinstance(matrix, np.ndarray) or len(vectors) > 2:
         return (matrix @ vectors.T).T  # type: ignore[no-any-return]
-    if len(vectors) == 1:
-        return (matrix @ vectors[0])[None]  # type: ignore[no-any-return]
-    return np.array([matrix @ vector for vector in vectors])
+    found = matrix @ vectors[0] if len(vectors) == 1 else [matrix @ vector for vector in vectors]
+    return np.reshape(found, (len(vectors), matrix.shape[0]))  # one row can give a scalar
 
 
 def without_diagonal(matrix: Matrix) -> Matrix:

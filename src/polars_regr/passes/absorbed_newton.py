@@ -25,6 +25,9 @@ MOST_STEPS = 200
 _SETTLED, _SHORT_DRIFT = 1e-9, 0.1
 # A step that moves some rows towards their end, and no other by this share of that, never ends.
 _ONE_SIDED = 1e-6
+# A step this long overshoots where the loss is flat. Then working residuals are capped at
+# `_CAP`, until the steps are short.
+_WILD, _CAP, _SHORT = 8.0, 3.0, 0.2
 _LEAST_CURVATURE = 1e-100
 _SPAN = 1 << 16
 
@@ -136,7 +139,8 @@ def maximise(
     owners = dummies.owners
     active, escaped = ~failed(status), np.zeros(len(status), bool)
     step = direction = LinearPredictor(0 * point.slopes, [0 * own for own in point.values])
-    working = rows.then(partial(at_point, family, point))
+    damped = np.zeros(len(status), bool)
+    working = rows.then(partial(_at_point, family, point, damped / unit))
     found = working.reduce_pieces(partial(_progress, family, step))
     steps, moved = np.ones(len(status), np.int64), np.ones(len(status))
     curvature, drift = _Curvature(dummies), np.ones(len(status))
@@ -149,20 +153,24 @@ def maximise(
             step, solved = curvature.step(levels, working, found.scores, unit * tolerance)
         else:
             step, curvature, solved = _step(levels, working, spreads, curvature, tolerance, unit)
-            drift[:] = 0
+            drift[:] = damped
         status, active = marked(status, active & ~solved, Status.NOT_CONVERGED), active & solved
-        lengths, loss = active.astype(np.float64), found.loss
+        lengths, loss, was_damped = active.astype(np.float64), found.loss, damped
+        damped = active & damped & (moved > _SHORT)
         for _ in range(60):
             trial = point.moved(step, lengths, owners)
-            working = rows.then(partial(at_point, family, trial))
+            working = rows.then(partial(_at_point, family, trial, damped / unit))
             found = working.reduce_pieces(partial(_progress, family, step))
+            if (wild := active & ~was_damped & ~damped & (found.other > _WILD * unit)).any():
+                lengths[wild], damped = 0, damped | wild
+                continue
             small = lengths * np.maximum(found.outward, found.other) < 1e-3 * unit
             if not (worse := active & ~small & ~(found.loss <= loss + 1e-12 * np.abs(loss))).any():
                 break
             lengths[worse] /= 2
         point, moved, steps = trial, found.other / unit, steps + active
         drift += (longest := np.maximum(moved, found.outward))
-        exact = active & (tolerance <= 1e-7)
+        exact = active & ~was_damped & (tolerance <= 1e-7)
         gone = exact & (found.outward > family.link.stride) & (moved < _ONE_SIDED * found.outward)
         direction = direction.moved(step, np.where(gone, 1e3 / found.outward, 0), owners)
         escaped |= gone
@@ -208,8 +216,11 @@ def _without_terms(view: View) -> View:
     return view.with_rows(inputs=[], expand=None)
 
 
-def at_point(family: Family, point: LinearPredictor, view: View) -> View:
-    """With Newton's weights, the working residual as target, and the weighted `loss`."""
+def _at_point(family: Family, point: LinearPredictor, damping: Array, view: View) -> View:
+    """With Newton's weights, the working residual as target, and the weighted `loss`.
+
+    Where a group has `damping`, it is the inverse of the predictor's unit.
+    """
     rows = view.rows
     loss, residuals, weights = np.empty((3, len(rows.target)))
 
@@ -219,6 +230,9 @@ def at_point(family: Family, point: LinearPredictor, view: View) -> View:
             eta += rows.extras["offset"][span]
         loss[span], score, curvature = family.derivatives(rows.extras["outcome"][span], eta)
         np.maximum(curvature, _LEAST_CURVATURE, out=weights[span])
+        if damping.any():
+            least = np.abs(score) * (damping / _CAP)[view.groups][rows.partition.codes[span]]
+            np.maximum(weights[span], least, out=weights[span])
         np.divide(score, weights[span], out=residuals[span])
         if "prior" in rows.extras:
             loss[span] *= rows.extras["prior"][span]

@@ -17,7 +17,7 @@ from polars_regr.linalg.ragged import ranges, runs_of
 NO_KEYS = pl.DataFrame(height=1)
 
 _LEAST_ROWS = 1 << 15
-_SAMPLE, _STRIDE, _SHORTEST_RUN = 1024, 256, 3
+_SAMPLE, _STRIDE, _SHORTEST_RUN = 1024, 512, 3
 
 
 def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:

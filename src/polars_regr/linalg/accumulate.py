@@ -12,7 +12,7 @@ from polars_regr.linalg.narrowing import Narrowed
 from polars_regr.linalg.partition import Partition, Slabs
 from polars_regr.linalg.products import NotFinite, Products, require_finite, shifted
 from polars_regr.linalg.rows import Rows, rows_per_block
-from polars_regr.linalg.sheets import Sheet, on_sheets
+from polars_regr.linalg.sheets import Sheet, extent, on_sheets
 from polars_regr.linalg.summary import Counts, Summary
 from polars_regr.linalg.triangles import cholesky, diagonal, invert_upper, many_small, triangularize
 
@@ -21,6 +21,8 @@ MAX_SUMMARY_BYTES = 8 << 30
 MAX_INFLATION = 1e4
 # A block of so many groups is factorised at once, while it is in cache.
 _MANY = 1000
+# Runs of so many rows repay a call each.
+_LONG = 12_000
 _UNCOUNTED = Counts(None, None, None, None)  # type: ignore[arg-type]
 
 
@@ -43,7 +45,9 @@ def accumulate(rows: Rows) -> Summary:
 
 def _accumulate(rows: Rows) -> Summary:
     partition, width = rows.partition, rows.n_terms + 1
-    is_small = partition.n_groups == 1 and width < partition.n_rows <= 50_000 // width
+    is_small = (
+        partition.n_groups == 1 and width < partition.n_rows <= 50_000 // width and rows.plain
+    )
     if is_small and (summary := _of_one_block(rows)) is not None:
         return summary
     unusable = rows.dropped
@@ -68,8 +72,6 @@ def _accumulate(rows: Rows) -> Summary:
 
 def _of_one_block(rows: Rows) -> Summary | None:
     """A small batch of plain rows, without cutting it up. That takes a sixth off its fit."""
-    if any(each is not None for each in (rows.weights, rows.dropped, rows.expand)):
-        return None
     count = len(rows.target)
     data = np.empty((rows.n_terms + 2, count))
     data[0], data[1:] = 1, [*rows.inputs, rows.target]
@@ -114,7 +116,13 @@ def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
         factorise(at, own, diagonal(own.grams))
         return None
 
-    if parts := list(filter(None, on_sheets(multiply, rows, chosen))):
+    partition = rows.partition
+    if rows.plain and not partition.scattered and partition.n_rows >= _LONG * (n_groups - 1):
+        runs = partition.slabs(extent(rows)[1], np.flatnonzero(chosen))
+        parts = [(runs.groups, Products.of_long_runs(rows, runs))]
+    else:
+        parts = list(filter(None, on_sheets(multiply, rows, chosen)))
+    if parts:
         owners, entries = stacks.concat(parts)
         del parts
         sums = entries.summed(owners)

@@ -194,7 +194,10 @@ class Partition:
         """Per-group counts of the marked rows."""
         if self.n_groups == 1:
             return np.array([np.count_nonzero(mask)])
-        return np.bincount(self.codes[mask], minlength=self.n_groups)
+        marked = np.flatnonzero(mask)
+        if self.scattered:
+            return tally(self.codes[marked], 0, self.n_groups)
+        return np.diff(marked.searchsorted(self.starts), append=len(marked))
 
     def reduce(self, function: np.ufunc, values: Array, empty: float) -> Array:
         """Per-group reductions of a value per row; `empty` for a group without rows."""

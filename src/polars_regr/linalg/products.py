@@ -6,9 +6,10 @@ import numpy as np
 
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array, ratio
+from polars_regr.linalg.partition import Slabs
 from polars_regr.linalg.ragged import runs_of
 from polars_regr.linalg.rows import Rows, buffer
-from polars_regr.linalg.sheets import SHORT, Sheet
+from polars_regr.linalg.sheets import SHORT, Sheet, extent, slab_length
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.triangles import diagonal
 
@@ -39,12 +40,36 @@ class Products(Stack):
                 grams[:, : j + 1, j] = np.einsum("sl,ksl->ks", data[j], data[: j + 1]).T
                 grams[:, j, 1:j] = grams[:, 1:j, j]
         else:
-            # Unequal operands make BLAS take its general product, up to three times as fast.
-            skip = int(width in (2, 5) or (width <= 22 and threads.has_small_products()))
-            slabs = data.swapaxes(0, 1)
-            grams[:, :, skip:] = sheet.sum(slabs @ slabs[:, skip:].mT)
+            products = sheet.sum(_multiplied(data))
+            grams[:, :, -products.shape[2] :] = products
+        return cls._completed(sheet.rows, grams, shifts, weights, log_weights)
+
+    @classmethod
+    def of_long_runs(cls, rows: Rows, runs: Slabs) -> "Products":
+        """An entry for each run of plain rows. Without sheets, long ones take a third less time."""
+        columns, longest = [*rows.inputs, rows.target], extent(rows)[0]
+        starts, sizes, width = runs.starts.tolist(), runs.sizes.tolist(), len(columns) + 1
+        shifts = np.array([column[runs.starts + runs.sizes // 2] for column in columns], float).T
+        grams = np.empty((len(sizes), width, width))
+
+        def multiply(i: int) -> None:
+            size, length = sizes[i], slab_length(sizes[i], longest)
+            data, run = buffer(width, size + -size % length), slice(starts[i], starts[i] + size)
+            data[0], data[:, size:] = 1, 0
+            for column, shift, out in zip(columns, shifts[i], data[1:, :size], strict=True):
+                np.subtract(column[run], shift, out=out)
+            products = _multiplied(data.reshape(width, -1, length))
+            products.sum(axis=0, out=grams[i, :, -products.shape[2] :])
+
+        threads.run(multiply, range(len(sizes)))
+        return cls._completed(rows, grams, shifts, runs.sizes, np.zeros(len(sizes)))
+
+    @classmethod
+    def _completed(
+        cls, rows: Rows, grams: Array, shifts: Array, weights: Array, log_weights: Array
+    ) -> "Products":
         grams[:, 0, 0], grams[:, 1:, 0] = weights, grams[:, 0, 1:]
-        require_finite(sheet.rows, grams[:, 0])
+        require_finite(rows, grams[:, 0])
         return cls(grams, shifts, log_weights)
 
     def summed(self, owners: Array) -> tuple[Array, "Products", Array]:
@@ -159,6 +184,14 @@ def _heaviest(sheet: Sheet, weights: Array) -> Array:
 def require_finite(rows: Rows, sums: Array) -> None:
     if not rows.screened and not np.isfinite(sums).all():
         raise NotFinite
+
+
+def _multiplied(data: Array) -> Array:
+    """The products `(S, k, k)` of the columns `(k, S, L)`, perhaps without their first column."""
+    # Unequal operands make BLAS take its general product, which is up to three times as fast.
+    width, slabs = len(data), data.swapaxes(0, 1)
+    skip = int(width in (2, 5) or (width <= 22 and threads.has_small_products()))
+    return slabs @ slabs[:, skip:].mT  # type: ignore[no-any-return]
 
 
 def _sum_of_logs(values: Array) -> Array:

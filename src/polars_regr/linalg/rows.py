@@ -149,6 +149,10 @@ class Rows:
     def n_terms(self) -> int:
         return len(self.inputs) if self.expand is None else self.n_expanded
 
+    @property
+    def plain(self) -> bool:
+        return self.weights is None and self.dropped is None and self.expand is None
+
     def screen(self) -> "Rows":
         """Also drop the rows with NaN, infinity or zero weight."""
         if self.screened:

@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 # A piece of scattered groups must have enough rows of each to repay a matrix of products for it.
 _ROWS_PER_GROUP = 192
-# Runs of `_LONG` rows repay a call each. BLAS is slow to start on slabs that are `SHORT`.
-_LONG, SHORT = 16_384, 32
+# BLAS is slow to start on slabs of fewer rows.
+SHORT = 32
 
 
 class Sheet:
@@ -40,7 +40,6 @@ class Sheet:
         self.firsts = starts_of(self.counts)
         self.shape = int(self.firsts[-1] + self.counts[-1]), length
         self.corners: Array = self.firsts * length
-        self._offsets = runs.starts - self.corners
         self.padding = ranges(self.corners + runs.sizes, self.counts * length - runs.sizes)
 
     def read(self, column: Array, out: Array) -> Array:
@@ -62,45 +61,34 @@ class Sheet:
         """Each run's sum of its slabs' values."""
         if len(self.firsts) == len(values):
             return values
-        return (
-            values.sum(axis=0)[None]
-            if len(self.firsts) == 1
-            else np.add.reduceat(values, self.firsts)
-        )
-
-    def _at(self, column: Array, cells: Array) -> Array:
-        return column.take(cells + self._offsets, mode="wrap").astype(np.float64, copy=False)
+        if len(self.firsts) == 1:
+            return values.sum(axis=0, keepdims=True)  # type: ignore[no-any-return]
+        return np.add.reduceat(values, self.firsts)
 
     @cached
     def _reader(self) -> SlabReader:
         partition, (n_slabs, length) = self.rows.partition, self.shape
         if partition.order is not None:  # only with one slab for each run
             return SlabReader(partition, self.runs.starts, self.runs.sizes)
-        starts = self._offsets.repeat(self.counts)
+        starts = (self.runs.starts - self.corners).repeat(self.counts)
         starts += np.arange(0, n_slabs * length, length)
         return SlabReader(partition, starts, np.full(n_slabs, length))
 
 
-class _LongRuns(Sheet):
-    """A few runs, which are shifted on their way in."""
+class _OneRun(Sheet):
+    """A run that lies in place. It is shifted on its way in."""
 
     def read(self, column: Array, out: Array) -> Array:
-        for source, target in self._slices:
-            out.ravel()[target] = column[source]
+        out.ravel()[: self.runs.sizes[0]] = self._own(column)
         return out
 
     def shift(self, column: Array, cells: Array, out: Array) -> Array:
-        shifts, flat = self._at(column, cells), out.ravel()
-        for (source, target), value in zip(self._slices, shifts, strict=True):
-            np.subtract(column[source], value, out=flat[target])
+        shifts = (values := self._own(column))[cells].astype(np.float64, copy=False)
+        np.subtract(values, shifts[0], out=out.ravel()[: len(values)])
         return shifts
 
-    @cached
-    def _slices(self) -> list[tuple[slice, slice]]:
-        each = zip(
-            self.runs.starts.tolist(), self.corners.tolist(), self.runs.sizes.tolist(), strict=True
-        )
-        return [(slice(row, row + size), slice(cell, cell + size)) for row, cell, size in each]
+    def _own(self, column: Array) -> Array:
+        return column[self.runs.starts[0] :][: self.runs.sizes[0]]
 
 
 class _ShortRuns(Sheet):
@@ -109,7 +97,7 @@ class _ShortRuns(Sheet):
     turned = True
 
     def shift(self, column: Array, cells: Array, out: Array) -> Array:
-        shifts = self._at(column, cells)
+        shifts = column.take(cells - self.corners + self.runs.starts).astype(np.float64, copy=False)
         np.subtract(column.take(self._index, mode="wrap"), shifts, out=out.T)
         return shifts
 
@@ -126,12 +114,10 @@ class _Scattered(Sheet):
 
     def __init__(self, rows: Rows, piece: slice) -> None:
         codes = SortedCodes(rows.partition.codes[piece], rows.partition.n_groups)
-        sizes, starts = codes.sizes[groups := np.flatnonzero(codes.sizes)], codes.sizes.copy()
+        groups, starts = np.flatnonzero(codes.sizes), np.zeros_like(codes.sizes)
         # This length balances the work for each slab against the padding.
-        length = min(
-            8 * isqrt(len(rows.target[piece]) // len(groups)), _extent(rows.n_terms + 2)[0]
-        )
-        super().__init__(rows, Slabs(groups, groups, sizes), length)
+        length = min(8 * isqrt((piece.stop - piece.start) // len(groups)), extent(rows)[0])
+        super().__init__(rows, Slabs(groups, groups, codes.sizes[groups]), length)
         starts[groups] = self.corners
         self._piece, self._cells = piece, codes.places(starts)
 
@@ -143,7 +129,7 @@ class _Scattered(Sheet):
 def on_sheets(task: Callable[[Sheet], T], rows: Rows, chosen: Array) -> list[T]:
     """What `task` makes of each sheet of the groups that `chosen` marks, and perhaps of others."""
     partition, width = rows.partition, rows.n_terms + 2
-    longest, height = _extent(width)
+    longest, height = extent(rows)
     least = max(height, partition.n_groups * max(_ROWS_PER_GROUP, 16 * width))
     if partition.scattered and (count := partition.n_rows // least // 2 * 2) >= 4:
         pieces = threads.spans(partition.n_rows, -(-partition.n_rows // count))
@@ -151,49 +137,45 @@ def on_sheets(task: Callable[[Sheet], T], rows: Rows, chosen: Array) -> list[T]:
 
     # Long runs are taken as they come. Each of the others is one slab, beside some of its size.
     runs, is_long = partition.runs(), partition.sizes > max(longest, 2048)
-    most = 2 * height if width <= 12 else height  # their sheets take the fewest passes
-    long, short = (
-        stacks.take(runs, chosen & is_long).cut(most),
-        stacks.take(runs, chosen > is_long),
-    )
-    members = [*bundles(long.sizes, most if width <= 24 else 1)]
-    parts = [stacks.take(long, span) for span in members]
+    most = 2 * height if 4 < width <= 12 else height
+    long, short = stacks.take(runs, chosen & is_long).cut(most), stacks.take(runs, chosen > is_long)
+    parts = [stacks.take(long, span) for span in bundles(long.sizes, most if width <= 24 else 1)]
     parts += [stacks.take(short, block) for block in short.blocks(height, None)]
-    plan = []
-    for own in parts:
-        length = size = int(own.sizes.max())
-        if size >= SHORT:  # even slabs, of whole cache lines
-            length = -(-size // -(-size // (longest if size > 2048 else 2048)))
-            length += -length % 8
-        plan.append((own, length))
+    lengths = [slab_length(int(own.sizes.max()), longest) for own in parts]
     if partition.scattered:
-        rows, plan = _regrouped(rows, plan)
+        rows, parts = _regrouped(rows, parts, lengths)
 
-    def apply(job: tuple[Slabs, int]) -> T:
-        runs, length = job
-        if len(runs.sizes) <= 1 + runs.sizes.sum() // _LONG:
-            return task(_LongRuns(rows, runs, length))
-        return task((_ShortRuns if length < SHORT and rows.expand is None else Sheet)(rows, *job))
+    def apply(i: int) -> T:
+        kind = _ShortRuns if lengths[i] < SHORT and rows.expand is None else Sheet
+        return task((_OneRun if len(parts[i].sizes) == 1 else kind)(rows, parts[i], lengths[i]))
 
-    return threads.run(apply, plan)
+    return threads.run(apply, range(len(parts)))
 
 
-def _extent(width: int) -> tuple[int, int]:
+def extent(rows: Rows) -> tuple[int, int]:
     """The length of a long run's slabs, and the rows of a sheet. Short sums round less."""
-    height = max(rows_per_block(width) * (2 if width <= 24 else 1), 4 * width)
+    width = rows.n_terms + 2
+    height = rows_per_block(width) * (4 if width <= 4 else 2 if width <= 24 else 1)
+    height = max(height, 4 * width)
     longest = 512 if width <= 24 else 2048 if width <= 48 else height + -height % 8
     return longest, height + -height % longest
 
 
-def _regrouped(rows: Rows, plan: list[tuple[Slabs, int]]) -> tuple[Rows, list[tuple[Slabs, int]]]:
-    """A copy of the rows in which each sheet is a slice, and the plan for that."""
+def slab_length(size: int, longest: int) -> int:
+    """The length that cuts a run into even slabs, of whole cache lines unless they are short."""
+    length = size if size <= 2048 else -(-size // -(-size // longest))
+    return length if length < SHORT else length + -length % 8
+
+
+def _regrouped(rows: Rows, parts: list[Slabs], lengths: list[int]) -> tuple[Rows, list[Slabs]]:
+    """A copy of the rows in which the runs of each sheet lie side by side, and those runs."""
     partition, end, moved = rows.partition, 0, []
-    for runs, length in plan:
+    for runs, length in zip(parts, lengths, strict=True):
         padded = -(-runs.sizes // length) * length
-        moved.append((replace(runs, starts=end + starts_of(padded)), length))
+        moved.append(replace(runs, starts=end + starts_of(padded)))
         end += int(padded.sum())
     starts = np.full(partition.n_groups, end)  # the other groups overwrite each other at the end
-    for runs, _ in moved:
+    for runs in moved:
         np.minimum.at(starts, runs.groups, runs.starts)
     n_rows = int((starts + partition.sizes).max(initial=end))
     places = SortedCodes(partition.codes, partition.n_groups).places(starts)

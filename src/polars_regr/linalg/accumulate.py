@@ -13,7 +13,7 @@ from polars_regr.linalg.partition import Partition, Slabs
 from polars_regr.linalg.plain_products import of_centred, of_one_block
 from polars_regr.linalg.products import NotFinite, Products, require_finite, shifted
 from polars_regr.linalg.rows import Rows, rows_per_block
-from polars_regr.linalg.sheets import Sheet, on_sheets
+from polars_regr.linalg.sheets import Sheet, extent, on_sheets
 from polars_regr.linalg.summary import Counts, Summary
 from polars_regr.linalg.triangles import cholesky, diagonal, invert_upper, many_small, triangularize
 
@@ -22,6 +22,8 @@ MAX_SUMMARY_BYTES = 8 << 30
 MAX_INFLATION = 1e4
 # A block of so many groups is factorised at once, while it is in cache.
 _MANY = 1000
+# Runs of so many rows repay a call each.
+_LONG = 12_000
 _UNCOUNTED = Counts(None, None, None, None)  # type: ignore[arg-type]
 
 
@@ -69,9 +71,7 @@ def _accumulate(rows: Rows) -> Summary:
 def _of_plain_rows(rows: Rows) -> Summary | None:
     """One group without cutting it up, if it is small or has a few centred columns."""
     columns, count = [*rows.inputs, rows.target], len(rows.target)
-    if rows.partition.n_groups != 1 or count <= len(columns):
-        return None
-    if any(each is not None for each in (rows.weights, rows.dropped, rows.expand)):
+    if rows.partition.n_groups != 1 or count <= len(columns) or not rows.plain:
         return None
     with np.errstate(all="ignore"):
         is_small = count * len(columns) <= 50_000
@@ -115,7 +115,13 @@ def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
         factorise(at, own, diagonal(own.grams))
         return None
 
-    if parts := list(filter(None, on_sheets(multiply, rows, chosen))):
+    partition = rows.partition
+    if rows.plain and not partition.scattered and partition.n_rows >= _LONG * (n_groups - 1):
+        runs = partition.slabs(extent(rows)[1], np.flatnonzero(chosen))
+        parts = [(runs.groups, Products.of_long_runs(rows, runs))]
+    else:
+        parts = list(filter(None, on_sheets(multiply, rows, chosen)))
+    if parts:
         owners, entries = stacks.concat(parts)
         del parts
         sums = entries.summed(owners)

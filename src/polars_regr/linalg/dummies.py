@@ -170,7 +170,7 @@ class Dummies:
         return ratio(np.ones(1), self._diagonal)
 
     def _jacobi(self, residuals: Array) -> Array:
-        return residuals * self._steps  # type: ignore[no-any-return]
+        return residuals * self._steps
 
     @cached
     def _complement(self) -> tuple[list[Matrix], Pairs]:

@@ -4,6 +4,7 @@ Bands are independent, so threads share them, and each stays in cache while it i
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 from operator import iadd
@@ -49,6 +50,20 @@ class Band:
     def sums(self, means: Array) -> Array:
         """The weighted sums of this band's `means`, for all the levels of the other effects."""
         return np.hstack([times(transposed, means) for _, transposed in self._operators])
+
+    def diagonal(self) -> Array:
+        """The weight that each level of the other effects passes to itself, through this band's.
+
+        That of a few levels is left out, since their constant is taken out of each.
+        """
+        found = []
+        for _, own in self._operators:
+            if isinstance(own, np.ndarray):
+                found.append(np.zeros(len(own)))
+            else:
+                (squares := copy(own)).data = np.square(own.data)
+                found.append(times(squares, self.inverse[None])[0])
+        return np.concatenate(found)
 
     def linked(self, left: int, right: int) -> Matrix:
         """The weight that passes between the levels of two other effects, through this band's.

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.multigrid import Matrix, connected
 from polars_regr.linalg.ragged import ranges
@@ -93,6 +94,7 @@ def pair(pairs: Pairs, a: int, b: int) -> Matrix:
     return pairs[a, b] if a < b else pairs[b, a].T
 
 
+@threads.single_threaded_blas()
 def without_singletons(counts: Sequence[Array], pairs: Pairs) -> list[Array]:
     """Each level's rows, once rows alone in a level are taken out, again and again.
 
@@ -132,16 +134,17 @@ def components(table: Matrix, links: Matrix = None) -> tuple[Array, Array]:
     columns, degrees = table.indices, np.diff(table.indptr)
     if not len(columns):
         return np.zeros(table.shape[0], np.intp), np.arange(table.shape[1])
-    first = columns.take(table.indptr[:-1], mode="clip")
     if links is not None:
         numbers = connected_components(links, connection="strong")[1]
-        return numbers[first], numbers
-    # A row links all its columns to its first. A few links at random mostly do it all.
-    some = np.flatnonzero(degrees > 1)[:: len(first) // (8 * table.shape[1]) + 1]
-    ends = table.indptr[some] + np.random.default_rng(0).random((2, len(some))) * degrees[some]
-    left, right = columns[ends.astype(np.intp)]
-    numbers = connected(left, right, table.shape[1])
-    if numbers.any():
+    else:  # a few links at random, between two columns of a row, mostly connect them all
+        some = np.flatnonzero(degrees > 1)[:: len(degrees) // (8 * table.shape[1]) + 1]
+        ends = table.indptr[some] + np.random.default_rng(0).random((2, len(some))) * degrees[some]
+        left, right = columns[ends.astype(np.intp)]
+        numbers = connected(left, right, table.shape[1])
+    if not numbers.any():
+        return np.zeros(len(degrees), numbers.dtype), numbers
+    first = columns.take(table.indptr[:-1], mode="clip")
+    if links is None:
         numbers = connected(numbers[first].repeat(degrees), numbers[columns], len(numbers))[numbers]
     return numbers[first], numbers
 

@@ -167,7 +167,9 @@ class Dummies:
 
     @cached
     def _steps(self) -> Array:
-        return ratio(np.ones(1), self._diagonal)
+        """The inverse of the complement's diagonal, or of a floor above its rounding."""
+        lost = self._total(Band.diagonal)
+        return ratio(np.ones(1), np.maximum(self._diagonal - lost, 1e-3 * self._diagonal))
 
     def _jacobi(self, residuals: Array) -> Array:
         return residuals * self._steps

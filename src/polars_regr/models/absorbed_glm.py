@@ -73,7 +73,7 @@ class AbsorbingGlm(Absorbing, Glm):
 
         def final(observed: bool) -> Within:
             working = rows.then(partial(_at_end, family, outcome.point, observed))
-            return _absorbed(levels, working, first)
+            return _absorbed(levels, working, first, outcome.guess)
 
         last, counts = final(False), training.summary.counts
         separated = counts.used - first.singletons - first.summary.counts.used
@@ -132,8 +132,10 @@ class AbsorbingGlm(Absorbing, Glm):
         return {**super().metrics(fit), **effects_metrics(fit.linear)}
 
 
-def _absorbed(levels: Levels, rows: Prepared, like: Within | None = None) -> Within:
-    return Within.of(replace(levels, rows=rows), rows.reduce(summary_of), like)
+def _absorbed(
+    levels: Levels, rows: Prepared, like: Within | None = None, guess: Sequence[Array] | None = None
+) -> Within:
+    return Within.of(replace(levels, rows=rows), rows.reduce(summary_of), like, guess)
 
 
 def _maximised(

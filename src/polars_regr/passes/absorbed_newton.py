@@ -82,7 +82,8 @@ class _Progress(Stack):
 class Outcome:
     """In the groups that have `escaped`, the `direction` is a step that would never end.
 
-    It is scaled to take the rows that it separates further than 1.
+    It is scaled to take the rows that it separates further than 1. `guess` is near the effects'
+    values for the terms and the working target at the `point`.
     """
 
     point: LinearPredictor
@@ -90,6 +91,7 @@ class Outcome:
     steps: Array
     escaped: Array
     direction: LinearPredictor
+    guess: Sequence[Array] | None
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class _Curvature:
         return LinearPredictor(slopes, values)
 
 
+@threads.single_threaded_blas()  # its idle threads would spin on our cores
 def maximise(
     levels: Levels,
     dummies: Dummies,
@@ -176,7 +179,11 @@ def maximise(
         escaped |= gone
         status = marked(status, worse, Status.NOT_CONVERGED)
         active &= ~(gone | worse | exact & (longest * drift < _SETTLED))
-    return Outcome(point, marked(status, active, Status.NOT_CONVERGED), steps, escaped, direction)
+    status, guess = marked(status, active, Status.NOT_CONVERGED), None
+    if curvature.values and not (escaped | failed(status)).any():
+        whole = curvature.predictor(-point.slopes, [own[None].copy() for own in point.values])
+        guess = list(map(np.vstack, zip(curvature.values, whole.values, strict=True)))
+    return Outcome(point, status, steps, escaped, direction, guess)
 
 
 def _step(

@@ -49,8 +49,17 @@ class Within:
     total_squares: Array
 
     @classmethod
-    def of(cls, levels: Levels, raw: Summary, like: "Within | None" = None) -> "Within":
-        """`raw` is the summary of the levels' rows. They may be `like` others but for weights."""
+    def of(
+        cls,
+        levels: Levels,
+        raw: Summary,
+        like: "Within | None" = None,
+        guess: Sequence[Array] | None = None,
+    ) -> "Within":
+        """`raw` is the summary of the levels' rows.
+
+        They may be `like` others but for weights, and there may be a `guess` at the values.
+        """
         rows, sizes = levels.rows, np.nan_to_num(norms(raw.r).T)
         # A mean that is small beside the spread costs no digits.
         centres = np.where(np.abs(raw.mean) > 4 * raw.spread, raw.mean, 0)
@@ -61,7 +70,11 @@ class Within:
             counts = _counts(levels, dummies, raw)
         else:
             dummies = dummies.like(like.dummies)
-            (values, done), marks, counts = dummies.solve(sums, sizes), like.marks, like.counts
+            (values, done), marks, counts = (
+                dummies.solve(sums, sizes, guess),
+                like.marks,
+                like.counts,
+            )
 
         gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
         alone = partial(without_levels, gone) if any(map(np.any, gone)) else None

@@ -153,3 +153,13 @@ def test_a_logit_with_very_unequal_weights_converges(seed):
     scores = fit.residuals().select("i", "j", "x", score=pl.col("residual") * pl.col("w"))
     sums = [pl.col("score").sum().over(e).abs().max() for e in "ij"]
     assert scores.select(pl.max_horizontal(*sums, pl.col("score").dot("x").abs())).item() < 1e-6
+
+
+def test_an_outlier_far_on_the_wrong_side_costs_no_digits():
+    data = DATA.with_columns(yes=pl.col("x") + pl.col("z") / 2 > 0, w=1.0)
+    data = pl.concat([data, data.head(1).with_columns(x=-20.0, yes=True, w=1e-3)])
+    options = {"family": "binomial", "weights": "w"}
+    ours = data.regr.glm("yes", "x", absorb=list("ijt"), **options)
+    theirs = data.regr.glm("yes", ["x", *DUMMIES], **options)
+    assert_same(ours.inference(), theirs.inference()[1], 1e-8)
+    assert_same(ours.predict(), theirs.predict(), 1e-8)

@@ -29,7 +29,8 @@ class Blocks:
         """The inner products `(c, G)` of vectors `(c, n)`."""
         if self.n_groups == 1:
             return np.vecdot(left, right)[:, None]  # type: ignore[no-any-return]
-        return np.array([np.bincount(self.owners, each, self.n_groups) for each in left * right])
+        sums = [np.bincount(self.owners, each, self.n_groups) for each in left * right]
+        return np.reshape(sums, (len(sums), self.n_groups))
 
     def spread(self, values: Array) -> Array:
         return values if self.n_groups == 1 else values.take(self.owners, axis=1)

@@ -17,7 +17,7 @@ from polars_regr.linalg.system import System
 from polars_regr.models.absorbing import Absorbing, effects_metrics, with_effects
 from polars_regr.models.glm import Glm
 from polars_regr.models.model import TargetFit
-from polars_regr.passes.absorbed_newton import LinearPredictor, Outcome, maximise
+from polars_regr.passes.absorbed_newton import LEAST_CURVATURE, LinearPredictor, Outcome, maximise
 from polars_regr.passes.batch import View
 from polars_regr.passes.effect_levels import Levels, codes_of
 from polars_regr.passes.prepared import Prepared
@@ -72,7 +72,7 @@ class AbsorbingGlm(Absorbing, Glm):
             levels = without_escaping(levels, family, direction)
 
         def final(observed: bool) -> Within:
-            working = rows.then(partial(_at_end, family, outcome.point, observed))
+            working = rows.then(partial(_at_end, family, outcome, observed))
             return _absorbed(levels, working, first, outcome.guess)
 
         last, counts = final(False), training.summary.counts
@@ -160,16 +160,16 @@ def _maximised(
     return outcome, np.abs(outcome.direction.slopes) * lengths > _LEADING
 
 
-def _working(family: Family, view: View, eta: Array, curvature: Array | None = None) -> View:
+def _working(view: View, eta: Array, score: Array, curvature: Array) -> View:
     """The weighted least-squares problem of a step from `eta`, which includes any offset."""
-    extras = view.rows.extras
-    score = family.derivatives(extras["outcome"], eta)[1]
-    if curvature is None:
-        curvature = family.information(family.inside(family.mean(eta)))
-    curvature = np.maximum(curvature, 1e-100)
-    target = eta - extras.get("offset", 0) + score / curvature
+    extras, curvature = view.rows.extras, np.maximum(curvature, LEAST_CURVATURE)
+    target = score / curvature + (eta - extras["offset"] if "offset" in extras else eta)
     weights = curvature * extras["prior"] if "prior" in extras else curvature
     return view.with_rows(target=target, weights=weights, extras={**extras, "working": target})
+
+
+def _information(family: Family, eta: Array) -> Array:
+    return family.information(family.inside(family.mean(eta)))
 
 
 def _at_start(family: Family, means: Array, view: View) -> View:
@@ -177,15 +177,22 @@ def _at_start(family: Family, means: Array, view: View) -> View:
     rows = view.rows
     given = {"outcome": rows.target, **({} if rows.weights is None else {"prior": rows.weights})}
     eta = family.link((rows.target + means[codes_of(rows)[0]]) / 2)
-    return _working(family, view.with_rows(extras={**rows.extras, **given}), eta)
-
-
-def _at_end(family: Family, point: LinearPredictor, observed: bool, view: View) -> View:
-    extras = view.rows.extras
-    eta = np.nan_to_num(point.of_rows(view) + extras.get("offset", 0))
-    return _working(
-        family, view, eta, family.derivatives(extras["outcome"], eta)[2] if observed else None
+    view, score = (
+        view.with_rows(extras={**rows.extras, **given}),
+        family.derivatives(rows.target, eta)[1],
     )
+    return _working(view, eta, score, _information(family, eta))
+
+
+def _at_end(family: Family, outcome: Outcome, observed: bool, view: View) -> View:
+    """The problem of one more step. Where an outlier would swamp it, the predictor stays."""
+    extras = view.rows.extras
+    eta = np.nan_to_num(outcome.point.of_rows(view) + extras.get("offset", 0), copy=False)
+    _, score, curvature = family.derivatives(extras["outcome"], eta)
+    curvature = curvature if observed else _information(family, eta)
+    if outcome.swamped.any():
+        score = np.where(outcome.swamped[view.owners()], 0, score)
+    return _working(view, eta, score, curvature)
 
 
 def _as_given(view: View) -> View:

@@ -28,7 +28,8 @@ _ONE_SIDED = 1e-6
 # A step this long overshoots where the loss is flat. Then working residuals are capped at
 # `_CAP`, until the steps are short.
 _WILD, _CAP, _SHORT = 8.0, 3.0, 0.2
-_LEAST_CURVATURE = 1e-100
+_HUGE = 1e5
+LEAST_CURVATURE = 1e-100
 _SPAN = 1 << 16
 
 
@@ -65,16 +66,19 @@ class LinearPredictor:
 class _Progress(Stack):
     """The loss and the terms' scores `(G, p)` after a step.
 
-    Then its longest moves: of a row towards its end, and any other.
+    Then its longest moves, of a row towards its end and any other, and the longest residual.
     """
 
     loss: Array
     scores: Array
     outward: Array
     other: Array
+    residual: Array
 
     def merge(self, other: "_Progress") -> "_Progress":
-        moves = np.maximum(self.outward, other.outward), np.maximum(self.other, other.other)
+        moves = np.maximum(
+            [self.outward, self.other, self.residual], [other.outward, other.other, other.residual]
+        )
         return _Progress(self.loss + other.loss, self.scores + other.scores, *moves)
 
 
@@ -92,6 +96,7 @@ class Outcome:
     escaped: Array
     direction: LinearPredictor
     guess: Sequence[Array] | None
+    swamped: Array  # whether a working residual is too large for least squares
 
 
 @dataclass(frozen=True)
@@ -111,10 +116,13 @@ class _Curvature:
         """From a later point, whose terms have these `scores`, and which groups have one."""
         sums = levels.sums(working.then(_without_terms))
         found, solved = self.dummies.solve(sums, _lengths(self.dummies) * error[None], None, 1.0)
+        return self.predictor(self.slopes(scores, sums), found), solved
+
+    def slopes(self, scores: Array, sums: Sequence[Array]) -> Array:
+        """From the scores of the terms, and those of the levels, which end the `sums`."""
         for values, own, owners in zip(self.values, sums, self.dummies.owners, strict=True):
-            scores = scores - Blocks(owners, len(scores)).dots(values, own).T
-        slopes = times(self.root, times(self.root.mT, scores))
-        return self.predictor(slopes, found), solved
+            scores = scores - Blocks(owners, len(scores)).dots(values, own[-1:]).T
+        return times(self.root, times(self.root.mT, scores))
 
     def predictor(self, slopes: Array, found: Sequence[Array]) -> LinearPredictor:
         """The step, given the effects that were `found` in the residuals alone."""
@@ -155,7 +163,9 @@ def maximise(
         if (drift[active] < _SHORT_DRIFT).all():
             step, solved = curvature.step(levels, working, found.scores, unit * tolerance)
         else:
-            step, curvature, solved = _step(levels, working, spreads, curvature, tolerance, unit)
+            step, curvature, solved = _step(
+                levels, working, found.scores, spreads, curvature, tolerance, unit
+            )
             drift[:] = damped
         status, active = marked(status, active & ~solved, Status.NOT_CONVERGED), active & solved
         lengths, loss, was_damped = active.astype(np.float64), found.loss, damped
@@ -183,12 +193,13 @@ def maximise(
     if curvature.values and not (escaped | failed(status)).any():
         whole = curvature.predictor(-point.slopes, [own[None].copy() for own in point.values])
         guess = list(map(np.vstack, zip(curvature.values, whole.values, strict=True)))
-    return Outcome(point, status, steps, escaped, direction, guess)
+    return Outcome(point, status, steps, escaped, direction, guess, found.residual > _HUGE * unit)
 
 
 def _step(
     levels: Levels,
     working: Prepared,
+    scores: Array,
     spreads: Array,
     before: _Curvature,
     tolerance: Array,
@@ -210,7 +221,7 @@ def _step(
     system = System(summary, Rounding(1e-14 * spreads), False)
     root = np.nan_to_num(system.inverse_root(), posinf=0, neginf=0)
     curvature = _Curvature(dummies, [own[:-1] for own in values], root)
-    step = curvature.predictor(system.least_squares(), values)
+    step = curvature.predictor(curvature.slopes(scores, sums), values)
     return step, curvature, solved & np.isfinite(norms(matrix)).all(axis=1)
 
 
@@ -236,7 +247,7 @@ def _at_point(family: Family, point: LinearPredictor, damping: Array, view: View
         if "offset" in rows.extras:
             eta += rows.extras["offset"][span]
         loss[span], score, curvature = family.derivatives(rows.extras["outcome"][span], eta)
-        np.maximum(curvature, _LEAST_CURVATURE, out=weights[span])
+        np.maximum(curvature, LEAST_CURVATURE, out=weights[span])
         if damping.any():
             least = np.abs(score) * (damping / _CAP)[view.groups][rows.partition.codes[span]]
             np.maximum(weights[span], least, out=weights[span])
@@ -253,7 +264,9 @@ def _progress(family: Family, step: LinearPredictor, view: View) -> _Progress:
     rows, moves = view.rows, step.of_rows(view)
     outward = np.maximum(moves * family.escape(rows.extras["outcome"]), 0)
     other = np.abs(moves) - outward
-    furthest = (rows.partition.reduce(np.maximum, own, 0.0) for own in (outward, other))
+    furthest = (
+        rows.partition.reduce(np.maximum, own, 0.0) for own in (outward, other, np.abs(rows.target))
+    )
     scores = rows.target * rows.weights
     sums = rows.partition.sums([rows.extras["loss"], *(term * scores for term in rows.terms())])
     return _Progress(sums[:, 0], sums[:, 1:], *furthest)

@@ -24,18 +24,18 @@ def key_table(columns: Sequence[pl.Series]) -> pl.DataFrame:
     return pl.DataFrame([series.alias(str(i)) for i, series in enumerate(columns)])
 
 
-def group_rows(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
-    """The distinct keys in sorted order, and their rows."""
+def group_rows(table: pl.DataFrame, *, ordered: bool = True) -> tuple[pl.DataFrame, Partition]:
+    """The distinct keys and their rows. The keys are sorted if they must be `ordered`."""
     if table.height < _LEAST_ROWS or any(dtype.is_nested() for dtype in table.dtypes):
         return _by_value(table) or _by_polars(table)
-    return _by_runs(table) or _by_value(table) or _by_hash(table) or _by_polars(table)
+    return _by_runs(table) or _by_value(table) or _by_hash(table, ordered) or _by_polars(table)
 
 
 def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     """Where neighbours mostly share a key, as in sorted rows, group one row of each run."""
-    if _changes(table.slice(table.height // 2, _SAMPLE)).sum() > _SAMPLE // _SHORTEST_RUN:
+    if (found := _runs(table.get_columns())) is None:
         return None
-    starts, lengths = _runs(table)
+    starts, lengths = found
     if len(starts) > table.height // _SHORTEST_RUN:
         return None
     heads = table[starts]
@@ -45,27 +45,30 @@ def _by_runs(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     return keys, Partition.from_runs(runs, lengths)
 
 
-def _runs(table: pl.DataFrame) -> tuple[Array, Array]:
-    """Where each run of one key starts, and its length."""
-    series, later = table.to_series(), None
-    if table.width == 1 and series.flags["SORTED_ASC"]:
+def _runs(columns: list[pl.Series]) -> tuple[Array, Array] | None:
+    """Where each run of one key starts, and its length; None if a sample has only short ones."""
+    first, height, later = columns[0], len(columns[0]), None
+    if len(columns) == 1 and first.flags["SORTED_ASC"]:
         # Between two marks with one key, no row has another.
-        marks = np.append(np.arange(0, table.height, _STRIDE), table.height - 1)
-        busy = _changes(table[marks]).to_numpy()
+        marks = np.append(np.arange(0, height, _STRIDE), height - 1)
+        busy = _changes([first.gather(marks)]).to_numpy()
         if busy.mean() < 0.2:
             rows = ranges(marks[:-1][busy], np.diff(marks)[busy] + 1)
-            later = rows[1:].compress(_changes(table[rows]).to_numpy())
+            later = rows[1:].compress(_changes([first.gather(rows)]).to_numpy())
     if later is None:
-        if table.width == 1 and series.dtype in (pl.Int64, pl.Int32) and not series.has_nulls():
-            return runs_of(series.to_numpy())
-        later = _changes(table).arg_true().to_numpy() + 1
-    edges = np.concatenate([[0], later, [table.height]])
+        sample = [series.slice(height // 2, _SAMPLE) for series in columns]
+        if _changes(sample).sum() > _SAMPLE // _SHORTEST_RUN:
+            return None
+        if len(columns) == 1 and first.dtype in (pl.Int64, pl.Int32) and not first.has_nulls():
+            return runs_of(first.to_numpy())
+        later = _changes(columns).arg_true().to_numpy() + 1
+    edges = np.concatenate([[0], later, [height]])
     return edges[:-1], edges[1:] - edges[:-1]
 
 
-def _changes(table: pl.DataFrame) -> pl.Series:
+def _changes(columns: list[pl.Series]) -> pl.Series:
     """Whether each row's key differs from the next one's."""
-    return reduce(or_, (series[1:].ne_missing(series[:-1]) for series in table))
+    return reduce(or_, (series[1:].ne_missing(series[:-1]) for series in columns))
 
 
 def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
@@ -85,20 +88,22 @@ def _by_value(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
     return keys, Partition.from_codes(codes, len(present), sizes[present])
 
 
-def _by_hash(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition] | None:
+def _by_hash(table: pl.DataFrame, ordered: bool) -> tuple[pl.DataFrame, Partition] | None:
     """Numbering Polars' hashes is faster than its grouping. Gives up if two keys share a hash."""
     hashes = table.to_series().hash() if table.width == 1 else table.hash_rows()
-    numbers, examples = number_hashes(hashes.to_numpy())
-    order = sorted_order(distinct := table[examples])
-    ranks = np.empty(len(order), np.int32)
-    ranks[order] = np.arange(len(order))
-    keys, codes = distinct[order], translated(numbers, 0, ranks)
+    codes, examples = number_hashes(hashes.to_numpy())
+    keys = table[examples]
+    if ordered:
+        order = sorted_order(keys)
+        ranks = np.empty(len(order), np.int32)
+        ranks[order] = np.arange(len(order))
+        keys, codes = keys[order], translated(codes, 0, ranks)
     alike = [pl.col(own.name).eq_missing(pl.lit(own).gather("code")).all() for own in keys]
     if not all(
         table.lazy().with_columns(code=codes.view(np.uint32)).select(alike).collect().row(0)
     ):
         return None
-    return keys, Partition.from_codes(codes, keys.height, tally(numbers, 0, keys.height)[order])
+    return keys, Partition.from_codes(codes, keys.height)
 
 
 def _by_polars(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:

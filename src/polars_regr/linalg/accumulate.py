@@ -125,7 +125,8 @@ def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
     if parts:
         owners, entries = stacks.concat(parts)
         del parts
-        sums = entries.summed(owners)
+        with np.errstate(all="ignore"):
+            sums = entries.summed(owners)
         stacks.in_chunks(lambda part: factorise(*part), sums, len(sums[0]))
     return Summary(_UNCOUNTED, weight, log_weight, shift, offset, r), safe & chosen
 

@@ -1,6 +1,7 @@
 """The cross-products of slabs of rows, each about a shift of its own, and their sums by group."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -86,7 +87,8 @@ class Products(Stack):
             table = order[starts[sizes == size, None] + np.arange(size)]
             step = _CELLS_PER_SUM // (size * self.grams[0].size)
             tables += [table[span] for span in threads.spans(len(table), step)]
-        sums = stacks.concat(threads.run(lambda table: stacks.take(self, table)._sum(), tables))
+        run: Any = threads.run if self.grams.size > _CELLS_PER_SUM else map
+        sums = stacks.concat([*run(lambda table: stacks.take(self, table)._sum(), tables)])
         return np.concatenate([owners[table[:, 0]] for table in tables]), *sums
 
     def _sum(self) -> tuple["Products", Array]:

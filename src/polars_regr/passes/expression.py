@@ -160,7 +160,8 @@ class Operands:
         batch = Batch.of_runs(frame, sizes)
         if self.keys and frame.height:
             outer = [pl.Series(batch.grouping[1].codes)] if len(sizes) > 1 else []
-            keys, partition = group_rows(key_table([*outer, *map(batch.read, self.keys)]))
+            table = key_table([*outer, *map(batch.read, self.keys)])
+            keys, partition = group_rows(table, ordered=False)
             batch.grouping = pl.DataFrame(height=keys.height), partition
         return batch
 

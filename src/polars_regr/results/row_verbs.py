@@ -53,8 +53,8 @@ class RowVerb(Verb):
     def columns(self, fitted: Any, batch: Batch, misses: Misses) -> Iterator[Array | pl.Series]:
         for predicted in fitted.predictions(batch, misses):
             for column in self.compute(predicted):
-                infinite = np.isinf(column)
-                yield np.where(infinite, np.nan, column) if infinite.any() else column
+                is_finite = np.isfinite(column.sum())  # which needs no array of its own
+                yield column if is_finite else np.where(np.isinf(column), np.nan, column)
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.narrowing import Narrowed
 from polars_regr.linalg.partition import Partition, Slabs
 from polars_regr.linalg.products import NotFinite, Products, require_finite, shifted
-from polars_regr.linalg.rows import Rows, rows_per_block
-from polars_regr.linalg.sheets import Sheet, extent, on_sheets
+from polars_regr.linalg.rows import Rows, buffer, rows_per_block
+from polars_regr.linalg.sheets import Sheet, extent, on_sheets, regrouped
 from polars_regr.linalg.summary import Counts, Summary
 from polars_regr.linalg.triangles import cholesky, diagonal, invert_upper, many_small, triangularize
 
 MAX_SUMMARY_BYTES = 8 << 30
 # Cross-products may magnify rounding by this much (a condition number of 100) before QR takes over.
 MAX_INFLATION = 1e4
-# A block of so many groups is factorised at once, while it is in cache.
+# A sheet of so many groups is factorised at once, while it is in cache.
 _MANY = 1000
 # Runs of so many rows repay a call each.
 _LONG = 12_000
@@ -45,29 +45,30 @@ def accumulate(rows: Rows) -> Summary:
 
 def _accumulate(rows: Rows) -> Summary:
     partition, width = rows.partition, rows.n_terms + 1
-    is_small = (
-        partition.n_groups == 1 and width < partition.n_rows <= 50_000 // width and rows.plain
-    )
-    if is_small and (summary := _of_one_block(rows)) is not None:
-        return summary
-    unusable = rows.dropped
-    if rows.weights is not None and not rows.screened:
+    is_small = partition.n_groups == 1 and width < partition.n_rows <= 50_000 // width
+    if is_small and rows.plain and (small := _of_one_block(rows)) is not None:
+        return small
+    counts = _counts(rows)
+    if not (tall := counts.used > width).any():
+        summary = _by_reflections(rows, np.arange(partition.n_groups))
+    else:
+        summary, safe = _by_products(rows, tall)
+        if len(rest := np.flatnonzero(~safe)):
+            summary = stacks.put(summary, rest, _by_reflections(rows, rest))
+    # The shift is one of the user's rows, and must not outlive the batch in a saved fit.
+    with np.errstate(all="ignore"):
+        return replace(summary.shifted_to_mean(), counts=counts)
+
+
+def _counts(rows: Rows) -> Counts:
+    partition, unusable = rows.partition, rows.dropped
+    if rows.weights is not None:
         unusable = rows.weights == 0 if unusable is None else unusable | (rows.weights == 0)
     left_out, infinite, outside = (
         np.zeros(partition.n_groups, np.int64) if mask is None else partition.count(mask)
         for mask in (unusable, rows.infinite, rows.outside)
     )
-    sizes = partition.sizes.astype(np.int64)
-    counts = Counts(sizes, sizes - left_out, infinite, outside)
-
-    tall = counts.used > width
-    summary, safe = _by_products(rows, tall) if tall.any() else (None, tall)
-    if summary is None or not safe.all():
-        rest = _by_reflections(rows, np.flatnonzero(~safe))
-        summary = rest if summary is None or not safe.any() else stacks.put(summary, ~safe, rest)
-    # The shift is one of the user's rows, and must not outlive the batch in a saved fit.
-    with np.errstate(all="ignore"):
-        return replace(summary.shifted_to_mean(), counts=counts)
+    return Counts(partition.sizes.astype(np.int64), partition.sizes - left_out, infinite, outside)
 
 
 def _of_one_block(rows: Rows) -> Summary | None:
@@ -89,15 +90,12 @@ def _of_one_block(rows: Rows) -> Summary | None:
 
 def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
     """Summaries of some groups from Cholesky, among blank ones, and which can be trusted."""
-    n_groups, width = rows.partition.n_groups, rows.n_terms + 1
+    partition, n_groups, width = rows.partition, len(chosen), rows.n_terms + 1
     safe, (weight, log_weight) = np.zeros(n_groups, bool), np.zeros((2, n_groups))
     shift, offset = np.zeros((2, width, n_groups)).mT
-    many = many_small(n_groups, width)
-    r = (
-        np.zeros((width, width, n_groups)).transpose(2, 0, 1)
-        if many
-        else np.zeros((n_groups, width, width))
-    )
+    r = np.zeros((n_groups, width, width))
+    if many := many_small(n_groups, width):
+        r = r.reshape(width, width, n_groups).transpose(2, 0, 1)
 
     def factorise(at: Array, own: Products, squares: Array) -> None:
         triangle, mean, safe[at] = _root(own.grams, squares)
@@ -111,12 +109,11 @@ def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
 
     def multiply(sheet: Sheet) -> tuple[Array, Products] | None:
         at, own = sheet.runs.groups, Products.of(sheet)
-        if len(at) < _MANY or (sheet.runs.sizes < rows.partition.sizes[at]).any():
+        if len(at) < _MANY or (sheet.runs.sizes < partition.sizes[at]).any():
             return at, own
         factorise(at, own, diagonal(own.grams))
         return None
 
-    partition = rows.partition
     if rows.plain and not partition.scattered and partition.n_rows >= _LONG * (n_groups - 1):
         runs = partition.slabs(extent(rows)[1], np.flatnonzero(chosen))
         parts = [(runs.groups, Products.of_long_runs(rows, runs))]
@@ -125,8 +122,7 @@ def _by_products(rows: Rows, chosen: Array) -> tuple[Summary, Array]:
     if parts:
         owners, entries = stacks.concat(parts)
         del parts
-        with np.errstate(all="ignore"):
-            sums = entries.summed(owners)
+        sums = entries.summed(owners)
         stacks.in_chunks(lambda part: factorise(*part), sums, len(sums[0]))
     return Summary(_UNCOUNTED, weight, log_weight, shift, offset, r), safe & chosen
 
@@ -152,12 +148,19 @@ def guarded_root(grams: Array, squares: Array) -> tuple[Array, Array]:
 
 
 def _by_reflections(rows: Rows, groups: Array) -> Summary:
-    rows = replace(rows, partition=rows.partition.only(groups))
-    width, n_groups = rows.n_terms + 1, len(groups)
-    slabs = rows.partition.slabs(max(1024, 4 * width), groups)
+    width, n_groups, runs = (
+        rows.n_terms + 1,
+        len(groups),
+        stacks.take(rows.partition.runs(), groups),
+    )
+    if rows.partition.scattered:
+        rows, (runs,) = regrouped(rows, [runs], [1])
+    slabs = runs.cut(max(1024, 4 * width))
 
     def reflect(own: Slabs, given: Array | None = None) -> Summary:
-        data, shifts, weight, log_weight = shifted(Sheet(rows, own, int(own.sizes[0])), given)
+        sheet = Sheet(rows, own, length := int(own.sizes[0]))
+        room = buffer(width + 1, len(own.sizes) * length)
+        data, shifts, weight, log_weight = shifted(sheet, room, given)
         root, columns = data[0], data[1:]
         offset = ratio(np.vecdot(columns, root), weight)
         require_finite(rows, offset)
@@ -168,7 +171,7 @@ def _by_reflections(rows: Rows, groups: Array) -> Summary:
         r = triangularize(columns.transpose(1, 2, 0))
         return Summary(_UNCOUNTED, weight, log_weight, shifts, offset.T, r)
 
-    blocks = slabs.blocks(rows_per_block(width + 1), rows.partition.order)
+    blocks = slabs.blocks(rows_per_block(width + 1), None)
     if not blocks:
         r = np.zeros((n_groups, 1 if n_groups else width, width))
         (weight, log_weight), (shift, offset) = (

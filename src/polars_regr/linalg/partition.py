@@ -208,15 +208,6 @@ class Partition:
             result[filled] = function.reduceat(grouped, self.starts[filled])
         return result
 
-    def only(self, groups: Array) -> "Partition":
-        """The same groups, of which only `groups` keep their rows. Others' rows are not sorted."""
-        if len(groups) == self.n_groups or "order" in vars(self) or not self.scattered:
-            return self
-        chosen = np.zeros(self.n_groups, bool)
-        chosen[groups] = True
-        rows, sizes = np.flatnonzero(translated(self.codes, 0, chosen) > 0), self.sizes * chosen
-        return Partition(sizes, rows[SortedCodes(self.codes[rows], self.n_groups).order()])
-
     def arranged(self, rows: Array) -> Array:
         """All the rows group by group, each group's in the order that they have in `rows`."""
         if self.n_groups == 1:

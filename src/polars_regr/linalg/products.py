@@ -1,7 +1,6 @@
-"""The cross-products of slabs of rows, each about a shift of its own, and their sums by group."""
+"""The cross-products of runs of rows, each about a shift of its own, and their sums by group."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from polars_regr.linalg.arrays import Array, ratio
 from polars_regr.linalg.partition import Slabs
 from polars_regr.linalg.ragged import runs_of
 from polars_regr.linalg.rows import Rows, buffer
-from polars_regr.linalg.sheets import SHORT, Sheet, extent, slab_length
+from polars_regr.linalg.sheets import Sheet, extent, is_short, slab_length
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.triangles import diagonal
 
@@ -33,15 +32,16 @@ class Products(Stack):
     def of(cls, sheet: Sheet) -> "Products":
         """An entry for each run."""
         (n_slabs, length), width = sheet.shape, sheet.rows.n_terms + 2
-        short = length < SHORT and n_slabs > 8 * width
-        data, shifts, weights, log_weights = shifted(sheet)
+        short = is_short(n_slabs, length, width)
+        room = _room(width, n_slabs * length)
+        data, shifts, weights, log_weights = shifted(sheet, room[:width])
         grams = np.empty((len(weights), width, width), order="F" if short else "C")
         if short:
             for j in range(1, width):
                 grams[:, : j + 1, j] = np.einsum("sl,ksl->ks", data[j], data[: j + 1]).T
                 grams[:, j, 1:j] = grams[:, 1:j, j]
         else:
-            products = sheet.sum(_multiplied(data))
+            products = sheet.sum(_multiplied(room, width, length))
             grams[:, :, -products.shape[2] :] = products
         return cls._completed(sheet.rows, grams, shifts, weights, log_weights)
 
@@ -55,14 +55,14 @@ class Products(Stack):
 
         def multiply(i: int) -> None:
             size, length = sizes[i], slab_length(sizes[i], longest)
-            data, run = buffer(width, size + -size % length), slice(starts[i], starts[i] + size)
+            data, run = _room(width, size + -size % length), slice(starts[i], starts[i] + size)
             data[0], data[:, size:] = 1, 0
-            for column, shift, out in zip(columns, shifts[i], data[1:, :size], strict=True):
+            for column, shift, out in zip(columns, shifts[i], data[1:width, :size], strict=True):
                 np.subtract(column[run], shift, out=out)
-            products = _multiplied(data.reshape(width, -1, length))
+            products = _multiplied(data, width, length)
             products.sum(axis=0, out=grams[i, :, -products.shape[2] :])
 
-        threads.run(multiply, range(len(sizes)))
+        threads.run(multiply, range(len(sizes)), width * sum(sizes))
         return cls._completed(rows, grams, shifts, runs.sizes, np.zeros(len(sizes)))
 
     @classmethod
@@ -87,9 +87,8 @@ class Products(Stack):
             table = order[starts[sizes == size, None] + np.arange(size)]
             step = _CELLS_PER_SUM // (size * self.grams[0].size)
             tables += [table[span] for span in threads.spans(len(table), step)]
-        run: Any = threads.run if self.grams.size > _CELLS_PER_SUM else map
-        sums = stacks.concat([*run(lambda table: stacks.take(self, table)._sum(), tables)])
-        return np.concatenate([owners[table[:, 0]] for table in tables]), *sums
+        sums = threads.run(lambda table: stacks.take(self, table)._sum(), tables, self.grams.size)
+        return np.concatenate([owners[table[:, 0]] for table in tables]), *stacks.concat(sums)
 
     def _sum(self) -> tuple["Products", Array]:
         """Move each row of a table of entries to a common shift, and add it up."""
@@ -111,31 +110,17 @@ class Products(Stack):
         return total, np.maximum(before, diagonal(summed))
 
 
-def shifted(sheet: Sheet, given: Array | None = None) -> tuple[Array, Array, Array, Array]:
+def shifted(
+    sheet: Sheet, flat: Array, given: Array | None = None
+) -> tuple[Array, Array, Array, Array]:
     """A sheet as `√w · [1, columns − shift]` `(k, S, L)`, and each run's shift, Σ w and Σ log w.
 
-    Unless `given`, the shift is the run's heaviest row, which is seldom far from its mean.
+    It is written to `flat`. Unless `given`, the shift is the run's heaviest row, which is seldom
+    far from its mean.
     """
-    rows, sizes, (n_slabs, length) = sheet.rows, sheet.runs.sizes, sheet.shape
-    flat = buffer(rows.n_terms + 2, n_slabs * length)
-    data, unused, root = flat.reshape(-1, n_slabs, length), sheet.padding, flat[0]
-    heaviest, weights, log_weights = sheet.corners + sizes // 2, sizes + 0.0, np.zeros(len(sizes))
-    if rows.dropped is not None:
-        dropped = sheet.read(rows.dropped, np.zeros(sheet.shape, bool))
-        unused = np.append(unused, np.flatnonzero(dropped))
-    if rows.weights is None:
-        root.fill(1)
-    else:
-        data[0] = sheet.read(rows.weights, data[0])
-    if rows.weights is not None or rows.dropped is not None:
-        root[unused] = 0
-        weights = sheet.sum(np.einsum("sl->s", data[0]))
-        if rows.weights is not None or not root[heaviest].all():
-            heaviest = _heaviest(sheet, data[0])
-    if rows.weights is not None:
-        root[unused := np.flatnonzero(root == 0)] = 1
-        log_weights = sheet.sum(_sum_of_logs(data[0]))
-        np.sqrt(root, out=root)
+    rows, (n_slabs, length) = sheet.rows, sheet.shape
+    data, root = flat.reshape(-1, n_slabs, length), flat[0]
+    unused, heaviest, weights, log_weights = _weigh(sheet, data[0])
     if sheet.turned:
         data, upright = flat.reshape(-1, length, n_slabs).mT, data
         data[0] = 1 if rows.weights is None else upright[0].copy()
@@ -144,7 +129,7 @@ def shifted(sheet: Sheet, given: Array | None = None) -> tuple[Array, Array, Arr
     with np.errstate():  # restores the buffer size
         np.setbufsize(128)  # NumPy would copy slabs that are shorter than its buffer
         if rows.expand is None and given is None:
-            shifts = np.empty((len(data) - 1, len(sizes)))
+            shifts = np.empty((len(data) - 1, len(weights)))
             for j, column in enumerate((*rows.inputs, rows.target), start=1):
                 shifts[j - 1] = sheet.shift(column, heaviest, data[j])
                 flat[j][unused] = 0  # while the column is in cache
@@ -158,6 +143,27 @@ def shifted(sheet: Sheet, given: Array | None = None) -> tuple[Array, Array, Arr
         flat[1:] *= root
     shifts[:, weights == 0] = 0
     return data, shifts.T, weights, log_weights
+
+
+def _weigh(sheet: Sheet, root: Array) -> tuple[Array, Array, Array, Array]:
+    """Write `√w` to used cells. Returns the others, and each run's heaviest, Σ w and Σ log w."""
+    rows, sizes, unused, flat = sheet.rows, sheet.runs.sizes, sheet.padding, root.ravel()
+    middle, no_logs = sheet.corners + sizes // 2, np.zeros(len(sizes))
+    root[:] = 1 if rows.weights is None else sheet.read(rows.weights, root)
+    if rows.dropped is not None:
+        dropped = sheet.read(rows.dropped, np.zeros(sheet.shape, bool))
+        unused = np.append(unused, np.flatnonzero(dropped))
+    elif rows.weights is None:
+        return unused, middle, sizes + 0.0, no_logs
+    flat[unused] = 0
+    weights = sheet.sum(np.einsum("sl->s", root))
+    if rows.weights is None:
+        return unused, middle if flat[middle].all() else _heaviest(sheet, root), weights, no_logs
+    heaviest = _heaviest(sheet, root)
+    flat[unused := np.flatnonzero(flat == 0)] = 1
+    log_weights = sheet.sum(_sum_of_logs(root))
+    np.sqrt(flat, out=flat)
+    return unused, heaviest, weights, log_weights
 
 
 def _load(sheet: Sheet, data: Array) -> None:
@@ -188,12 +194,22 @@ def require_finite(rows: Rows, sums: Array) -> None:
         raise NotFinite
 
 
-def _multiplied(data: Array) -> Array:
-    """The products `(S, k, k)` of the columns `(k, S, L)`, perhaps without their first column."""
-    # Unequal operands make BLAS take its general product, which is up to three times as fast.
-    width, slabs = len(data), data.swapaxes(0, 1)
-    skip = int(width in (2, 5) or (width <= 22 and threads.has_small_products()))
-    return slabs @ slabs[:, skip:].mT  # type: ignore[no-any-return]
+def _is_general(width: int) -> bool:
+    """Whether BLAS's general product beats its symmetric one, as it may threefold."""
+    return width in (2, 5) or (width <= 22 and threads.has_small_products())
+
+
+def _room(width: int, cells: int) -> Array:
+    """The symmetric product takes longer over three columns than over four, so it gets a spare."""
+    room = buffer(width + (width % 4 == 3 and not _is_general(width)), cells)
+    room[width:] = 0
+    return room
+
+
+def _multiplied(room: Array, width: int, length: int) -> Array:
+    """The products `(S, k, k)` of slabs. The general product is had by leaving out a column."""
+    slabs, skip = room.reshape(len(room), -1, length).swapaxes(0, 1), int(_is_general(width))
+    return (slabs @ slabs[:, skip:].mT)[:, :width, :width]  # type: ignore[no-any-return]
 
 
 def _sum_of_logs(values: Array) -> Array:

@@ -13,8 +13,8 @@ import numpy as np
 
 from polars_regr.compat import cached
 from polars_regr.linalg import stacks, threads
-from polars_regr.linalg.arrays import Array
-from polars_regr.linalg.partition import Partition, Slabs, SortedCodes
+from polars_regr.linalg.arrays import Array, Index
+from polars_regr.linalg.partition import Partition, Slabs, SortedCodes, translated
 from polars_regr.linalg.ragged import bundles, ranges, starts_of
 from polars_regr.linalg.rows import Rows, SlabReader, buffer, rows_per_block
 
@@ -22,8 +22,7 @@ T = TypeVar("T")
 
 # A piece of scattered groups must have enough rows of each to repay a matrix of products for it.
 _ROWS_PER_GROUP = 192
-# BLAS is slow to start on slabs of fewer rows.
-SHORT = 32
+_SHORT = 32
 
 
 class Sheet:
@@ -55,7 +54,9 @@ class Sheet:
 
     def subtract(self, values: Array, shifts: Array, out: Array) -> None:
         """Take each run's one of `shifts` from values `(..., S, L)`."""
-        np.subtract(values, shifts.repeat(self.counts, axis=-1)[..., None], out=out)
+        if 1 < len(self.firsts) < self.shape[0]:
+            shifts = shifts.repeat(self.counts, axis=-1)
+        np.subtract(values, shifts[..., None], out=out)
 
     def sum(self, values: Array) -> Array:
         """Each run's sum of its slabs' values."""
@@ -67,28 +68,26 @@ class Sheet:
 
     @cached
     def _reader(self) -> SlabReader:
-        partition, (n_slabs, length) = self.rows.partition, self.shape
-        if partition.order is not None:  # only with one slab for each run
-            return SlabReader(partition, self.runs.starts, self.runs.sizes)
+        n_slabs, length = self.shape
         starts = (self.runs.starts - self.corners).repeat(self.counts)
         starts += np.arange(0, n_slabs * length, length)
-        return SlabReader(partition, starts, np.full(n_slabs, length))
+        return SlabReader(self.rows.partition, starts, np.full(n_slabs, length))
 
 
 class _OneRun(Sheet):
     """A run that lies in place. It is shifted on its way in."""
 
     def read(self, column: Array, out: Array) -> Array:
-        out.ravel()[: self.runs.sizes[0]] = self._own(column)
+        if len(rest := column[self.runs.starts[0] :]) >= out.size:
+            return rest[: out.size].reshape(self.shape)
+        out.ravel()[: len(rest)] = rest
         return out
 
     def shift(self, column: Array, cells: Array, out: Array) -> Array:
-        shifts = (values := self._own(column))[cells].astype(np.float64, copy=False)
+        values = column[self.runs.starts[0] :][: self.runs.sizes[0]]
+        shifts = values[cells].astype(np.float64, copy=False)
         np.subtract(values, shifts[0], out=out.ravel()[: len(values)])
         return shifts
-
-    def _own(self, column: Array) -> Array:
-        return column[self.runs.starts[0] :][: self.runs.sizes[0]]
 
 
 class _ShortRuns(Sheet):
@@ -137,19 +136,24 @@ def on_sheets(task: Callable[[Sheet], T], rows: Rows, chosen: Array) -> list[T]:
 
     # Long runs are taken as they come. Each of the others is one slab, beside some of its size.
     runs, is_long = partition.runs(), partition.sizes > max(longest, 2048)
-    most = 2 * height if 4 < width <= 12 else height
-    long, short = stacks.take(runs, chosen & is_long).cut(most), stacks.take(runs, chosen > is_long)
-    parts = [stacks.take(long, span) for span in bundles(long.sizes, most if width <= 24 else 1)]
-    parts += [stacks.take(short, block) for block in short.blocks(height, None)]
+    short = stacks.take(runs, chosen > is_long)
+    parts = [stacks.take(short, block) for block in short.blocks(height, None)]
+    if is_long.any():
+        long = stacks.take(runs, chosen & is_long).cut(height)
+        parts[:0] = [
+            stacks.take(long, own) for own in bundles(long.sizes, height if width <= 24 else 1)
+        ]
     lengths = [slab_length(int(own.sizes.max()), longest) for own in parts]
     if partition.scattered:
-        rows, parts = _regrouped(rows, parts, lengths)
+        rows, parts = regrouped(rows, parts, lengths)
 
     def apply(i: int) -> T:
-        kind = _ShortRuns if lengths[i] < SHORT and rows.expand is None else Sheet
-        return task((_OneRun if len(parts[i].sizes) == 1 else kind)(rows, parts[i], lengths[i]))
+        count = len(parts[i].sizes)
+        turns = is_short(count, lengths[i], width) and rows.expand is None
+        kind = _ShortRuns if turns else _OneRun if count == 1 else Sheet
+        return task(kind(rows, parts[i], lengths[i]))
 
-    return threads.run(apply, range(len(parts)))
+    return threads.run(apply, range(len(parts)), width * partition.n_rows)
 
 
 def extent(rows: Rows) -> tuple[int, int]:
@@ -161,39 +165,51 @@ def extent(rows: Rows) -> tuple[int, int]:
     return longest, height + -height % longest
 
 
+def is_short(n_slabs: int, length: int, width: int) -> bool:
+    """Whether looping over columns beats BLAS, which is slow to start on each slab."""
+    return length < _SHORT and n_slabs > 8 * width
+
+
 def slab_length(size: int, longest: int) -> int:
     """The length that cuts a run into even slabs, of whole cache lines unless they are short."""
     length = size if size <= 2048 else -(-size // -(-size // longest))
-    return length if length < SHORT else length + -length % 8
+    return length if length < _SHORT else length + -length % 8
 
 
-def _regrouped(rows: Rows, parts: list[Slabs], lengths: list[int]) -> tuple[Rows, list[Slabs]]:
-    """A copy of the rows in which the runs of each sheet lie side by side, and those runs."""
+def regrouped(rows: Rows, parts: list[Slabs], lengths: list[int]) -> tuple[Rows, list[Slabs]]:
+    """A copy of scattered rows with the runs of `parts` side by side, and those runs.
+
+    Each run is padded to a multiple of its part's one of `lengths`.
+    """
     partition, end, moved = rows.partition, 0, []
     for runs, length in zip(parts, lengths, strict=True):
         padded = -(-runs.sizes // length) * length
-        moved.append(replace(runs, starts=end + starts_of(padded)))
+        moved.append(Slabs(runs.groups, end + starts_of(padded), runs.sizes))
         end += int(padded.sum())
-    starts = np.full(partition.n_groups, end)  # the other groups overwrite each other at the end
+    starts = np.full(partition.n_groups, end)  # other groups overwrite each other at the end
     for runs in moved:
         np.minimum.at(starts, runs.groups, runs.starts)
-    n_rows = int((starts + partition.sizes).max(initial=end))
-    places = SortedCodes(partition.codes, partition.n_groups).places(starts)
+    read: Index = slice(None)
+    if 2 * end < partition.n_rows:
+        read = np.flatnonzero(translated(partition.codes, 0, starts < end) > 0)
+    codes = SortedCodes(partition.codes[read], partition.n_groups)
+    places, n_rows = codes.places(starts), int((starts + codes.sizes).max(initial=end))
 
     columns = [*rows.inputs, rows.target, *([] if rows.weights is None else [rows.weights])]
-    copied, count, dropped = buffer(len(columns), n_rows, "regrouped"), len(rows.inputs), None
+    room, count, dropped = buffer(len(columns), n_rows, "regrouped"), len(rows.inputs), None
+    copied = [row.view(column.dtype)[:n_rows] for row, column in zip(room, columns, strict=True)]
 
     def fill(j: int) -> None:
-        copied[j][places] = columns[j]
+        copied[j][places] = columns[j][read]
 
-    threads.run(fill, range(len(columns)))
+    threads.run(fill, range(len(columns)), room.size)
     if rows.dropped is not None:
         dropped = np.zeros(n_rows, bool)
-        dropped[places[np.flatnonzero(rows.dropped)]] = True
+        dropped[places[np.flatnonzero(rows.dropped[read])]] = True
     together = replace(
         rows,
         partition=Partition.whole(n_rows),
-        inputs=list(copied[:count]),
+        inputs=copied[:count],
         target=copied[count],
         weights=None if rows.weights is None else copied[-1],
         dropped=dropped,

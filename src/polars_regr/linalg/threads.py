@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import compress
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -23,17 +24,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SCRATCH_LIMIT = 1 << 21
+_LEAST_CELLS = 1 << 18  # waking a thread takes as long as working on these
 _local = threading.local()
 _lock = threading.Lock()
 _blas_users = 0
 _blas_limits: list[int] = []
 
 
-def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Apply `task` to every item, in parallel. Floating-point errors give NaN in silence."""
+def run(task: Callable[[Item], Result], items: Sequence[Item], cells: float = inf) -> list[Result]:
+    """Apply `task` to every item, in parallel unless all of them have only a few `cells`.
+
+    Floating-point errors give NaN in silence.
+    """
     if not (nested := getattr(_local, "busy", False)):
         notice_interrupt()
-    if len(items) < 2 or nested:
+    if len(items) < 2 or nested or cells < _LEAST_CELLS:
         with np.errstate(all="ignore"):
             return [task(item) for item in items]
 

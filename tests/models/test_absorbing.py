@@ -317,3 +317,12 @@ def test_an_effect_of_one_level_changes_nothing():
     for cov in ("classical", regr.cluster("pair")):
         ours, theirs = (data.regr.ols(f"y ~ x | i + j{e}", cov=cov) for e in (" + one", ""))
         assert_same(ours.inference(), theirs.inference(), 1e-8)
+
+
+def test_the_effects_of_a_gravity_model_are_counted_exactly():
+    countries, years = 40, 20
+    a, b, t = np.indices((countries, countries, years)).reshape(3, -1)
+    x, y = np.random.default_rng(0).normal(size=(2, len(t)))
+    data = pl.DataFrame({"a": a, "b": b, "t": t, "x": x, "y": y})
+    metrics = data.regr.ols("y ~ x | a^t + b^t + a^b").metrics()
+    assert metrics["df_absorbed"].item() == data.height - (countries - 1) ** 2 * (years - 1)

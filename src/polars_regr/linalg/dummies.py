@@ -23,6 +23,7 @@ from polars_regr.linalg.multigrid import (
     Matrix,
     Operator,
     conjugate_gradients,
+    connected,
     times,
     without_diagonal,
 )
@@ -244,10 +245,7 @@ class Dummies:
                 found = [
                     self.components if c == 1 else components(self.pairs[b, c]) for b in range(c)
                 ]
-                firsts = [np.unique(of_c[live], return_index=True)[1] for _, of_c in found]
-                repeats[c] = np.max(
-                    [np.bincount(owners[i], None, self.n_groups) for i in firsts], 0
-                )
+                repeats[c] = _spanned([of_c[live] for _, of_c in found], owners, self.n_groups)
         later, small = repeats[2:].sum(axis=0), np.sum(levels[1:], axis=0) <= _MOST_FOR_RANK
         if (unsure & ~small & (later < _MOST_PROBED)).any():
             count = self._repeats_of_later()
@@ -317,6 +315,20 @@ class Dummies:
         tables = hstack([csr_array(self.pairs[0, b]) for b in self._rest], format="csr")
         shares = diags_array(self._inverse, format="csr") @ tables
         return Leverage(self._inverse, shares, root, [span.start for span in self._spans])
+
+
+def _spanned(sets: Sequence[Array], owners: Array, n_groups: int) -> Array:
+    """The most dimensions that two ways of numbering some levels span, in each group."""
+
+    def count(numbers: Array) -> Array:
+        return np.bincount(owners[np.unique(numbers, return_index=True)[1]], None, n_groups)
+
+    found = list(map(count, sets))
+    for a, b in combinations(range(len(sets)), 2):
+        second = sets[b] + (sets[a].max() + 1)
+        common = connected(sets[a], second, second.max() + 1)[second]
+        found.append(found[a] + found[b] - count(common))
+    return np.max(found, axis=0)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, eq=False)

@@ -142,3 +142,11 @@ def test_dask_worker_killed_in_the_middle(client, scans, tmp_path):
     assert marker.exists()
     rows = pl.concat([DATA, PARTS[2], DATA])
     assert_same_fit(fit, rows.regr.ols("y", ["a", "b"], by="g"), DATA)
+
+
+def test_a_closed_executor_is_named():
+    frame = pl.LazyFrame({"x": [1.0, 2, 4], "y": [1.0, 3, 4]})
+    with ThreadPoolExecutor(1) as executor:
+        fit = regr.partitioned([frame], executor).ols("y", "x")
+    with pytest.raises(RuntimeError, match="keep `executor` open"):
+        fit.diagnose()

@@ -94,7 +94,7 @@ class PartitionedSource(Source):
             with self._progress.of_pass(len(self._frames)) as advance:
                 for same_rows in self._same_rows:
                     for job in islice(jobs, _MOST_PENDING - len(pending)):
-                        pending.append(self._executor.submit(job))
+                        pending.append(self._submit(job))
                     result, seen = _awaited(pending[0], advance)
                     assert seen is not None
                     same_rows.require(seen)
@@ -104,6 +104,13 @@ class PartitionedSource(Source):
         finally:
             for future in pending:
                 future.cancel()
+
+    def _submit(self, job: Callable[[], T]) -> "Future[T]":
+        try:
+            return self._executor.submit(job)
+        except RuntimeError as error:
+            error.add_note("This reads the partitions, so keep `executor` open until it is done.")
+            raise
 
 
 def _awaited(future: "Future[T]", advance: Callable[[int], None]) -> T:

@@ -61,7 +61,8 @@ def number_hashes(hashes: Array) -> tuple[Array, Array]:
     numbers = np.empty(len(hashes), np.int32)
 
     def look_up(piece: slice) -> Array:
-        room = threads.scratch(2 * len(own := hashes[piece])).view(np.uint64).reshape(2, -1)
+        own = hashes[piece]
+        room = threads.scratch(2 * len(own), "codes").view(np.uint64).reshape(2, -1)
         slots = np.right_shift(own, 64 - bits, out=room[0]).view(np.intp)
         found = table.view(np.uint64).take(slots, out=room[1], mode="wrap")
         found ^= np.left_shift(own, bits, out=room[0])
@@ -154,7 +155,9 @@ class Partition:
 
     @cached
     def order(self) -> Array | None:
-        return SortedCodes(self.codes, self.n_groups).order() if self.scattered else None
+        if not self.scattered:
+            return None
+        return SortedCodes(self.codes, self.n_groups).places(self.starts, inverse=True)
 
     @cached
     def scattered(self) -> bool:
@@ -225,9 +228,9 @@ class Partition:
         return Slabs(np.arange(self.n_groups), self.starts, self.sizes)
 
     def side_by_side(self, starts: Array, length: int) -> bool:
-        return bool(
-            starts[-1] + length <= self.n_rows and (starts[1:] - starts[:-1] == length).all()
-        )
+        """Whether slabs of `length` rows make one slice."""
+        fits = self.order is None and starts[-1] + length <= self.n_rows
+        return bool(fits and (starts[1:] - starts[:-1] == length).all())
 
     def locate(self, starts: Array, sizes: Array) -> Array | slice:
         """The rows `(S, L)` of some slabs, longest first.
@@ -235,10 +238,9 @@ class Partition:
         Padding repeats a slab's last row. Rows that lie side by side come as a slice.
         """
         length, first = int(sizes[0]), int(starts[0])
-        stop = first + length * len(starts)
         even = sizes[-1] == length
-        if even and self.order is None and self.side_by_side(starts, length):
-            return slice(first, stop)
+        if even and self.side_by_side(starts, length):
+            return slice(first, first + length * len(starts))
         if even and self.order is not None:
             return sliding_window_view(self.order, length)[starts].astype(np.intp, copy=False)
         steps = np.arange(length)
@@ -267,8 +269,7 @@ class SortedCodes:
             packed |= self._count[: len(packed)]
             packed.sort()
             if 64 * n_groups < len(packed):
-                edges = np.append(packed.searchsorted(keys), len(packed))
-                return edges[1:] - edges[:-1]
+                return np.diff(packed.searchsorted(keys), append=len(packed))
             return tally(codes[piece], 0, n_groups)
 
         count = -(-len(codes) >> row_bits)
@@ -279,27 +280,22 @@ class SortedCodes:
         self._counts = threads.run(sort, self._pieces)
         self.sizes: Array = reduce(np.add, self._counts)
 
-    def order(self) -> Array:
-        """The rows, group by group."""
-        return self.places(starts_of(self.sizes), inverse=True)
-
     def places(self, starts: Array, *, inverse: bool = False) -> Array:
-        """Where each row goes, if each group begins at its one of `starts`."""
+        """Where each row goes, if each group begins at its one of `starts`; or the `inverse`."""
         firsts = list(accumulate(self._counts[:-1], initial=starts))
         result = np.empty(self._pieces[-1].stop, np.intp)
 
         def place(i: int) -> None:
             packed = self._packed[self._pieces[i]]
-            rows, places = threads.scratch(2 * len(packed)).view(np.intp).reshape(2, -1)
+            rows, places = threads.scratch(2 * len(packed), "codes").view(np.intp).reshape(2, -1)
             np.right_shift(packed, self._bits, out=rows, casting="unsafe")
             (firsts[i] - starts_of(self._counts[i])).take(rows, out=places, mode="wrap")
             places += self._count[: len(packed)]
             np.bitwise_and(packed, (1 << self._bits) - 1, out=rows, casting="unsafe")
-            if not inverse:
-                result[self._pieces[i]][rows] = places
+            if inverse:
+                result[places] = np.add(rows, self._pieces[i].start, out=rows)
             else:
-                rows += self._pieces[i].start
-                result[places] = rows
+                result[self._pieces[i]][rows] = places
 
         threads.run(place, range(len(self._pieces)))
         return result

@@ -209,7 +209,7 @@ def _room(width: int, cells: int) -> Array:
 def _multiplied(room: Array, width: int, length: int) -> Array:
     """The products `(S, k, k)` of slabs. The general product is had by leaving out a column."""
     slabs, skip = room.reshape(len(room), -1, length).swapaxes(0, 1), int(_is_general(width))
-    return (slabs @ slabs[:, skip:].mT)[:, :width, :width]  # type: ignore[no-any-return]
+    return (slabs @ slabs[:, skip:].mT)[:, :width, :width]
 
 
 def _sum_of_logs(values: Array) -> Array:

@@ -21,37 +21,20 @@ class SlabReader:
         self.length = length = int(sizes[0])
         even = sizes[-1] == length
         self.real = None if even else np.arange(length) < sizes[:, None]
-        adjacent = even and partition.side_by_side(starts, length)
-        # Runs of rows are copied whole, overrunning into the next group, and mended afterwards.
-        self._in_runs = (
-            partition.order is None
-            and not adjacent
-            and length >= 16
-            and starts.max() + length <= partition.n_rows
-        )
+        in_place = even and partition.order is None and not partition.side_by_side(starts, length)
+        self._in_runs = in_place and length >= 16 and starts.max() + length <= partition.n_rows
 
     @cached
     def index(self) -> Index:
         return self._partition.locate(self._starts, self._sizes)
 
-    def gather(self, column: Array, padded: bool) -> Array:
-        if self._in_runs:
+    def gather(self, column: Array) -> Array:
+        if self._in_runs:  # each is copied whole
             shape = (len(column) - self.length + 1, self.length)
-            values: Array = as_strided(column, shape, column.strides * 2)[self._starts]
-            if padded and self.real is not None:
-                padding, lasts = self._padding
-                values.ravel()[padding] = values.ravel()[lasts]
-            return values
+            return as_strided(column, shape, column.strides * 2)[self._starts]
         if isinstance(self.index, slice):
             return column[self.index].reshape(-1, self.length)
         return column.take(self.index, mode="wrap")
-
-    @cached
-    def _padding(self) -> tuple[Array, Array]:
-        """The flat position of each cell of padding, and of the row that it repeats."""
-        assert self.real is not None
-        lasts = np.arange(len(self._sizes)) * self.length + self._sizes - 1
-        return np.flatnonzero(~self.real), lasts.repeat(self.length - self._sizes)
 
 
 # Fills `out` (terms first) from the inputs. The groups broadcast against each input.
@@ -113,9 +96,9 @@ class Block:
             return np.arange(self.index.start, self.index.stop).reshape(self.data.shape[1:])
         return self.index
 
-    def gather(self, column: Array, *, padded: bool = True) -> Array:
-        """This block's values `(S, L)` of a column. Unless `padded`, padding holds anything."""
-        return self._cells.gather(column, padded)
+    def gather(self, column: Array) -> Array:
+        """This block's values `(S, L)` of a column."""
+        return self._cells.gather(column)
 
     def scatter(self, values: Array, column: Array) -> None:
         """Write values `(S, L)` to this block's rows of a column."""
@@ -239,10 +222,10 @@ class Rows:
         """A block for some slabs, longest first, in this thread's buffer, with only its weights."""
         block = Block(self.n_terms + 2, groups, SlabReader(self.partition, starts, sizes))
         if self.dropped is not None:
-            dropped = block.gather(self.dropped, padded=False)
+            dropped = block.gather(self.dropped)
             block.real = ~dropped if block.real is None else block.real > dropped
         if self.weights is not None:
-            block.weights = weights = block.gather(self.weights, padded=False).astype(np.float64)
+            block.weights = weights = block.gather(self.weights).astype(np.float64)
             if block.real is not None:
                 weights.ravel()[np.flatnonzero(~block.real)] = 0
         return block

@@ -43,7 +43,7 @@ class Sheet:
 
     def read(self, column: Array, out: Array) -> Array:
         """A column's values `(S, L)`, for which `out` may be used."""
-        return self._reader.gather(column, padded=False)
+        return self._reader.gather(column)
 
     def shift(self, column: Array, cells: Array, out: Array) -> Array:
         """Write a column to `out`, less each run's value at its one of `cells`. Returns those."""

@@ -120,6 +120,10 @@ KEYS = [
     [pl.Series([0.0, -0.0, np.nan, -np.nan, None, np.inf, 1.5])],
     [pl.Series([0.0, -0.0, np.nan, -np.nan], dtype=pl.Float32), pl.Series([1, 1, 2, 2])],
     [pl.Series([True, None, False])],
+    [pl.Series([-128, 0, 127], dtype=pl.Int8)],
+    [pl.Series([3, 5, 900], dtype=pl.Int32)],
+    [pl.Series([2**40, None, 2**40 + 7], dtype=pl.Int128)],
+    [pl.Series([2**40, 2**40 + 7], dtype=pl.UInt64)],
     [pl.Series([None, None])],
     [pl.Series(np.arange(900) * 2**40).cast(pl.Datetime("ns"))],
     [pl.Series(["1.5", "2", None]).cast(pl.Decimal(9, 2))],
@@ -145,6 +149,33 @@ def test_keys_group_as_in_polars(columns, layout, colliding, monkeypatch):
     order = np.arange(3000) if partition.order is None else partition.order
     assert order.tolist() == wanted["index"].explode(empty_as_null=False).to_list()
     assert partition.sizes.tolist() == wanted["index"].list.len().to_list()
+
+
+@pytest.mark.parametrize("skew", [1.05, 3])
+def test_hashes_get_one_number_each(skew):
+    values = np.random.default_rng(0).zipf(skew, 200_000)
+    numbers, examples = number_hashes(pl.Series(values).hash().to_numpy())
+    assert (values[examples][numbers] == values).all()
+    assert len(examples) == len(np.unique(values))
+
+
+def test_over_needs_no_order_of_its_keys():
+    frame = sample(40_000).with_columns(g=(pl.col("t") * 7 % 301).cast(pl.String))
+    found = frame.select(pl.col("y").regr.ols("a").residuals().over("g"))
+    a, y = (pl.col(name) - pl.col(name).mean() for name in "ay")
+    assert_same(found, frame.select(residual=(y - a * (a * y).sum() / (a * a).sum()).over("g")))
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.filterwarnings("ignore::polars_regr.FitWarning")
+def test_tiny_groups_beside_a_large_one(intercept):
+    names, g = [f"x{j}" for j in range(20)], np.append(np.arange(50).repeat(3), [7] * 200)
+    frame = pl.DataFrame(np.random.default_rng(0).normal(size=(len(g), 21)), [*names, "y"])
+    frame = frame.with_columns(g=g)
+    fit, tiny = frame.regr.ols("y", names, by="g", intercept=intercept), pl.col("g") != 7
+    assert_allclose(fit.residuals().filter(tiny)["residual"], 0, atol=1e-12)
+    moved = fit.predict(frame.with_columns(pl.col("x0") + 1))
+    assert moved.select((pl.col("prediction").is_null() == tiny).all()).item()
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])

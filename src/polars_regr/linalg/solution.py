@@ -1,7 +1,7 @@
 """What a solver returns: enough to predict, and to report on each group."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -210,7 +210,8 @@ class LinearSolution(Solution):
 
     def _blank_unidentified(self, rows: Rows, groups: Array, predictions: Array) -> None:
         local = np.flatnonzero(self.status[groups] == Status.RANK_DEFICIENT)
-        chosen = stacks.take(self, groups[local])
+        at = groups[local]
+        chosen = stacks.take(replace(self, summary=self.summary.trimmed(at)), at)
         with np.errstate(all="ignore"):
             echelon = chosen.system.echelon
         assert echelon is not None

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from polars_regr.linalg.arrays import Array, Floats, Ints, norms, ratio
+from polars_regr.linalg.arrays import Array, Floats, Index, Ints, norms, ratio
 from polars_regr.linalg.stacks import Stack
 from polars_regr.linalg.triangles import join_triangles, triangularize
 
@@ -87,6 +87,13 @@ class Summary(Stack):
         """The same summary, with only the mean's rounding left in `offset`."""
         shift = self.mean
         return replace(self, shift=shift, offset=(self.shift - shift) + self.offset)
+
+    def trimmed(self, groups: Index = slice(None)) -> "Summary":
+        """Without the rows of `r` that only pad `groups` to the height of a much larger one."""
+        if 2 * self.counts.used[groups].max(initial=0) >= self.r.shape[1] or not self.n_groups:
+            return self
+        filled = self.r.any(axis=2)[groups].any(axis=0)
+        return replace(self, r=self.r[:, : np.flatnonzero(filled).max(initial=0) + 1])
 
     def uncentred(self) -> Array:
         """The triangle of the columns as they are, for models without an intercept."""

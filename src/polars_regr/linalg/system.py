@@ -38,10 +38,7 @@ class System:
         self.summary, self.rounding, self.intercept = summary, rounding, intercept
         self.n_groups, self.n_terms = rounding.noise.shape
         self.noise: Array = np.sqrt(summary.weight)[:, None] * rounding.noise + _SMALLEST
-        matrix = summary.r if intercept else summary.uncentred()
-        if self.n_groups and 2 * summary.counts.used.max() < matrix.shape[1]:
-            # These groups are padded to the height of a larger one, which is solved elsewhere.
-            matrix = matrix[:, : np.flatnonzero(matrix.any(axis=(0, 2))).max(initial=0) + 1]
+        matrix = summary.trimmed().r if intercept else summary.trimmed().uncentred()
         self.overflowed: Array = ~np.isfinite(np.einsum("gij,gij->g", matrix, matrix))
         if self.overflowed.any():
             matrix = np.where(self.overflowed[:, None, None], 0, matrix)

@@ -131,7 +131,7 @@ def read_batches(frame: pl.LazyFrame) -> Generator[pl.DataFrame, None, None]:
 
 
 @atexit.register
-def _stop_readers() -> None:
+def stop_readers() -> None:
     """A query that calls back while Python shuts down aborts the process."""
     readers = dict(_READERS)
     for close in readers.values():

@@ -1,5 +1,6 @@
 """Lazy frames that are produced a batch at a time, and the fits that they share."""
 
+import atexit
 import itertools
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import polars as pl
 
-from polars_regr.compat import io_source, sources_in
+from polars_regr.compat import io_source, sources_in, stop_readers
 from polars_regr.frame.inputs import Schema
 from polars_regr.frame.numbers import to_frame
 
@@ -168,8 +169,17 @@ class _Seats:
             with self._freed:
                 self._working, self._last_work = self._working - 1, time.monotonic()
 
+    def settle(self) -> None:
+        """Let abandoned scans come to rest. One that runs on while Python exits aborts it."""
+        deadline, busy = time.monotonic() + 5, bool(self._taken)
+        while busy and time.monotonic() < deadline:
+            stop_readers()
+            time.sleep(0.02)
+            busy = bool(self._working) or time.monotonic() - self._last_work < 0.1
+
 
 _SEATS = _Seats()
+atexit.register(_SEATS.settle)
 
 
 def _upstream(frames: Sequence[pl.LazyFrame]) -> set[_Held]:

@@ -12,7 +12,7 @@ import pytest
 from polars.io.plugins import register_io_source
 
 import polars_regr as regr
-from polars_regr.linalg import regrouping, stacks
+from polars_regr.linalg import stacks
 from polars_regr.passes import progress, source, totals
 from tests.saving.helpers import assert_same_fit
 from tests.support import assert_same, sample
@@ -49,13 +49,11 @@ def test_shards_give_the_same_fit(by, monkeypatch):
 
 
 @pytest.mark.parametrize("gaps", [False, True])
-def test_dealt_batches_give_the_same_fit(gaps, monkeypatch):
+def test_regrouped_batches_give_the_same_fit(gaps, monkeypatch):
     data = DATA.with_columns(
         pl.when((pl.col("t") > 9) | (not gaps)).then("a"), pl.col("b").cast(pl.Float32)
     )
     data = data.with_columns(pl.when(pl.col("g") > 0).then("g"))
-    monkeypatch.setattr(regrouping, "_LEAST_ROWS", 2)
-    monkeypatch.setattr(regrouping, "_LEAST_GROUPS", 2)
     monkeypatch.setattr(source, "_GROUPED_CELLS", 2000)
     monkeypatch.setattr(source, "_HELD_CELLS", 2000)
     monkeypatch.setattr(source, "_ROWS_PER_GROUP", 1)

@@ -116,8 +116,10 @@ def _by_polars(table: pl.DataFrame) -> tuple[pl.DataFrame, Partition]:
 
 def look_up(known: pl.DataFrame, table: pl.DataFrame) -> Array:
     """The row of `known` that has each row's key, or -1. Null matches null."""
-    if known is table or not known.width or (known.schema == table.schema and known.equals(table)):
+    if known is table or not known.width:
         return np.arange(known.height)
+    if known.schema == table.schema and known.equals(table):  # as in most batches of a scan
+        return np.arange(known.height, dtype=np.int32)
     blurred = False
     if known.schema != table.schema:
         shared = {

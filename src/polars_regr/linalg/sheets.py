@@ -96,7 +96,7 @@ class _ShortRuns(Sheet):
     turned = True
 
     def shift(self, column: Array, cells: Array, out: Array) -> Array:
-        shifts = column.take(cells - self.corners + self.runs.starts).astype(np.float64, copy=False)
+        shifts: Array = column.take(cells - self.corners + self.runs.starts).astype(np.float64)
         np.subtract(column.take(self._index, mode="wrap"), shifts, out=out.T)
         return shifts
 

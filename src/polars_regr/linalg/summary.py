@@ -92,7 +92,7 @@ class Summary(Stack):
         """Without the rows of `r` that only pad `groups` to the height of a much larger one."""
         if 2 * self.counts.used[groups].max(initial=0) >= self.r.shape[1] or not self.n_groups:
             return self
-        filled = self.r.any(axis=2)[groups].any(axis=0)
+        filled = np.asarray(self.r.any(axis=2))[groups].any(axis=0)
         return replace(self, r=self.r[:, : np.flatnonzero(filled).max(initial=0) + 1])
 
     def uncentred(self) -> Array:

@@ -125,7 +125,7 @@ def to_frame(columns: Sequence[pl.Series], height: int | None = None) -> pl.Data
 
 def to_table(schema: Schema, columns: Sequence[Array | pl.Series]) -> pl.DataFrame:
     """Result columns under the names and dtypes of `schema`."""
-    is_row = set(map(type, columns)) == {np.ndarray} and len(columns[0]) == 1
+    is_row = len(columns) > 12 and set(map(type, columns)) == {np.ndarray} and len(columns[0]) == 1
     if is_row and set(map(type, schema.values())) == {pl.Float64}:
         # A series for each would add half to a lasso of 20,000 terms.
         row = to_series("", np.concatenate(columns), pl.Float64())

@@ -79,7 +79,9 @@ def _of_one_block(rows: Rows) -> Summary | None:
     shift = data[None, 1:, count // 2].copy()
     data[1:] -= shift.T
     with np.errstate(all="ignore"):
-        grams = (data @ data.T)[None]
+        grams = np.empty((1, len(data), len(data)))
+        grams[0, :, 1:] = data @ data[1:].T  # unequal operands take BLAS's faster product
+        grams[0, 0, 0], grams[0, 1:, 0] = count, grams[0, 0, 1:]
         r, offset, safe = _root(grams, diagonal(grams))
     if not safe[0]:
         return None

@@ -1,7 +1,7 @@
 """Sums of columns by an integer code of each row."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from polars_regr.linalg.arrays import Array
 _PIECE = 1 << 17
 # For fewer rows, SciPy's calls cost more than its loop saves.
 _SHORT = 1 << 14
+# Some rows, and the `_range` of each coding in them.
+_Piece: TypeAlias = tuple[slice, list[tuple[int, int]]]
 
 
 def sums_by(
@@ -22,16 +24,23 @@ def sums_by(
     The `columns` are asked for a span of rows at a time, which stays in cache if the codes ascend.
     """
     n_rows = len(codings[0][0])
-    reach = max(_range(codes[: _PIECE // 4])[1] for codes, _ in codings)
 
-    def add(span: slice) -> list[tuple[int, list[Array]]]:
-        own, found = list(columns(span)), []
-        for codes, _ in codings:
-            low, size = _range(codes[span])
-            found.append((low, summed(codes[span] - low if low else codes[span], size, own)))
-        return found
+    def with_ranges(span: slice) -> _Piece:
+        return span, [_range(codes[span]) for codes, _ in codings]
 
-    parts = threads.run(add, even_spans(n_rows, max(_PIECE, 3 * reach)))
+    def add(piece: _Piece) -> list[tuple[int, list[Array]]]:
+        span, own = piece[0], list(columns(piece[0]))
+        return [
+            (low, summed(codes[span] - low if low else codes[span], size, own))
+            for (codes, _), (low, size) in zip(codings, piece[1], strict=True)
+        ]
+
+    pieces = threads.run(with_ranges, even_spans(n_rows, _PIECE))
+    # Each piece has sums for its whole range of codes, so it must have more rows than that.
+    reach = sum(max(size for _, size in own) for _, own in pieces) // len(pieces)
+    if len(pieces) > 1 and 3 * reach > _PIECE:
+        pieces = threads.run(with_ranges, even_spans(n_rows, 3 * reach))
+    parts = threads.run(add, pieces)
     totals = [np.zeros((len(parts[0][0][1]), size)) for _, size in codings]
     for part in parts:
         for total, (low, sums) in zip(totals, part, strict=True):

@@ -30,6 +30,7 @@ def without_one_way_links(levels: Levels, family: Family) -> Levels:
     if not (count := max(own.max(initial=0) for own in tied)):
         return levels
     orders = reduce(add, levels.rows.map(partial(_orders, family, tied, count + 1)))
+    orders.sum_duplicates()  # SciPy 1.13.0 leaves them, and its search would then never end
     cycles, ends = connected_components(orders, connection="strong")[1], orders.tocoo().coords
     if (cycles[ends[0]] == cycles[ends[1]]).all():
         return levels

@@ -317,3 +317,38 @@ def test_an_effect_of_one_level_changes_nothing():
     for cov in ("classical", regr.cluster("pair")):
         ours, theirs = (data.regr.ols(f"y ~ x | i + j{e}", cov=cov) for e in (" + one", ""))
         assert_same(ours.inference(), theirs.inference(), 1e-8)
+
+
+@pytest.mark.filterwarnings("ignore:.*rank_deficient")
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("ols", {"weights": "w"}),
+        ("glm", {"family": "gamma"}),
+        ("iv", {"endogenous": "d", "instruments": "w"}),
+    ],
+)
+def test_collinear_features_do_not_hide_behind_the_solvers_error(model, options, by):
+    noise = np.random.default_rng(1).normal(size=3000)
+    data = panel("mixed", n=3000).with_columns(
+        both=pl.col("x") - 3 * pl.col("z") + pl.col("j").sin(),
+        free=np.roll(noise, 1),
+        d=pl.col("w") + noise,
+        g=pl.row_index() % 2,
+    )
+    fit, without = (
+        getattr(data.regr, model)("y", features, absorb=list("ijt"), by=by, **options)
+        for features in (["x", "z", "both", "free"], ["x", "z", "free"])
+    )
+    assert set(fit.metrics()["status"]) == {"rank_deficient"}
+    known = ~pl.col("term").is_in(["x", "z", "both"])
+    assert_same(fit.inference().drop_nulls("estimate"), without.inference().filter(known), 1e-7)
+    assert_same(fit.predict(), without.predict(), 1e-8)
+
+
+def test_nearly_collinear_features_keep_their_coefficients():
+    data = panel("mixed").with_columns(near=pl.col("x") + 1e-9 * pl.col("z"))
+    ours = data.regr.ols("y", ["x", "near"], absorb=["i", "j"]).coefficients()
+    theirs = data.regr.ols("y", ["x", "z"], absorb=["i", "j"]).coefficients()
+    assert_allclose(ours["near"] * 1e-9, theirs["z"], 1e-5)

@@ -17,6 +17,7 @@ from polars_regr.linalg.accumulate import accumulate
 from polars_regr.linalg.arrays import Array, norms
 from polars_regr.linalg.connections import without_singletons
 from polars_regr.linalg.dummies import Dummies, Leverage
+from polars_regr.linalg.rank import Echelon
 from polars_regr.linalg.solution import Absorbed, Effect
 from polars_regr.linalg.status import Status, marked, status_of_rows
 from polars_regr.linalg.summary import Summary
@@ -27,6 +28,8 @@ from polars_regr.passes.prepared import Prepared
 
 # A column of which a smaller share is left is absorbed once more, to take out the solver's error.
 _LITTLE_LEFT = 1e-3
+# A smaller share of a column may be nothing but that error.
+_DOUBTFUL = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +88,7 @@ class Within:
             if not (again and _has_little_left(summary, sizes.T)):
                 break
             every = fitted if alone is None else rows.then(partial(demeaned, centres, values))
-            least = np.maximum(norms(summary.r).T, 1e-8 * sizes)
-            more, also = dummies.solve(levels.sums(every), least)
+            more, also = _refined(levels, dummies, every, summary, _DOUBTFUL * sizes.T)
             values, done = [a + b for a, b in zip(values, more, strict=True)], done & also
         singletons = raw.counts.used - summary.counts.used
         summary = replace(summary, counts=replace(raw.counts, used=summary.counts.used))
@@ -236,6 +238,38 @@ def _solved(
         first, second = dummies.components
         marks[:2] = marks[0] + first, marks[1] - second
     return values, marks, done
+
+
+def _refined(
+    levels: Levels, dummies: Dummies, rows: Prepared, summary: Summary, doubt: Array
+) -> tuple[list[Array], Array]:
+    """The values that a solve has left in `rows`, and which groups have converged.
+
+    Each term has an error of its own, which would hide that it depends on others. So for such a
+    term, what they leave of it is solved for. `doubt` `(G, c)` is how little counts as nothing.
+    """
+    echelon = Echelon.of(summary.r, doubt[:, :-1], summary.counts.used)
+    shares = echelon.spread(echelon.inverse @ echelon.rows[:, :, :-1])
+    shares = np.pad(shares * ~echelon.spread(echelon.kept)[:, None], [(0, 0), (0, 1), (0, 1)])
+    shares[~(np.abs(shares) * norms(summary.r)[:, :, None] > doubt[:, None])] = 0
+    least = np.maximum(norms(summary.r - summary.r @ shares), doubt)
+    found, done = dummies.solve(levels.sums(rows.then(partial(_less_shares, shares))), least.T)
+    pairs = zip(found, dummies.owners, strict=True)
+    return [np.array(_with_shares(own, shares, owner)) for own, owner in pairs], done
+
+
+def _less_shares(shares: Array, view: View) -> View:
+    if not shares.any():
+        return view
+    return view.with_rows(inputs=_with_shares(view.rows.inputs, -shares, view.owners()))
+
+
+def _with_shares(columns: Sequence[Array] | Array, shares: Array, owner: Array) -> list[Array]:
+    """Each column `j`, plus its group's `shares[k, j]` of each column `k`."""
+    found = list(columns)
+    for k, j in np.argwhere(shares.any(axis=0)):
+        found[j] = found[j] + shares[:, k, j][owner] * columns[k]
+    return found
 
 
 def _counts(levels: Levels, dummies: Dummies, raw: Summary) -> Sequence[Array]:

@@ -296,3 +296,15 @@ def test_newey_west_within_units_counts_the_periods_of_the_panel(lags):
     assert_allclose(fit.inference()["std_error"], expected, 1e-10)
     with pytest.raises(ValueError, match="needs `order_by`"):
         regr.hac(1, within="firm")
+
+
+def test_a_wide_group_beside_an_empty_and_a_deficient_one():
+    values = np.random.default_rng(0).normal(size=(300, 26))
+    data = pl.DataFrame(values, schema=[*(names := [f"x{j}" for j in range(25)]), "y"])
+    empty = data.with_columns(y=pl.lit(None, pl.Float64), g=1)
+    flat = data.with_columns(pl.col(names[3:]) * 0, g=2)
+    with pytest.warns(regr.FitWarning):
+        fit = pl.concat([data.with_columns(g=0), empty, flat]).regr.ols("y", names, by="g")
+    assert_same(fit.inference().filter(g=0).drop("g"), data.regr.ols("y", names).inference())
+    found = flat.select(fit.to_expr()).to_series()
+    assert_allclose(found, flat.regr.ols("y", names[:3]).predict()["prediction"], atol=1e-12)

@@ -78,8 +78,10 @@ class System:
         """`V` `(G, p, r)` such that `V Vᵀ` is a generalised inverse of `xᵀx`."""
         if self.echelon is None:
             return self._inverse if self.n_groups else invert_upper(self.x[:, : self.n_terms])
-        root = np.zeros((self.n_groups, self.n_terms, self.echelon.inverse.shape[2]))
-        root[self.deficient] = self.echelon.spread(self.echelon.inverse)
+        own = self.echelon.spread(self.echelon.inverse)  # narrow, if most terms are zero
+        width = self.n_terms if self.full.any() else own.shape[2]
+        root = np.zeros((self.n_groups, self.n_terms, width))
+        root[self.deficient, :, : own.shape[2]] = own
         if self.full.any():
             root[self.full] = self._inverse[self.full]
         return root

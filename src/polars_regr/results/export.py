@@ -18,7 +18,7 @@ from polars_regr.frame.inputs import Input, exact
 from polars_regr.frame.keys import key_table, look_up
 from polars_regr.frame.reach import Each, Row
 from polars_regr.frame.times import in_fitted_zones
-from polars_regr.linalg.arrays import Array, dot, norms, times
+from polars_regr.linalg.arrays import Array, dot, norms, ratio, times
 from polars_regr.linalg.dummies import SAME_MARK
 from polars_regr.linalg.rank import MARGIN
 from polars_regr.linalg.solution import LinearSolution
@@ -238,7 +238,8 @@ def _identified(
     points = program.let(*(term - of_group(m) for term, m in zip(terms, means.T, strict=True)))
     reaches = norms(echelon.spread(echelon.inverse).mT).T
     parts = [point.abs() * of_group(reach) for point, reach in zip(points, reaches, strict=True)]
-    (distance,) = program.let(_total([*parts, of_group(solution.summary.weight[chosen] ** -0.5)]))
+    base = ratio(np.ones(1), np.sqrt(solution.summary.weight[chosen]))
+    (distance,) = program.let(_total([*parts, of_group(base)]))
 
     redundant, every, checks = ~echelon.spread(echelon.kept), np.arange(len(chosen)), []
     for j in np.argsort(~redundant, kind="stable").T[: redundant.sum(axis=1).max()]:

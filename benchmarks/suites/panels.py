@@ -99,7 +99,11 @@ def run(report):
                 import pyfixest
 
                 call = partial(theirs, pyfixest, frame.to_pandas(), model, formula)
-                report.race(f"{name}: pyfixest", entrant, {"pyfixest": (call, their_answer)}, 1e-5)
+                peers = {"pyfixest": (call, their_answer)}
+                try:
+                    report.race(f"{name}: pyfixest", entrant, peers, 1e-5)
+                except ValueError as error:  # it gives up on a poorly connected market
+                    report.row(f"{name}: pyfixest", "", str(error))
         panel.cache_clear()
     from_parquet(report)
 

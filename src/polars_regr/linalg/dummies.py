@@ -235,17 +235,18 @@ class Dummies:
             np.zeros(self.n_groups, bool),
         )
         for c in self._rest:
-            live, some = self.weights[c] > 0, np.zeros(self.n_groups)
+            live = self.weights[c] > 0
             owners, own = self.owners[c][live], marks[c][live]
-            some[owners] = own
-            varied = np.abs(own - some[owners]) > SAME_MARK
             repeats[c] = levels[c] > 0
-            if varied.any():
-                unsure[owners[varied]] |= c > 1
+            if _varies(own, owners).any():
                 found = [
                     self.components if c == 1 else components(self.pairs[b, c]) for b in range(c)
                 ]
-                repeats[c] = _spanned([of_c[live] for _, of_c in found], owners, self.n_groups)
+                sets = [of_c[live] for _, of_c in found]
+                repeats[c] = _spanned(sets, owners, self.n_groups)
+                # Marks that follow the sets of one earlier effect show no further repeats.
+                varied = [np.bincount(owners, _varies(own, each), self.n_groups) for each in sets]
+                unsure |= np.all(varied, axis=0) & (c > 1)
         later, small = repeats[2:].sum(axis=0), np.sum(levels[1:], axis=0) <= _MOST_FOR_RANK
         if (unsure & ~small & (later < _MOST_PROBED)).any():
             count = self._repeats_of_later()
@@ -315,6 +316,13 @@ class Dummies:
         tables = hstack([csr_array(self.pairs[0, b]) for b in self._rest], format="csr")
         shares = diags_array(self._inverse, format="csr") @ tables
         return Leverage(self._inverse, shares, root, [span.start for span in self._spans])
+
+
+def _varies(marks: Array, sets: Array) -> Array:
+    """Which marks differ from one of their own set."""
+    some = np.zeros(sets.max(initial=0) + 1)
+    some[sets] = marks
+    return np.abs(marks - some[sets]) > SAME_MARK  # type: ignore[no-any-return]
 
 
 def _spanned(sets: Sequence[Array], owners: Array, n_groups: int) -> Array:

@@ -150,11 +150,8 @@ def guarded_root(grams: Array, squares: Array) -> tuple[Array, Array]:
 
 
 def _by_reflections(rows: Rows, groups: Array) -> Summary:
-    width, n_groups, runs = (
-        rows.n_terms + 1,
-        len(groups),
-        stacks.take(rows.partition.runs(), groups),
-    )
+    width, n_groups = rows.n_terms + 1, len(groups)
+    runs = stacks.take(rows.partition.runs(), groups)
     if rows.partition.scattered:
         rows, (runs,) = regrouped(rows, [runs], [1])
     slabs = runs.cut(max(1024, 4 * width))

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from polars_regr.compat import cached
+from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.multigrid import Matrix, times
-from polars_regr.linalg.sums import even_spans
 
 _LEAST_CELLS = 1 << 19
 # With fewer cells in a row, a list of the cells is multiplied several times faster.
@@ -86,7 +86,7 @@ class Band:
 def bands_of(inverse: Array, tables: Sequence[Matrix]) -> list[Band]:
     cells, width = sum(table.size for table in tables), sum(table.shape[1] for table in tables)
     step = len(inverse) * max(_LEAST_CELLS, 16 * width) // max(cells, 1) + 1
-    spans = even_spans(len(inverse), step)
+    spans = threads.even_spans(len(inverse), step)
     return [Band(span, inverse[span], [_rows(table, span) for table in tables]) for span in spans]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.multigrid import Matrix, connected
+from polars_regr.linalg.partition import Partition
 from polars_regr.linalg.ragged import ranges
 from polars_regr.linalg.sums import as_column, summed
 
@@ -23,14 +24,11 @@ _WORTH_ADDING = 0.8
 class Cells:
     """Where each row lies in the table of two effects. That outlasts a change of weights."""
 
-    def __init__(self, first: Array, second: Array, sizes: Array, width: int) -> None:
-        """`sizes` counts the rows of each level of the `first` effect."""
-        self._shape, self._order, self._cell = (len(sizes), width), None, None
-        ends = np.append(0, sizes.cumsum())
-        if any((own[1:] < own[:-1]).any() for own in (first[:256], first)) or _repeats_apart(
-            second, ends
-        ):
-            self._order, second = _sorted(first, second, self._shape)
+    def __init__(self, first: Partition, other: Partition) -> None:
+        self._shape, self._order, self._cell = (first.n_groups, other.n_groups), None, None
+        second, ends = other.codes, np.append(first.starts, first.n_rows)
+        if first.scattered or _repeats_apart(second, ends):
+            self._order, second = _sorted(first.codes, second, self._shape)
         is_new = np.ones(len(second) + 1, bool)
         np.not_equal(second[1:], second[:-1], out=is_new[1:-1])
         is_new[ends] = True
@@ -54,10 +52,11 @@ class Cells:
 class DenseCells:
     """The same for a table that is to become dense. Until then, it is one sparse column."""
 
-    def __init__(self, first: Array, second: Array, sizes: Array, width: int) -> None:
-        self._size = len(sizes) * width
-        self._cell = np.multiply(first, width, dtype=index_type(max(self._size, len(first))))
-        self._cell += second
+    def __init__(self, first: Partition, other: Partition) -> None:
+        self._size = first.n_groups * other.n_groups
+        kind = index_type(max(self._size, first.n_rows))
+        self._cell = np.multiply(first.codes, other.n_groups, dtype=kind)
+        self._cell += other.codes
 
     def table(self, weights: Array, *, equal: bool) -> Matrix:
         return as_column(self._cell, self._size, weights)

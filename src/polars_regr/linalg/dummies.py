@@ -97,6 +97,10 @@ class Dummies:
             threads.run(subtract, self._bands)
         return [means, *values], done
 
+    def norm_of_ones(self) -> Array:
+        """That of a constant column, in each group."""
+        return np.sqrt(np.bincount(self.owners[-1], self.weights[-1], self.n_groups))
+
     def probes(self, count: int) -> tuple[list[Array], list[Array]]:
         """The sums `(count, L)` of columns that random values of the later effects make, and those.
 
@@ -230,10 +234,8 @@ class Dummies:
         repeat the others in more ways than the probes can count.
         """
         levels = [self.count(effect, own > 0) for effect, own in enumerate(self.weights)]
-        repeats, unsure = (
-            np.zeros((len(levels), self.n_groups), np.int64),
-            np.zeros(self.n_groups, bool),
-        )
+        repeats = np.zeros((len(levels), self.n_groups), np.int64)
+        unsure = np.zeros(self.n_groups, bool)
         for c in self._rest:
             live = self.weights[c] > 0
             owners, own = self.owners[c][live], marks[c][live]
@@ -260,8 +262,7 @@ class Dummies:
     def _repeats_of_later(self) -> Array:
         """In how many ways the effects after the second repeat others, up to the `_PROBES`."""
         sums, given = self.probes(_PROBES)
-        sizes = np.sqrt(np.bincount(self.owners[-1], self.weights[-1], self.n_groups))
-        found, done = self.solve(sums, np.tile(sizes, (_PROBES, 1)))
+        found, done = self.solve(sums, np.tile(self.norm_of_ones(), (_PROBES, 1)))
         left = np.hstack(given[2:]) - np.hstack(found[2:])
         left *= np.concatenate(self.weights[2:]) > 0
         blocks = Blocks(np.concatenate(self.owners[2:]), self.n_groups)

@@ -272,9 +272,7 @@ class SortedCodes:
                 return np.diff(packed.searchsorted(keys), append=len(packed))
             return tally(codes[piece], 0, n_groups)
 
-        count = -(-len(codes) >> row_bits)
-        count += count % 2 * (count > 1)  # threads come in pairs
-        self._pieces = threads.spans(len(codes), -(-len(codes) // max(count, 1)))
+        self._pieces = threads.even_spans(len(codes), 1 << row_bits)
         self._packed, self._bits = np.empty(len(codes), kind), row_bits
         self._count = np.arange(len(codes) // len(self._pieces) + 1, dtype=np.uint32)
         self._counts = threads.run(sort, self._pieces)

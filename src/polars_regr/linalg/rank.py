@@ -126,6 +126,10 @@ class Echelon(Stack):
         placed[group, self.pivots[group, place]] = values[group, place]
         return placed
 
+    def dependencies(self) -> Array:
+        """Each term as a combination `(G, p, p)` of those that are kept."""
+        return self.spread(self.inverse @ self.rows[:, :, :-1])
+
     def slopes(self) -> Array:
         """The least-squares solution `(G, p)` that leaves the redundant terms at zero."""
         return self.spread(times(self.inverse, self.rows[:, :, -1]))

@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from polars_regr.compat import thread_count
 from polars_regr.linalg import threads
 from polars_regr.linalg.arrays import Array
 
@@ -35,11 +34,11 @@ def sums_by(
             for (codes, _), (low, size) in zip(codings, piece[1], strict=True)
         ]
 
-    pieces = threads.run(with_ranges, even_spans(n_rows, _PIECE))
+    pieces = threads.run(with_ranges, threads.even_spans(n_rows, _PIECE))
     # Each piece has sums for its whole range of codes, so it must have more rows than that.
     reach = sum(max(size for _, size in own) for _, own in pieces) // len(pieces)
     if len(pieces) > 1 and 3 * reach > _PIECE:
-        pieces = threads.run(with_ranges, even_spans(n_rows, 3 * reach))
+        pieces = threads.run(with_ranges, threads.even_spans(n_rows, 3 * reach))
     parts = threads.run(add, pieces)
     totals = [np.zeros((len(parts[0][0][1]), size)) for _, size in codings]
     for part in parts:
@@ -47,13 +46,6 @@ def sums_by(
             for row, own in zip(total, sums, strict=True):
                 row[low : low + len(own)] += own
     return totals
-
-
-def even_spans(length: int, step: int) -> list[slice]:
-    """Like `threads.spans`, but as many for each thread, if there are several."""
-    count, threaded = -(-length // step), thread_count()
-    count += -count % threaded if count > threaded else 0
-    return threads.spans(length, -(-length // max(count, 1)))
 
 
 def as_column(codes: Array, size: int, values: Array) -> Any:

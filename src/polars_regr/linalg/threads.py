@@ -80,6 +80,13 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(length * i // pieces, length * (i + 1) // pieces) for i in range(pieces)]
 
 
+def even_spans(length: int, step: int) -> list[slice]:
+    """Like `spans`, but as many for each thread, if there are several."""
+    count, threaded = -(-length // step), thread_count()
+    count += -count % threaded if count > threaded else 0
+    return spans(length, -(-length // max(count, 1)))
+
+
 def scratch(size: int, purpose: str = "block") -> Array:
     """This thread's reusable buffer, valid until its next call. Fresh pages are slow to touch."""
     if size > _SCRATCH_LIMIT:

@@ -177,10 +177,8 @@ def _at_start(family: Family, means: Array, view: View) -> View:
     rows = view.rows
     given = {"outcome": rows.target, **({} if rows.weights is None else {"prior": rows.weights})}
     eta = family.link((rows.target + means[codes_of(rows)[0]]) / 2)
-    view, score = (
-        view.with_rows(extras={**rows.extras, **given}),
-        family.derivatives(rows.target, eta)[1],
-    )
+    score = family.derivatives(rows.target, eta)[1]
+    view = view.with_rows(extras={**rows.extras, **given})
     return _working(view, eta, score, _information(family, eta))
 
 

@@ -127,17 +127,9 @@ class Covariance(Options):
         return np.where(np.isnan(own), np.nan, models)
 
     def estimate(
-        self,
-        training: Training,
-        solution: LinearSolution,
-        scorer: Scorer,
-        noise: Array,
-        leverage: bool = False,
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
-        """`noise` is the classical variance. Blind directions take a pass, if there may be any.
-
-        Clusters can also tell the most `leverage` that one has.
-        """
+        """`noise` is the classical variance. Blind directions take a pass, if there may be any."""
         raise NotImplementedError
 
 
@@ -152,12 +144,7 @@ class Heteroskedastic(Covariance):
         return f"hc{self.variant}"
 
     def estimate(
-        self,
-        training: Training,
-        solution: LinearSolution,
-        scorer: Scorer,
-        noise: Array,
-        leverage: bool = False,
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
         meat, blind = training.reduce(partial(self._products, scorer)), None
         count, left = solution.counts.used, solution.residual_dof
@@ -212,15 +199,11 @@ class Cluster(Covariance):
         return own
 
     def estimate(
-        self,
-        training: Training,
-        solution: LinearSolution,
-        scorer: Scorer,
-        noise: Array,
-        leverage: bool = False,
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
         labels, n_groups = training.layout.inputs_of("cov"), len(solution.status)
         ways = [way for i in range(len(labels)) for way in combinations(labels, i + 1)]
+        leverage = solution.absorbed is not None
         batches = training.map(partial(_cluster_sums, ways, n_groups > 1, leverage, scorer))
         totals = reduce(lambda total, more: list(map(_added, total, more)), batches)
         nested = 0 if solution.absorbed is None else solution.absorbed.nested
@@ -233,10 +216,8 @@ class Cluster(Covariance):
                 clusters = Partition.from_codes(owner, n_groups)
             count = clusters.count(sizes > 0) * ~np.isnan(solution.rss)
             scale = correction * ratio(count, count - 1.0)
-            meats.append(
-                products(clusters, np.ascontiguousarray(sums.T[int(leverage) :]))
-                * scale[:, None, None]
-            )
+            scores = np.ascontiguousarray(sums.T[int(leverage) :])
+            meats.append(products(clusters, scores) * scale[:, None, None])
             counts.append(count)
             leverages += [clusters.reduce(np.maximum, sums[:, 0], 0)] if leverage else []
         signed = [own if len(way) % 2 else -own for way, own in zip(ways, meats, strict=True)]
@@ -311,12 +292,7 @@ class Hac(Covariance):
         return np.minimum(models, own)  # only periods of several rows limit it
 
     def estimate(
-        self,
-        training: Training,
-        solution: LinearSolution,
-        scorer: Scorer,
-        noise: Array,
-        leverage: bool = False,
+        self, training: Training, solution: LinearSolution, scorer: Scorer, noise: Array
     ) -> Sandwich:
         view = training.whole().compact()
         rows, groups = view.rows, view.rows.partition

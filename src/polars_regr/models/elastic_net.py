@@ -163,7 +163,8 @@ class ElasticNet(LeastSquares):
     ) -> LinearSolution:
         strength, found = self.strength(alpha, _weight(system)), None
         if self._has_working_set(system.rounding):
-            working = WorkingSet(system.summary, system.rounding, system.intercept)
+            given = system.summary, system.rounding, system.intercept
+            working = system if isinstance(system, WorkingSet) else WorkingSet(*given)
             with threads.single_threaded_blas():  # its threads would spin while Polars works
                 found = working.solve_at(self.penalty, strength)
         if found is None:

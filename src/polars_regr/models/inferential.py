@@ -103,9 +103,7 @@ class Inferential(Model):
     def sandwich(self, training: Training, solution: LinearSolution) -> Sandwich:
         assert self.cov is not None
         scorer = self.scorer(solution, Whitening.of(solution.system))
-        return self.cov.estimate(
-            training, solution, scorer, self.dispersion(solution), solution.absorbed is not None
-        )
+        return self.cov.estimate(training, solution, scorer, self.dispersion(solution))
 
     def scorer(self, solution: LinearSolution, whitening: Whitening) -> Scorer:
         return partial(self._scores, solution, whitening)

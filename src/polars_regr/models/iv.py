@@ -139,9 +139,7 @@ class Iv(Absorbing):
             whitening, ways = Whitening.of(system), self.cov.ways(layout)
             variables = np.concatenate([stages.fitted @ whitening.root, residual], axis=2)
             scorer = partial(linear_scores, Whitening(variables, *means, whitening.constant))
-            sandwich = self.cov.estimate(
-                rows, solution, scorer, self.dispersion(solution), bool(self.absorb)
-            )
+            sandwich = self.cov.estimate(rows, solution, scorer, self.dispersion(solution))
             if self.absorb and may_be_lone(sandwich):
                 sandwich = lone.marked(sandwich, ways, variables[:, :-1, :-1])
             solution = self.with_sandwich(training, solution, sandwich)

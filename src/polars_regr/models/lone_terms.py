@@ -1,7 +1,7 @@
 """Directions that only one row, period or cluster has, such as the treatment of a single unit.
 
 That part of the data cannot show its own variance. Absorbing spreads the direction over the other
-parts, so the sandwich no longer tells. It is found as what cannot be estimated without the part.
+parts, so the sandwich cannot tell. It is found as what cannot be estimated without the part.
 """
 
 from collections.abc import Sequence
@@ -166,9 +166,7 @@ def _hashes(way: Way, view: View) -> Array:
 def _labels(way: Way, grouped: bool, view: View) -> pl.DataFrame:
     if way:
         return view.labels(way, grouped)
-    return key_table(
-        [*[pl.Series(view.owners(), dtype=pl.Int64)] * grouped, pl.Series(_hashes(way, view))]
-    )
+    return key_table([*view.labels((), grouped), pl.Series(_hashes(way, view))])
 
 
 def _leverages(

@@ -28,6 +28,7 @@ _ONE_SIDED = 1e-6
 # A step this long overshoots where the loss is flat. Then working residuals are capped at
 # `_CAP`, until the steps are short.
 _WILD, _CAP, _SHORT = 8.0, 3.0, 0.2
+# A working residual this long would cost a least-squares step its digits.
 _HUGE = 1e5
 LEAST_CURVATURE = 1e-100
 _SPAN = 1 << 16
@@ -115,7 +116,8 @@ class _Curvature:
     ) -> tuple[LinearPredictor, Array]:
         """From a later point, whose terms have these `scores`, and which groups have one."""
         sums = levels.sums(working.then(_without_terms))
-        found, solved = self.dummies.solve(sums, _lengths(self.dummies) * error[None], None, 1.0)
+        sizes = self.dummies.norm_of_ones() * error[None]
+        found, solved = self.dummies.solve(sums, sizes, None, 1.0)
         return self.predictor(self.slopes(scores, sums), found), solved
 
     def slopes(self, scores: Array, sums: Sequence[Array]) -> Array:
@@ -211,7 +213,7 @@ def _step(
     dummies = dummies.like(before.dummies)
     # An error in the terms enters the step only as a product with another.
     errors = np.where(spreads > 0, spreads, np.inf).T * np.maximum(tolerance, 1e-6)
-    sizes = _lengths(dummies) * np.vstack([errors, unit * tolerance])
+    sizes = dummies.norm_of_ones() * np.vstack([errors, unit * tolerance])
     start = [np.pad(own, [(0, 1), (0, 0)]) for own in before.values] or None
     values, solved = dummies.solve(sums, sizes, start, 1.0)
     summary = working.then(partial(demeaned, centres, values)).reduce(summary_of)
@@ -223,11 +225,6 @@ def _step(
     curvature = _Curvature(dummies, [own[:-1] for own in values], root)
     step = curvature.predictor(curvature.slopes(scores, sums), values)
     return step, curvature, solved & np.isfinite(norms(matrix)).all(axis=1)
-
-
-def _lengths(dummies: Dummies) -> Array:
-    """The norm of a column of ones."""
-    return np.sqrt(np.bincount(dummies.owners[-1], dummies.weights[-1], dummies.n_groups))
 
 
 def _without_terms(view: View) -> View:

@@ -17,7 +17,7 @@ from polars_regr.linalg.connections import Cells, DenseCells
 from polars_regr.linalg.dummies import Dummies
 from polars_regr.linalg.multigrid import Matrix
 from polars_regr.linalg.rows import Rows, rows_per_block
-from polars_regr.linalg.sums import even_spans, sums_by
+from polars_regr.linalg.sums import sums_by
 from polars_regr.passes.batch import View, name_of
 from polars_regr.passes.checksum import CHANGED
 from polars_regr.passes.prepared import Prepared
@@ -144,7 +144,7 @@ def demeaned(centres: Array, values: Sequence[Array], view: View) -> View:
             column = _about(column, centres[j], None if owner is None else owner[span])
             np.subtract(column, summed_over([own[j] for own in values], at), out=out[j, span])
 
-    threads.run(subtract, even_spans(out.shape[1], 2 * rows_per_block(len(out))))
+    threads.run(subtract, threads.even_spans(out.shape[1], 2 * rows_per_block(len(out))))
     return view.with_rows(inputs=list(out[:-1]), target=out[-1], expand=None)
 
 
@@ -227,23 +227,24 @@ def _sums(effects: Effects, centres: Array | None, of_weights: bool, view: View)
 
 
 def _tables(effects: Effects, dense: dict[tuple[int, int], bool], view: View) -> list[Matrix]:
-    codes, weights = codes_of(view.rows), view.rows.weights
-    sizes = [view.levels(effect, True)[1].sizes for effect in effects]
-    of_rows = np.ones(len(codes[0]) * bool(dense)) if weights is None else weights
+    if not dense:
+        return []
+    levels, weights = [view.levels(effect, True)[1] for effect in effects], view.rows.weights
+    of_rows = np.ones(len(view.rows.target)) if weights is None else weights
 
     def table(pair: tuple[int, int]) -> Any:
         (a, b), kind = pair, DenseCells if dense[pair] else Cells
-        cells = view.kept((kind, pair), lambda: kind(codes[a], codes[b], sizes[a], len(sizes[b])))
+        cells = view.kept((kind, pair), lambda: kind(levels[a], levels[b]))
         return cells.table(of_rows, equal=weights is None)
 
     return threads.run(table, list(dense))
 
 
 def _filled(shapes: dict[int, tuple[int, int]], tables: list[Any]) -> list[Any]:
-    for i, table in zip(
-        shapes, threads.run(lambda i: tables[i] @ np.ones(1), [*shapes]), strict=True
-    ):
-        tables[i] = table.reshape(shapes[i])
+    def fill(i: int) -> None:
+        tables[i] = (tables[i] @ np.ones(1)).reshape(shapes[i])
+
+    threads.run(fill, list(shapes))
     return tables
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from polars_regr.linalg import stacks, threads
 from polars_regr.linalg.arrays import Array
 from polars_regr.linalg.partition import Partition
-from polars_regr.linalg.sums import even_spans
 from polars_regr.passes.batch import Batch, Encoding, View
 from polars_regr.passes.pieces import piece_of
 from polars_regr.passes.training import Training, width_of
@@ -106,4 +105,4 @@ def _of_pieces(task: Callable[[View], T], view: View) -> list[tuple[Array, T]]:
     def of_piece(span: slice) -> tuple[Array, T]:
         return _with_groups(task, View(view.batch, *piece_of(view.rows, view.groups, span)))
 
-    return threads.run(of_piece, even_spans(view.rows.partition.n_rows, _PIECE))
+    return threads.run(of_piece, threads.even_spans(view.rows.partition.n_rows, _PIECE))

@@ -72,12 +72,8 @@ class Within:
             del sums
             counts = _counts(levels, dummies, raw)
         else:
-            dummies = dummies.like(like.dummies)
-            (values, done), marks, counts = (
-                dummies.solve(sums, sizes, guess),
-                like.marks,
-                like.counts,
-            )
+            dummies, marks, counts = dummies.like(like.dummies), like.marks, like.counts
+            values, done = dummies.solve(sums, sizes, guess)
 
         gone = [(left == 0) & (own > 0) for left, own in zip(counts, dummies.weights, strict=True)]
         alone = partial(without_levels, gone) if any(map(np.any, gone)) else None
@@ -249,7 +245,7 @@ def _refined(
     term, what they leave of it is solved for. `doubt` `(G, c)` is how little counts as nothing.
     """
     echelon = Echelon.of(summary.r, doubt[:, :-1], summary.counts.used)
-    shares = echelon.spread(echelon.inverse @ echelon.rows[:, :, :-1])
+    shares = echelon.dependencies()
     shares = np.pad(shares * ~echelon.spread(echelon.kept)[:, None], [(0, 0), (0, 1), (0, 1)])
     shares[~(np.abs(shares) * norms(summary.r)[:, :, None] > doubt[:, None])] = 0
     least = np.maximum(norms(summary.r - summary.r @ shares), doubt)

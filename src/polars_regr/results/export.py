@@ -232,7 +232,7 @@ def _identified(
         placed[chosen] = np.where(flagged[chosen], values, 0)
         return program.of_group(placed)
 
-    dependencies = echelon.spread(echelon.inverse @ echelon.rows[:, :, :-1])
+    dependencies = echelon.dependencies()
     slack = MARGIN**2 * (echelon.noise + times(np.abs(dependencies).mT, echelon.noise))
     means = solution.summary.mean[chosen, :-1] * solution.intercept
     points = program.let(*(term - of_group(m) for term, m in zip(terms, means.T, strict=True)))
